@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -6,16 +7,35 @@ from pathlib import Path
 from tests.boot.harness import images, typical
 
 
-def test_the_debian_package_replaces_cloud_init_and_is_removed_cleanly(make_machine, tmp_path):
-    env = {**os.environ, "PYTHON": sys.executable}
-    built = subprocess.check_output([images.PROJECT / "scripts/build-deb", tmp_path], env=env)
+def build_package(project, folder, **env):
+    env = {**os.environ, "PYTHON": sys.executable, **env}
+    built = subprocess.check_output([project / "scripts/build-deb", folder], env=env, text=True)
+    return Path(built.strip()).read_bytes()
+
+
+def older_package(folder):
+    """An earlier build of the same version, whose `install` writes another launcher."""
+    shutil.copytree(images.snapshot(images.PROJECT)[0], folder)
+    shutil.copytree(images.PROJECT / "scripts", folder / "scripts")
+    shutil.copy(images.PROJECT / "LICENSE", folder)
+    with open(folder / "tiny_ci/installing/image.py", "a") as source:
+        source.write('LAUNCHER += "# the older build\\n"\n')
+    return build_package(folder, folder, SOURCE_DATE_EPOCH="1700000000")
+
+
+def test_the_debian_package_replaces_cloud_init_upgrades_and_goes_cleanly(make_machine, tmp_path):
     machine = make_machine("cloud-init")
-    machine.write("srv/tiny-ci.deb", Path(built.decode().strip()).read_bytes())
+    machine.write("srv/older.deb", older_package(tmp_path / "older"))
+    machine.write("srv/tiny-ci.deb", build_package(images.PROJECT, tmp_path))
     machine.seed_from(typical.SEED)
     config = machine.read("etc/cloud/cloud.cfg")
 
-    machine.out("apt-get install -y /srv/tiny-ci.deb", timeout=180)
+    machine.out("apt-mark auto sudo; apt-get install -y /srv/older.deb", timeout=180)
+    assert "the older build" in machine.read("usr/bin/tiny-ci")
+    machine.out("apt-get install -y --autoremove /srv/tiny-ci.deb", timeout=180)
 
+    assert "the older build" not in machine.read("usr/bin/tiny-ci")
+    assert machine.path("usr/sbin/dhcpcd").exists()  # only cloud-init had asked for it
     assert machine.boot() == "running"
     assert (
         machine.out("cloud-init status; readlink /usr/bin/cloud-init") == "status: done\ntiny-ci\n"
@@ -29,6 +49,8 @@ def test_the_debian_package_replaces_cloud_init_and_is_removed_cleanly(make_mach
 
     assert machine.boot() == "running"
     assert machine.out("find /etc /usr -name '*tiny?ci*' -o -lname '*tiny-ci*'") == ""
+    # With these left, a cloud-init that is installed again would stay disabled.
+    assert machine.out("find /etc/systemd /var/lib/systemd -name 'cloud-*' ! -type d") == ""
     assert machine.read("etc/cloud/cloud.cfg") == config
 
 

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import zipfile
 
 import pytest
 
@@ -10,6 +11,7 @@ from tests.support.image import PROJECT
 from tiny_ci.cli import devel, parser
 
 UNITS = "/usr/lib/systemd/system"
+ARCHIVE = "/usr/lib/tiny-ci/source.zip"
 BYTE_CODE = f"/usr/lib/tiny-ci/{sys.implementation.cache_tag}/tiny_ci_bundle.pyc"
 
 
@@ -59,9 +61,52 @@ def test_a_real_cloud_init_is_not_overwritten(image):
     assert (run.code, image.snapshot()) == (1, before)
 
 
+def test_uninstall_spares_a_cloud_init_that_was_installed_since(image):
+    image.cli("install")
+    taken = (
+        "/usr/bin/cloud-init",
+        "/usr/share/bash-completion/completions/cloud-init",
+        f"{UNITS}/cloud-final.service",
+        f"{UNITS}/cloud-init.target",
+    )
+    for path in taken:
+        image.path(path).unlink()
+        image.add(path, "the real one")
+
+    assert image.cli("uninstall").code == 0
+
+    assert {image.read(path) for path in taken} == {"the real one"}
+    assert [name for name in image.snapshot() if "tiny-ci" in name] == []
+
+
+def test_an_upgrade_removes_a_unit_that_only_the_older_version_had(image):
+    image.cli("install")
+    with zipfile.ZipFile(image.path(ARCHIVE), "a") as archive:
+        archive.writestr("units/tiny-ci-old.service", "[Unit]\n")
+    image.add(f"{UNITS}/tiny-ci-old.service", "[Unit]\n")
+
+    image.cli("install")
+
+    assert image.read(f"{UNITS}/tiny-ci-old.service") is None
+
+
+def test_a_damaged_install_is_mended_or_removed(image):
+    before = image.snapshot()
+    image.cli("install")
+    whole = image.path(ARCHIVE).read_bytes()
+
+    image.add(ARCHIVE, whole[:1000])
+    assert image.cli("install").code == 0
+    assert image.path(ARCHIVE).read_bytes() == whole
+
+    image.add(ARCHIVE, whole[:100] + bytes(1000) + whole[1100:])
+    assert image.cli("uninstall").code == 0
+    assert image.snapshot() == before
+
+
 def test_the_command_works_from_byte_code_alone_and_from_sources_alone(image):
     image.cli("install")
-    archive = image.path("/usr/lib/tiny-ci/source.zip")
+    archive = image.path(ARCHIVE)
     sources = archive.read_bytes()
 
     archive.unlink()
@@ -113,6 +158,11 @@ def test_the_man_page_is_clean_and_has_every_command(image):
         ("--root /mnt single --name runc", "runcmd"),
         ("devel ma", "make-mime"),
         ("devel make-mime --at", "--attach"),
+        ("modules --mode = f", "final"),  # as bash splits --mode=f
+        ("modules --mode init --li", "--list"),
+        ("analyze ", "show blame dump boot"),
+        ("plan ", ""),  # so bash offers file names
+        ("analyze --infile ", ""),
     ],
 )
 def test_bash_completes(image, typed, offered):
@@ -122,15 +172,17 @@ def test_bash_completes(image, typed, offered):
         '_tiny_ci tiny-ci "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[*]}"'
     )
     completion = image.path("/usr/share/bash-completion/completions/tiny-ci")
+    argv = ["bash", "-c", script, completion, *typed.split(" ")]
 
-    printed = subprocess.check_output(["bash", "-c", script, completion, *typed.split()], text=True)
+    printed = subprocess.check_output(argv, text=True)
 
     assert printed == f"{offered}\n"
 
 
 def test_a_wheel_carries_all_that_install_needs_and_two_dependencies(image, tmp_path):
     """Built and unpacked without an index: no test reaches another host."""
-    pytest.importorskip("setuptools", minversion="70.1")
+    if os.environ.get("CI") != "true":  # there, a skip would pass for a success
+        pytest.importorskip("setuptools", minversion="70.1")
     source, site = tmp_path / "source", tmp_path / "site"
     for name in ("tiny_ci", "units", "conf"):
         shutil.copytree(PROJECT / name, source / name)

@@ -27,6 +27,8 @@ Every command takes
 to work on an image tree, and
 .B \\-\\-debug
 to show the log.
+.B tiny-ci \\-\\-version
+prints the version.
 .SH COMMANDS
 """
 ENDING = """\
@@ -52,16 +54,19 @@ if anything would change.
 """
 COMPLETION = """\
 _tiny_ci() {{
-    local word command= words=
+    local word command= previous=$3 words= hidden='-*'
     for word in "${{COMP_WORDS[@]:1:COMP_CWORD-1}}"; do
-        case $word in {names}) command+=${{command:+ }}$word ;; esac
+        case $command:$word in {names}) command+=${{command:+ }}$word ;; esac
     done
-    case $command:$3 in
+    [ "$previous" != = ] || previous=${{COMP_WORDS[COMP_CWORD-2]}}
+    case $command:$previous in
         single:-n | single:--name) words='{modules}' ;;
-        *:--root | *:--file) ;;
+        *:--root | :-f | :--file) ;;
 {cases}
     esac
-    mapfile -t COMPREPLY < <(compgen -W "$words" -- "$2")
+    # Where no word fits, bash offers file names; options would hide them.
+    [[ $2 != -* ]] || hidden=
+    mapfile -t COMPREPLY < <(compgen -W "$words" -X "$hidden" -- "$2")
 }}
 complete -o default -F _tiny_ci tiny-ci cloud-init
 """
@@ -105,6 +110,8 @@ def _spelled(action: argparse.Action) -> str:
 def _man_page(parsers: dict[str, argparse.ArgumentParser]) -> str:
     lines = [f'.TH TINY-CI 1 "" "tiny-ci {__version__}"', ".nh", ".ad l", INTRODUCTION.rstrip()]
     for name, parser in parsers.items():
+        if name == "tiny-ci devel":  # each of its tools has a section
+            continue
         summary = parser.description or ""
         lines += [f".SS {_roff(name)}", _roff(f"{summary[:1].upper()}{summary[1:]}.")]
         for action in _own_arguments(parser):
@@ -123,12 +130,11 @@ def _completion(parsers: dict[str, argparse.ArgumentParser]) -> str:
             for action in _own_arguments(parser):
                 choices = " ".join(map(str, action.choices or ()))
                 words += action.option_strings or [choices]
-                if choices and action.option_strings:
+                if action.option_strings and action.nargs != 0:
                     after = " | ".join(f"'{command}:{flag}'" for flag in action.option_strings)
                     cases.append(f"        {after}) words='{choices}' ;;")
             cases.append(f"        '{command}':*) words='{' '.join(filter(None, words))}' ;;")
+    names = [f":{name}" for name in arguments.COMMANDS] + [f"devel:{name}" for name in devel.TOOLS]
     return COMPLETION.format(
-        names=" | ".join([*arguments.COMMANDS, *devel.TOOLS]),
-        modules=" ".join(table.BY_NAME),
-        cases="\n".join(cases),
+        names=" | ".join(names), modules=" ".join(table.BY_NAME), cases="\n".join(cases)
     )

@@ -6,6 +6,8 @@ import marshal
 import os
 import re
 import sys
+import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 
 from tiny_ci.errors import Failure
@@ -50,7 +52,8 @@ def install(host: Host, manuals: Mapping[str, bytes]) -> list[str]:
     sources = bundle.sources()
     packed = bundle.pack(sources)
     files, links = _files(host, sources), _links(host, sources)
-    for path in _installed_before(host) - {*files, *links}:
+    before = _installed_sources(host) or sources
+    for path in {*_files(host, before), *_links(host, before)} - {*files, *links}:
         host.remove(path)
     host.write(ARCHIVE, packed, 0o644)
     warnings = [*_compile(host, packed), *_shortcomings(host)]
@@ -66,24 +69,28 @@ def install(host: Host, manuals: Mapping[str, bytes]) -> list[str]:
 
 def uninstall(host: Host, manuals: Mapping[str, bytes]) -> None:
     """The state, the logs and any config that is not ours stay."""
-    packed = host.read(ARCHIVE)
-    if packed is None:
+    if not host.exists(ARCHIVE):
         raise Failure(f"tiny-ci is not installed in {host.root}")
-    paths = [*sorted(_installed_before(host)), *manuals, install_hotplug.RULE_FILE, LIBRARY]
-    if host.read(CLOUD_CFG) == bundle.unpack(packed)["conf/cloud.cfg"]:
-        paths.append(CLOUD_CFG)
-    for path in paths:
-        if path not in OTHER_NAMES or host.link(path) == "tiny-ci":
+    sources = _installed_sources(host) or bundle.sources()
+    made: dict[str, bytes | str] = {**_links(host, sources), **_files(host, sources), **manuals}
+    made[CLOUD_CFG] = sources["conf/cloud.cfg"]
+    for path, content in made.items():
+        # A cloud-init that was installed since has taken over the names that both use.
+        if "tiny-ci" in path or content == (host.link(path) or host.read(path)):
             host.remove(path)
-    for folder in (*map(os.path.dirname, paths), f"{CLOUD_CFG}.d", os.path.dirname(CLOUD_CFG)):
+    host.remove(install_hotplug.RULE_FILE)
+    host.remove(LIBRARY)
+    for folder in (f"{CLOUD_CFG}.d", *map(os.path.dirname, made)):
         if "cloud" in folder and not host.names(folder):
             host.remove(folder)
 
 
-def _installed_before(host: Host) -> set[str]:
-    packed = host.read(ARCHIVE)
-    sources = bundle.unpack(packed) if packed else {}
-    return {*_files(host, sources), *_links(host, sources)} if sources else set()
+def _installed_sources(host: Host) -> dict[str, bytes]:
+    """Empty if they are missing or damaged."""
+    try:
+        return bundle.unpack(host.read(ARCHIVE) or b"")
+    except (zipfile.BadZipFile, zlib.error):
+        return {}
 
 
 def _systemd_folder(host: Host) -> str:

@@ -177,6 +177,13 @@ def test_template_header_as_people_type_it(image, start):
     assert read(image, text) == ({"hostname": "x"}, {}, [])
 
 
+@pytest.mark.parametrize("start", ["# # template: jinja", "# ## template: jinja"])
+def test_template_header_that_is_commented_out_renders_nothing(image, start):
+    assert read(image, f"{start}\n#cloud-config\nfqdn: a{{{{ name }}}}").config == {
+        "fqdn": "a{{ name }}"
+    }
+
+
 def test_template_header_below_the_marker_gets_a_notice(image):
     ((level, text),) = read(image, "#cloud-config\n## template: jinja\nhostname: a").problems
     assert level == "notice" and "first line" in text

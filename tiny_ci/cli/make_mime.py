@@ -7,7 +7,7 @@ import os
 import sys
 
 from tiny_ci.errors import Failure
-from tiny_ci.userdata import kinds, mime
+from tiny_ci.userdata import kinds, mime_writing
 
 EXAMPLE = "tiny-ci devel make-mime -a config.yaml:cloud-config -a setup.sh:x-shellscript"
 
@@ -23,7 +23,9 @@ def run(args: argparse.Namespace) -> int:
     if args.list_types:
         print("\n".join(kind.removeprefix("text/") for kind in kinds.ALL))
     elif args.attach:
-        sys.stdout.buffer.write(mime.join([_part(given, args.force) for given in args.attach]))
+        sys.stdout.buffer.write(
+            mime_writing.join([_part(given, args.force) for given in args.attach])
+        )
     else:
         args.parser.error("give at least one --attach")
     return 0

@@ -2,35 +2,28 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
-
 from tiny_ci.errors import ConfigError
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from tiny_ci.config.document import Path
     from tiny_ci.config.problems import Documents
     from tiny_ci.config.values import Config
+
+    Parsed = tuple[str, Any, dict[Path, int]]
 
 
 class Locator:
     def __init__(self, documents: Documents) -> None:
         self.documents = documents
-
-    @cached_property
-    def parsed(self) -> list[tuple[str, Any, dict[Path, int]]]:
-        from tiny_ci.config.document import load_with_lines
-
-        parsed = []
-        for name, text in self.documents():
-            try:
-                parsed.append((name, *load_with_lines(text, name)))
-            except ConfigError:
-                continue  # reported when it was first read
-        return parsed
+        self.parsed: list[Parsed] | None = None  # not until a problem needs its line
 
     def place(self, value: Config) -> str:
         """`FILE:LINE` in the document that holds most of the value's path."""
+        if self.parsed is None:
+            self.parsed = _parse(self.documents)
         best, place = (0, False), ""
         for name, data, lines in self.parsed:
             path, found = _follow(data, value.trail)
@@ -42,6 +35,18 @@ class Locator:
             if best == (len(value.trail), True):
                 break
         return place
+
+
+def _parse(documents: Documents) -> list[Parsed]:
+    from tiny_ci.config.document import load_with_lines
+
+    parsed = []
+    for name, text in documents():
+        try:
+            parsed.append((name, *load_with_lines(text, name)))
+        except ConfigError:
+            continue  # reported when it was first read
+    return parsed
 
 
 def _follow(data: Any, trail: list[Config]) -> tuple[Path, Any]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import re
-from typing import Any
-
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 
-Rules = dict[str, set[str]]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    Rules = dict[str, set[str]]
 
 KEYS = ("merge_how", "merge_type")
 RECURSION = ("recurse_dict", "recurse_list", "recurse_array", "recurse_str")
@@ -76,9 +77,11 @@ def _entries(source: Config) -> list[tuple[Config, str, list[str]]]:
             entries.append((item, name, options))
         else:
             for rule in filter(str.strip, item.text().split("+")):
-                parts = re.fullmatch(r"\s*(\w+)\s*\(([^()]*)\)\s*", rule)
-                name, inside = parts.groups() if parts else ("", "")
-                entries.append((item, name, inside.replace(",", " ").split()))
+                name, _, inside = rule.rstrip().partition("(")
+                is_closed = inside.endswith(")") and inside.count(")") == 1
+                entries.append(
+                    (item, name if is_closed else "", inside[:-1].replace(",", " ").split())
+                )
     return entries
 
 

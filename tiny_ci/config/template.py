@@ -1,27 +1,25 @@
-"""Filling in templates: with Jinja2 where it is installed, or else plain placeholders."""
+"""Templates: telling one by its header, filling it in, and naming what had no value."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping
-from typing import Any
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
 
-from tiny_ci import limits
-from tiny_ci.errors import ConfigError
-
-HEADER = re.compile(r"\s*(?:---\s*)?##\s*template\s*:[ \t]*(jinja|basic).*\n?", re.I)
+HEADERS = ("##template:jinja", "##template:basic")  # less their blanks
 DOLLAR_NAME = r"\$\{(\w+)\}|\$(\w+)"
-JINJA_MARKUP = r"\{\{\s*([A-Za-z_]\w*(?:\.\w+)*)\s*\}\}|\{[{%#]"
 MISSING = "CI_MISSING_JINJA_VAR/"
 
 
 def is_jinja(text: str) -> bool:
-    header = HEADER.match(text)
-    return header is not None and header[1].lower() == "jinja"
+    return _split(text)[0].partition(":")[2].lstrip().lower().startswith("jinja")
 
 
 def fill(text: str, values: Mapping[str, Any], name: str) -> str:
     """Fill in `$name` and `${name}`, leaving unknown names; or Jinja, if the first line says so."""
+    import re
+
     if is_jinja(text):
         return render(text, values, name)
     body = _split(text)[1]
@@ -37,21 +35,21 @@ def variables(data: Mapping[str, Any]) -> dict[str, Any]:
 
 def render(text: str, variables: Mapping[str, Any], name: str) -> str:
     """Jinja `text`, less its header. A name without a value shows as MISSING and the name."""
-    skipped, body = _split(text)
-    try:
-        import jinja2  # noqa: F401
-    except ImportError:
-        return _fill_placeholders(body, variables, name, skipped)
-    return _render_in_sandbox(body, variables, name, skipped)
+    from tiny_ci.config import jinja
+
+    header, body = _split(text)
+    return jinja.render(body, variables, name, header.count("\n"))
 
 
 def with_lines_kept(text: str, rendered: str) -> str:
     """Blank lines in the header's place, so that messages give the template's line numbers."""
-    return "\n" * _split(text)[0] + rendered
+    return "\n" * _split(text)[0].count("\n") + rendered
 
 
 def missing(rendered: str, name: str) -> list[str]:
     """A message for each name that had no value."""
+    import re
+
     found: dict[str, str] = {}
     for number, line in enumerate(rendered.split("\n") if MISSING in rendered else (), 1):
         for variable in re.findall(rf"{MISSING}([\w-]*)", line):
@@ -60,88 +58,20 @@ def missing(rendered: str, name: str) -> list[str]:
     return list(found.values())
 
 
-def _split(text: str) -> tuple[int, str]:
-    header = HEADER.match(text)
-    return (header[0].count("\n"), text[header.end() :]) if header else (0, text)
+def _split(text: str) -> tuple[str, str]:
+    """All up to the end of the header line, if there is one, and the rest."""
+    line, _, body = text.lstrip().removeprefix("---").lstrip().partition("\n")
+    if line.startswith("##") and "".join(line[:200].lower().split()).startswith(HEADERS):
+        return text.removesuffix(body), body
+    return "", text
 
 
 def _with_aliases(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     own = {key: _with_aliases(item) for key, item in value.items()}
-    return {**{re.sub(r"\W", "_", str(key)): item for key, item in own.items()}, **own}
+    return {**{_alias(str(key)): item for key, item in own.items()}, **own}
 
 
-def _fill_placeholders(body: str, variables: Mapping[str, Any], name: str, skipped: int) -> str:
-    size = len(body)
-
-    def value_of(found: re.Match[str]) -> str:
-        nonlocal size
-        if not found[1]:
-            line = skipped + body.count("\n", 0, found.start()) + 1
-            problem = f"{name}:{line}: only plain {{{{ dotted.name }}}} works without Jinja2"
-            raise ConfigError(problem, "install Jinja2 (python3-jinja2) in the image")
-        text = str(_look_up(variables, found[1]))
-        size += len(text)
-        _check_size(size, name)
-        return text
-
-    return re.sub(JINJA_MARKUP, value_of, body)
-
-
-def _look_up(value: Any, dotted: str) -> Any:
-    for key in dotted.split("."):
-        try:
-            value = value[int(key) if isinstance(value, list) else key]
-        except (LookupError, TypeError, ValueError):
-            return MISSING + key
-    return value
-
-
-def _render_in_sandbox(body: str, variables: Mapping[str, Any], name: str, skipped: int) -> str:
-    from jinja2 import ChainableUndefined, TemplateSyntaxError
-    from jinja2.sandbox import SandboxedEnvironment
-
-    class Missing(ChainableUndefined):
-        def __str__(self) -> str:
-            return f"{MISSING}{self._undefined_name}"
-
-    environment = SandboxedEnvironment(
-        undefined=Missing,
-        trim_blocks=True,
-        keep_trailing_newline=True,
-        extensions=["jinja2.ext.do"],
-    )
-    pieces, size = [], 0
-    try:
-        for piece in environment.from_string(body).generate(variables):
-            pieces.append(piece)
-            if (size := size + len(piece)) > limits.BYTES:
-                break
-    except TemplateSyntaxError as error:
-        # Only a tag's or a filter's name is known to be no secret.
-        said = error.message or ""
-        if not said.startswith(("No filter", "No test", "Encountered unknown tag")):
-            said = re.sub(r" ?['\"].*['\"]", "", said)
-        problem = f"{name}:{skipped + error.lineno}: not valid Jinja ({said.rstrip('.')})"
-        raise ConfigError(problem, "correct it, or put {% raw %} round plain text") from None
-    except MemoryError:
-        size = limits.BYTES + 1
-    except Exception as error:
-        problem = f"{name}:{skipped + _line_of(error)}: the template fails ({type(error).__name__})"
-        raise ConfigError(problem, "check the names and types on this line") from None
-    _check_size(size, name)
-    return "".join(pieces)
-
-
-def _line_of(error: Exception) -> int:
-    from traceback import walk_tb
-
-    frames = walk_tb(error.__traceback__)
-    return [1, *(line for frame, line in frames if frame.f_code.co_filename == "<template>")][-1]
-
-
-def _check_size(size: int, name: str) -> None:
-    if size > limits.BYTES:
-        over = f"{name}: the result is over the limit of {limits.BYTES >> 20} MiB"
-        raise ConfigError(over, "make it smaller")
+def _alias(key: str) -> str:
+    return "".join(c if c.isalnum() else "_" for c in key)

@@ -10,9 +10,11 @@ UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 def decode(raw: bytes) -> str:
     """Text without a byte-order mark or CRLF. Bytes that are not UTF-8 survive `encode`."""
-    utf16 = raw.startswith(UTF16_MARKS)
-    encoding, errors = ("utf-16", "replace") if utf16 else ("utf-8-sig", "surrogateescape")
-    return io.TextIOWrapper(io.BytesIO(raw), encoding, errors).read()
+    if raw.startswith(UTF16_MARKS):
+        return io.TextIOWrapper(io.BytesIO(raw), "utf-16", "replace").read()
+    # Not utf-8-sig, which every first boot would have to import.
+    unmarked = io.BytesIO(raw.removeprefix(codecs.BOM_UTF8))
+    return io.TextIOWrapper(unmarked, "utf-8", "surrogateescape").read()
 
 
 def encode(text: str) -> bytes:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from tiny_ci.config import document, keys, merge
 from tiny_ci.config.problems import ERROR, NOTICE, WARNING, Problems
 from tiny_ci.config.scalars import as_typed, plain
@@ -13,18 +11,22 @@ from tiny_ci.userdata import kinds
 from tiny_ci.userdata.expand import is_for
 from tiny_ci.userdata.kinds import Part
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 RIGHTSCALE = b"CLOUD_INIT_REMOTE_HOOK="  # rightscale_userdata reads such user-data itself
 CODE = (kinds.SCRIPT, kinds.BOOTHOOK, kinds.HANDLER, *kinds.PERIODIC)
 
 
 class Contents:
-    def __init__(self, launch_index: int | None = None) -> None:
+    def __init__(self, launch_index: int | None, unmarked: str) -> None:
         self.launch_index = launch_index
+        self.unmarked = unmarked  # the level for data of no known kind
         self.config: dict[str, Any] = {}
         self.documents: list[tuple[str, str]] = []  # the latest first
         self.problems: list[tuple[str, str]] = []
         self.tally = document.Tally()
-        self.unmarked = ERROR  # the level for data of no known kind
         self.is_verbatim = True  # one document says it all
 
     def add(self, part: Part) -> None:

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from typing import Any
 
 from tiny_ci import limits
 from tiny_ci.config import document, template
@@ -13,9 +10,14 @@ from tiny_ci.config.problems import ERROR, NOTICE, WARNING, Problems
 from tiny_ci.config.text import encode
 from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure, Skip, describe, may_pass
-from tiny_ci.userdata import kinds, mime
+from tiny_ci.userdata import kinds
 from tiny_ci.userdata.kinds import Part
 from tiny_ci.userdata.packing import OverLimit, check_size, unpack
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+    from typing import Any
 
 # Tools put these types on anything, so the content's own marker outranks them.
 VAGUE = (kinds.UNKNOWN, kinds.PLAIN, kinds.SCRIPT, kinds.JINJA, "application/octet-stream")
@@ -55,7 +57,7 @@ class Expander:
         if not is_for(self.launch_index, part.headers.get("launch-index", "")):
             return
         try:
-            part = _identified(part._replace(body=unpack(part.body, part.name)))
+            part = _identified(part.but(body=unpack(part.body, part.name)))
             self.unpacked += len(part.body)
             if self.unpacked > MOST_UNPACKED:
                 raise OverLimit(part.name, f"{limits.BYTES >> 20} MiB")
@@ -71,7 +73,7 @@ class Expander:
         inherited = {key: text for key, text in parent.headers.items() if "merge-type" in key}
         for number, child in enumerate(children, 1):
             headers = {**inherited, **child.headers}
-            self.add(child._replace(headers=headers, trail=f"{parent.trail}/{number}"))
+            self.add(child.but(headers=headers, trail=f"{parent.trail}/{number}"))
 
     def keep(self, part: Part) -> None:
         self.parts.append(part)
@@ -81,6 +83,8 @@ class Expander:
             raise OverLimit(part.name, f"{limits.PARTS:,} parts")
 
     def open_mime(self, part: Part) -> None:
+        from tiny_ci.userdata import mime
+
         self.add_inside(part, mime.split(part.body, part.name))
 
     def open_archive(self, part: Part) -> None:
@@ -104,19 +108,20 @@ class Expander:
         self.problems += [(self.missing_variable, message) for message in missing]
         kind = part.headers.get("content-type", "").partition(";")[0].strip().lower()
         kind = kind if kind in kinds.ALL and kind != kinds.JINJA else kinds.UNKNOWN
-        self.add_inside(part, [part._replace(kind=kind, body=encode(rendered))])
+        self.add_inside(part, [part.but(kind=kind, body=encode(rendered))])
 
     def open_includes(self, part: Part) -> None:
-        urls = list(islice(_urls(part), limits.PARTS + 1))
+        from tiny_ci.fetch import shown
+        from tiny_ci.userdata import includes
+
+        urls = list(islice(includes.urls(part), limits.PARTS + 1))
         self.includes += len(urls)
         if self.includes > limits.PARTS:
             raise OverLimit(part.name, f"{limits.PARTS:,} parts")
         for number, url, once in urls:
             if (body := self.included(url, once, f"{part.name}:{number}")) is not None:
-                from tiny_ci.fetch import shown
-
                 self.urls.append(url)
-                place = part._replace(trail=f"{part.trail}.{number}")
+                place = part.but(trail=f"{part.trail}.{number}")
                 self.add_inside(place, [Part(shown(url), kinds.UNKNOWN, body, {})])
                 self.urls.pop()
 
@@ -153,13 +158,13 @@ def is_for(launch_index: int | None, wanted: str) -> bool:
 def _identified(part: Part) -> Part:
     marked = kinds.sniff(part.body)
     if any(word in part.kind for word in GZIP_WORDS):
-        return part._replace(kind=marked or kinds.UNKNOWN)
+        return part.but(kind=marked or kinds.UNKNOWN)
     if part.kind in VAGUE:
         is_script = part.kind == kinds.SCRIPT and marked == kinds.MIME
-        return part if is_script else part._replace(kind=marked or part.kind)
+        return part if is_script else part.but(kind=marked or part.kind)
     is_subtype = part.kind == kinds.CONFIG and marked in (kinds.ARCHIVE, kinds.PATCH)
     if is_subtype or (marked == kinds.JINJA and part.kind in kinds.ALL):
-        return part._replace(kind=marked)
+        return part.but(kind=marked)
     return part
 
 
@@ -176,17 +181,3 @@ def _archived(item: Config, name: str, number: int) -> Part:
     else:
         kind = kinds.sniff(body) or kinds.CONFIG
     return Part(f"{name}[{filename or number}]", kind, body, headers, filename)
-
-
-def _urls(part: Part) -> Iterator[tuple[int, str, bool]]:
-    """Each URL, with its line number and whether it is fetched only once."""
-    once = part.kind == kinds.INCLUDE_ONCE
-    text, number, counted = kinds.text_of(part.body), 1, 0
-    for found in re.finditer(r"\S.*", text):
-        number += text.count("\n", counted, found.start())
-        line, counted = found[0], found.start()
-        first, rest = [*line.split(None, 1), "", ""][:2]
-        if first.lower() in ("#include", "#include-once"):
-            once, line = first.lower() == "#include-once", rest
-        if (url := line.strip()) and not url.startswith("#"):
-            yield number, url, once

@@ -1,13 +1,31 @@
-"""Getting what an `#include` names."""
+"""The URLs that an `#include` names, and getting them."""
 
 from __future__ import annotations
+
+import re
+from collections.abc import Iterator
 
 from tiny_ci.config.text import encode
 from tiny_ci.errors import MustWait, Skip
 from tiny_ci.fetch import Fetcher, is_local, shown
 from tiny_ci.host import Host
+from tiny_ci.userdata import kinds
 
 TRIES, SECONDS = 5, 30
+
+
+def urls(part: kinds.Part) -> Iterator[tuple[int, str, bool]]:
+    """Each URL, with its line number and whether it is fetched only once."""
+    once = part.kind == kinds.INCLUDE_ONCE
+    text, number, counted = kinds.text_of(part.body), 1, 0
+    for found in re.finditer(r"\S.*", text):
+        number += text.count("\n", counted, found.start())
+        line, counted = found[0], found.start()
+        first, rest = [*line.split(None, 1), "", ""][:2]
+        if first.lower() in ("#include", "#include-once"):
+            once, line = first.lower() == "#include-once", rest
+        if (url := line.strip()) and not url.startswith("#"):
+            yield number, url, once
 
 
 def get(host: Host, url: str, may_wait: bool = True) -> bytes:

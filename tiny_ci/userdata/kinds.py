@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import re
-from typing import NamedTuple
-
 from tiny_ci.config import template
 from tiny_ci.config.text import UTF16_MARKS, decode, encode
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 CONFIG, PATCH = "text/cloud-config", "text/cloud-config-jsonp"
 ARCHIVE, JINJA, MIME = "text/cloud-config-archive", "text/jinja2", "multipart/mixed"
@@ -28,15 +29,36 @@ MARKERS = {
 }
 ALL = sorted({*MARKERS.values(), *PERIODIC, JINJA})
 HEAD = 16 << 10  # bytes in which a marker is looked for
+MIME_START = r"(from .*\n)?([ \t]*[\w-]+:.*\n)*?[ \t]*(content-type|mime-version):"
+FILENAME_CHARACTERS = "_-.()"
+LONGEST_FILENAME = 200
 
 
-class Part(NamedTuple):
-    name: str  # for messages
-    kind: str
-    body: bytes
-    headers: dict[str, str]  # by lower-case name
-    filename: str = ""
-    trail: str = ""  # its place in the tree of parts, the same whichever includes fail
+class Part:
+    def __init__(
+        self,
+        name: str,
+        kind: str,
+        body: bytes,
+        headers: dict[str, str],
+        filename: str = "",
+        trail: str = "",
+    ) -> None:
+        self.name = name  # for messages
+        self.kind, self.body, self.filename = kind, body, filename
+        self.headers = headers  # by lower-case name
+        self.trail = trail  # its place in the tree of parts, the same whichever includes fail
+
+    def but(self, **changes: Any) -> Part:
+        return Part(**{**vars(self), **changes})
+
+    def saved_as(self, number: int) -> str:
+        """The file name of a script that is part `number`."""
+        typed = self.filename.replace("/", "_")
+        name = "".join(
+            c for c in typed if (c.isascii() and c.isalnum()) or c in FILENAME_CHARACTERS
+        )
+        return name[:LONGEST_FILENAME] if name.strip(".") else f"part-{number:03}"
 
 
 def sniff(raw: bytes) -> str:
@@ -47,7 +69,9 @@ def sniff(raw: bytes) -> str:
             return kind
     if template.is_jinja(head):
         return JINJA
-    if re.match(r"(from .*\n)?([ \t]*[\w-]+:.*\n)*?[ \t]*(content-type|mime-version):", head):
+    import re
+
+    if re.match(MIME_START, head):
         return MIME
     for line in ("".join(line.split()) for line in head.split("\n")):
         if MARKERS.get(line) in (CONFIG, ARCHIVE, PATCH, BOOTHOOK):
@@ -61,7 +85,11 @@ def text_of(raw: bytes) -> str:
     """The text, less the margin that a heredoc gave to every line. No line moves."""
     text = decode(raw)
     margin = text[: len(text) - len(text.lstrip())].rpartition("\n")[2]
-    if not margin or re.search(rf"(?m)^(?!{re.escape(margin)})[ \t]*\S", text):
+    if not margin:
+        return text
+    import re
+
+    if re.search(rf"(?m)^(?!{re.escape(margin)})[ \t]*\S", text):
         return text
     return re.sub(rf"(?m)^{re.escape(margin)}", "", text)
 
@@ -78,6 +106,8 @@ def tidy(raw: bytes) -> bytes:
 
 def boothook(raw: bytes) -> bytes:
     """The script that follows the marker."""
+    import re
+
     body = tidy(raw)
     marker = re.search(rb"(?im)^[ \t]*#[ \t]*cloud-boothook[ \t]*", body[:HEAD])
     return tidy(body[marker.end() :]) if marker and not body.startswith(b"#!") else body

@@ -1,11 +1,11 @@
-"""Reading and writing MIME. Writing needs no `email`, whose import would slow every first boot."""
+"""Reading MIME."""
 
 from __future__ import annotations
 
 import re
-from binascii import b2a_base64
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from email.message import Message
+from email.parser import BytesParser
 
 from tiny_ci import limits
 from tiny_ci.errors import ConfigError
@@ -13,18 +13,9 @@ from tiny_ci.userdata import kinds
 from tiny_ci.userdata.kinds import Part
 from tiny_ci.userdata.packing import OverLimit
 
-if TYPE_CHECKING:
-    from email.message import Message
-
-BOUNDARY = "==tiny-ci-boundary=="  # no line of base64 starts with a dash
-OWN_HEADERS = ("content-type", "content-disposition", "content-transfer-encoding", "mime-version")
-BYTES_A_LINE = 57
-
 
 def split(raw: bytes, name: str) -> list[Part]:
     """The leaves, in order."""
-    from email.parser import BytesParser
-
     raw = raw if raw[:1].isalpha() else kinds.tidy(raw)
     _refuse_bulk(raw, name)
     try:
@@ -32,30 +23,6 @@ def split(raw: bytes, name: str) -> list[Part]:
     except RecursionError:
         raise OverLimit(name, f"{limits.DEPTH} levels of nesting") from None
     return [_part(leaf, name, number) for number, leaf in enumerate(leaves, 1)]
-
-
-def join(parts: Sequence[Part]) -> bytes:
-    lines = [
-        f'Content-Type: multipart/mixed; boundary="{BOUNDARY}"',
-        "MIME-Version: 1.0",
-        f"Number-Attachments: {len(parts)}",
-        "",
-    ]
-    for part in parts:
-        filename = part.filename.replace("\\", "\\\\").replace('"', '\\"')
-        headers = {
-            "Content-Type": part.kind + '; charset="utf-8"' * part.kind.startswith("text/"),
-            "MIME-Version": "1.0",
-            "Content-Transfer-Encoding": "base64",
-            "Content-Disposition": f'attachment; filename="{filename}"',
-            **{key.title(): text for key, text in part.headers.items() if key not in OWN_HEADERS},
-        }
-        lines.append(f"--{BOUNDARY}")
-        lines += (" ".join(f"{key}: {text}".splitlines()) for key, text in headers.items())
-        starts = range(0, len(part.body), BYTES_A_LINE)
-        encoded = (b2a_base64(part.body[at : at + BYTES_A_LINE]).decode() for at in starts)
-        lines += ("", "".join(encoded))
-    return "\n".join([*lines, f"--{BOUNDARY}--", ""]).encode(errors="replace")
 
 
 def _refuse_bulk(raw: bytes, name: str) -> None:

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import partial
 from itertools import count
-from typing import Any
 
 from tiny_ci.config import keys, layers
 from tiny_ci.config.problems import ERROR, NOTICE, WARNING, Problems
@@ -18,10 +15,15 @@ from tiny_ci.host import kernel
 from tiny_ci.session import Session
 from tiny_ci.state.ledger import CONSUME
 from tiny_ci.table import ALWAYS
-from tiny_ci.userdata import kinds, mime, reading
+from tiny_ci.userdata import kinds, mime_writing
 from tiny_ci.userdata.contents import CODE, Contents
 from tiny_ci.userdata.expand import Expander
 from tiny_ci.userdata.kinds import Part
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
 
 USER = "user-data"
 CONFIG_FILES = {
@@ -69,7 +71,7 @@ class Pass:
             if blobs and switches["enabled"].flag(True):
                 self.take(name, blobs, 1, switches["disabled_handlers"].words())
             else:
-                self.save(f"{session.instance}/{name}.txt.i", mime.join([]))
+                self.save(f"{session.instance}/{name}.txt.i", mime_writing.join([]))
         self.problems += settings.problems.report(lambda: self.documents)
         return {
             "layers": self.layers,
@@ -86,18 +88,20 @@ class Pass:
         below = self.session.record.config, self.session.system["config"]
         return Config(stack(*self.layers, *below), Problems())
 
+    def variables(self) -> dict[str, Any]:
+        return layers.variables(self.host, self.session.record, self.session.system["config"])
+
     def take(self, source: str, blobs: list[bytes], rank: int, disabled: list[str]) -> None:
         session = self.session
         index = session.record.launch_index if source == USER else None
-        variables = partial(layers.variables, self.host, session.record, session.system["config"])
-        expander, contents = Expander(self.fetch, variables, index), Contents(index)
-        contents.unmarked = ERROR if source == USER else WARNING
+        expander = Expander(self.fetch, self.variables, index)
+        contents = Contents(index, ERROR if source == USER else WARNING)
         parts = [
-            part._replace(filename=part.filename or f"part-{number:03}")
+            part.but(filename=part.filename or f"part-{number:03}")
             for number, part in enumerate(expander.expand(source, list(filter(None, blobs))), 1)
             if part.kind not in disabled
         ]
-        self.save(f"{session.instance}/{source}.txt.i", mime.join(parts))
+        self.save(f"{session.instance}/{source}.txt.i", mime_writing.join(parts))
         for number, part in enumerate(self.unhandled(source, parts), 1):
             if part.kind in CODE:
                 self.take_code(source, part, number)
@@ -144,12 +148,14 @@ class Pass:
 
     def replay_handlers(self, source: str) -> None:
         """On a later boot, from the parts that the first one saved."""
+        from tiny_ci.userdata import mime
+
         parts = mime.split(self.host.read(f"{self.session.instance}/{source}.txt.i") or b"", source)
         for _ in self.unhandled(source, parts):
             continue  # what is built in was done with the first time
 
     def take_code(self, source: str, part: Part, number: int) -> None:
-        instance, name = self.session.instance, reading.filename(part, number)
+        instance, name = self.session.instance, part.saved_as(number)
         if part.kind == kinds.BOOTHOOK:
             if self.host.live:
                 self.wait()

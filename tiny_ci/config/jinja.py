@@ -1,0 +1,97 @@
+"""Rendering Jinja: with Jinja2 where it is installed, or else plain placeholders alone."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from tiny_ci import limits
+from tiny_ci.config.template import MISSING
+from tiny_ci.errors import ConfigError
+
+JINJA_MARKUP = r"\{\{\s*([A-Za-z_]\w*(?:\.\w+)*)\s*\}\}|\{[{%#]"
+
+
+def render(body: str, variables: Mapping[str, Any], name: str, skipped: int) -> str:
+    """`skipped` lines stood above `body` in the file `name`."""
+    try:
+        import jinja2  # noqa: F401
+    except ImportError:
+        return _fill_placeholders(body, variables, name, skipped)
+    return _render_in_sandbox(body, variables, name, skipped)
+
+
+def _fill_placeholders(body: str, variables: Mapping[str, Any], name: str, skipped: int) -> str:
+    size = len(body)
+
+    def value_of(found: re.Match[str]) -> str:
+        nonlocal size
+        if not found[1]:
+            line = skipped + body.count("\n", 0, found.start()) + 1
+            problem = f"{name}:{line}: only plain {{{{ dotted.name }}}} works without Jinja2"
+            raise ConfigError(problem, "install Jinja2 (python3-jinja2) in the image")
+        text = str(_look_up(variables, found[1]))
+        size += len(text)
+        _check_size(size, name)
+        return text
+
+    return re.sub(JINJA_MARKUP, value_of, body)
+
+
+def _look_up(value: Any, dotted: str) -> Any:
+    for key in dotted.split("."):
+        try:
+            value = value[int(key) if isinstance(value, list) else key]
+        except (LookupError, TypeError, ValueError):
+            return MISSING + key
+    return value
+
+
+def _render_in_sandbox(body: str, variables: Mapping[str, Any], name: str, skipped: int) -> str:
+    from jinja2 import ChainableUndefined, TemplateSyntaxError
+    from jinja2.sandbox import SandboxedEnvironment
+
+    class Missing(ChainableUndefined):
+        def __str__(self) -> str:
+            return f"{MISSING}{self._undefined_name}"
+
+    environment = SandboxedEnvironment(
+        undefined=Missing,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+        extensions=["jinja2.ext.do"],
+    )
+    pieces, size = [], 0
+    try:
+        for piece in environment.from_string(body).generate(variables):
+            pieces.append(piece)
+            if (size := size + len(piece)) > limits.BYTES:
+                break
+    except TemplateSyntaxError as error:
+        # Only a tag's or a filter's name is known to be no secret.
+        said = error.message or ""
+        if not said.startswith(("No filter", "No test", "Encountered unknown tag")):
+            said = re.sub(r" ?['\"].*['\"]", "", said)
+        problem = f"{name}:{skipped + error.lineno}: not valid Jinja ({said.rstrip('.')})"
+        raise ConfigError(problem, "correct it, or put {% raw %} round plain text") from None
+    except MemoryError:
+        size = limits.BYTES + 1
+    except Exception as error:
+        problem = f"{name}:{skipped + _line_of(error)}: the template fails ({type(error).__name__})"
+        raise ConfigError(problem, "check the names and types on this line") from None
+    _check_size(size, name)
+    return "".join(pieces)
+
+
+def _line_of(error: Exception) -> int:
+    from traceback import walk_tb
+
+    frames = walk_tb(error.__traceback__)
+    return [1, *(line for frame, line in frames if frame.f_code.co_filename == "<template>")][-1]
+
+
+def _check_size(size: int, name: str) -> None:
+    if size > limits.BYTES:
+        over = f"{name}: the result is over the limit of {limits.BYTES >> 20} MiB"
+        raise ConfigError(over, "make it smaller")

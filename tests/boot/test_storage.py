@@ -183,12 +183,20 @@ def test_disks_are_made_grown_and_kept_over_two_instances_and_a_reboot(make_mach
 
 
 def test_a_container_mounts_what_it_can_and_skips_disks_quietly(machine):
-    machine.seed("#cloud-config\nmounts: [[tmpfs, /srv/a b, tmpfs, size=1m]]\nswap: {size: 8M}\n")
+    machine.write("srv/disk/inner/file", "on the disk")
+    machine.seed("""#cloud-config
+mounts:
+  - [tmpfs, /srv/a b, tmpfs, size=1m]
+  - [/srv/disk, /srv/volume, none, bind]
+  - [/srv/volume/inner, /srv/bound, none, bind]
+swap: {size: 8M}
+""")
 
     assert machine.boot() == "running"
 
     assert machine.run("cloud-init status").returncode == 0
     assert machine.out("findmnt -n -o FSTYPE '/srv/a b'").strip() == "tmpfs"
+    assert machine.out("cat /srv/bound/file") == "on the disk"
     assert "growpart skipped\nresizefs skipped\n" in machine.read("/run/cloud-init/module-results")
     assert "swap" not in machine.read("/etc/fstab")
 

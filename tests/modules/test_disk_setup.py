@@ -7,9 +7,11 @@ import pytest
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
+from tiny_ci.context import Context
 from tiny_ci.errors import Transient
 from tiny_ci.host import Host, blocks, volumes
-from tiny_ci.modules import disk_entries, disk_setup
+from tiny_ci.modules import disk_entries, disk_guard, disk_setup
+from tiny_ci.session import Session
 
 MIB = 1 << 20
 ID = "0123abcd-0000-4000-8000-000000000000"
@@ -102,6 +104,31 @@ def test_a_failing_blkid_never_passes_for_a_blank_disk(image, disk, script):
 def test_a_mistake_says_what_to_write(image, config, advice):
     (error,) = image.apply(config).errors
     assert advice in error
+
+
+@pytest.mark.parametrize("name", ["/dev/vdb", "vdb", "data"])
+def test_a_disk_whose_layout_is_mistyped_is_not_formatted_whole_under_any_name(name):
+    given = {
+        "device_aliases": {"data": "/dev/vdb"},
+        "disk_setup": {"/dev/vdb": {"layout": ["half"]}},
+        "fs_setup": [{"device": device, "filesystem": "ext4"} for device in (name, "vdc")],
+    }
+
+    settings = disk_setup.parse(Config(given, Problems()), Problems())
+
+    assert [entry.device for entry in settings.filesystems] == ["vdc"]
+
+
+@pytest.mark.parametrize(
+    ("held", "progress"),
+    [(ID, "started"), ("0123-abcd", "started"), ("89abcdef", "done"), ("0123", ""), ("", "")],
+)
+def test_this_instances_work_is_known_by_its_id_which_fat_shortens(image, host, held, progress):
+    context = Context(Session(host), "disk_setup", "always")
+    image.add(f"{context.instance}/disks/{ID.replace('-', '')}.started")
+    image.add(f"{context.instance}/disks/89abcdef.done")
+
+    assert disk_guard.progress(context, blocks.Content("vfat", "", "", held, "", "")) == progress
 
 
 def test_an_image_tree_has_no_disks_to_touch(image):

@@ -1,11 +1,18 @@
+import os
+import stat
+import subprocess
+from types import SimpleNamespace
+
 import pytest
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
+from tiny_ci.context import Context
 from tiny_ci.errors import ConfigError
 from tiny_ci.host import Host, swap
 from tiny_ci.host.swap import GIB, MIB
 from tiny_ci.modules import mounts
+from tiny_ci.session import APPLY, Session
 
 
 def rows(image):
@@ -53,6 +60,67 @@ def test_a_new_instance_replaces_our_lines_but_apply_adds_to_them(image):
 
     assert [row.split()[1] for row in rows(image)] == ["/new", "/more"]
     assert image.path("/more").is_dir()
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        "[/mnt/data/home, /home, none, bind]",
+        "[/mnt/data/disk.img, /home, ext4, loop]",
+        "[overlay, /home, overlay, 'lowerdir=/usr:/mnt/data/low']",
+    ],
+)
+def test_a_mount_follows_the_one_that_holds_its_source(image, entry):
+    image.apply(f"mounts: [[vdc, /home/a], {entry}, [vdb, /mnt/data]]")
+
+    assert [row.split()[1] for row in rows(image)] == ["/mnt/data", "/home", "/home/a"]
+
+
+def test_mounts_that_wait_for_each_other_are_still_written(image):
+    image.apply("mounts: [[/a/x, /b, none, bind], [/b/x, /a, none, bind], [/c, /c, none, bind]]")
+
+    assert sorted(row.split()[1] for row in rows(image)) == ["/a", "/b", "/c"]
+
+
+@pytest.mark.parametrize(
+    ("before", "places"),
+    [
+        ("", {"/mnt": "SCRATCH"}),
+        ("SCRATCH /mnt auto defaults,nofail,comment=cloudconfig 0 0", {"/mnt": "SCRATCH"}),
+        ("/dev/vdc /mnt auto comment=cloudconfig", {"/mnt": "/dev/vdc"}),
+        ("/dev/scratch /tmp auto comment=cloudconfig", {"/tmp": "/dev/scratch"}),
+    ],
+)
+def test_apply_adds_the_scratch_disk_only_where_no_earlier_line_differs(image, before, places):
+    scratch = image.root.parent / "scratch"
+    subprocess.run(["mkfs.ext4", "-q", scratch, "4M"], check=True, capture_output=True)
+
+    class WithDisk(Host):
+        def stat(self, path, follow=True):
+            is_disk = path in (str(scratch), "/dev/scratch")
+            node = SimpleNamespace(st_mode=stat.S_IFBLK, st_rdev=os.makedev(8, 16))
+            return node if is_disk else super().stat(path, follow)
+
+    image.path("/sys/dev/block").mkdir(parents=True)
+    image.path("/sys/dev/block/8:16").symlink_to("sdb")
+    image.add("/etc/fstab", before.replace("SCRATCH", str(scratch)))
+    session = Session(WithDisk(str(image.root)), APPLY)
+    session.host.running = True  # but not live, so nothing is mounted
+
+    settings = parse(device_aliases={"ephemeral0": str(scratch)})
+    mounts.run(settings, Context(session, "mounts", "always"))
+
+    fields = (row.replace(str(scratch), "SCRATCH").split() for row in rows(image))
+    assert {point: device for device, point, *_ in fields} == places
+    mounted = [change.subject for change in session.host.changes if change.kind == "mount"]
+    assert mounted == [point for point, device in places.items() if device == "SCRATCH"]
+
+
+def test_a_password_in_the_options_gets_a_notice_that_does_not_quote_it(image):
+    (notice,) = image.apply("mounts: [[//nas/a, /a, cifs, 'user=a,password=s3cret']]").notices
+
+    assert "credentials=" in notice
+    assert "s3cret" not in notice
 
 
 def test_a_hand_written_line_wins_and_the_user_is_told(image):
@@ -120,3 +188,5 @@ def test_a_file_that_is_not_swap_is_never_replaced(image):
 
     with pytest.raises(ConfigError, match="is not a swap file"):
         swap.state(Host(str(image.root)), "/swap.img", MIB, 0)
+
+    assert image.read("/swap.img") == "a thesis"

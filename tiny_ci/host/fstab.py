@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tiny_ci.host import Host
@@ -66,10 +66,19 @@ def state(host: Host, lines: Sequence[Line]) -> bool:
     kept = [row for row in rows if row not in ours]
     taken = {line.place for row in kept if (line := _parse(row))}
     free = {line.place: line for line in lines if line.place not in taken}
-    # `mount -a` goes down the file, so a folder comes before what is mounted inside it.
-    ordered = sorted(free.values(), key=lambda line: (line.type == "swap", line.place.count("/")))
-    wanted = ["\t".join(map(_escape, line.plus(TAG))) for line in ordered]
+    wanted = ["\t".join(map(_escape, line.plus(TAG))) for line in in_mount_order(free.values())]
     return wanted != ours and host.write(PATH, "".join(f"{row}\n" for row in kept + wanted))
+
+
+def in_mount_order(lines: Iterable[Line]) -> list[Line]:
+    """Each line after those that it needs, since `mount -a` goes down the file."""
+    left = sorted(lines, key=lambda line: (line.type == "swap", line.place.count("/")))
+    ordered = []
+    while left:
+        ready = (line for line in left if not any(_needs(line, other) for other in left))
+        ordered.append(next(ready, left[0]))
+        left.remove(ordered[-1])
+    return ordered
 
 
 def remove_ours(host: Host) -> bool:
@@ -80,6 +89,12 @@ def stalling_entries(host: Host) -> list[str]:
     """Our units follow local-fs.target, so these mount points would make an ordering cycle."""
     waiting = (line for line in read(host) if line.follows_us)
     return [line.place for line in waiting if not line.has("nofail") and not line.has("noauto")]
+
+
+def _needs(line: Line, other: Line) -> bool:
+    """Whether `other` holds its mount point, its source or a path among its options."""
+    paths = (line.place, line.device, *re.findall(r"/[^,:]*", line.options))
+    return other != line and any(f"{path}/".startswith(f"{other.place}/") for path in paths)
 
 
 def _is_ours(row: str) -> bool:

@@ -1,8 +1,4 @@
-"""disk_setup: partition disks and make filesystems, never over data without `overwrite`.
-
-A table or filesystem gets an id that is noted on disk first. So a later boot can tell its own
-half-made work, which it does again, and its finished work, which it keeps, from anything else.
-"""
+"""disk_setup: partition disks and make filesystems, never over data without `overwrite`."""
 
 from __future__ import annotations
 
@@ -19,10 +15,10 @@ from tiny_ci.context import Context
 from tiny_ci.errors import ConfigError, Transient
 from tiny_ci.host import Host, blocks, volumes
 from tiny_ci.host.blocks import Content
-from tiny_ci.modules import disk_entries, mounts
+from tiny_ci.modules import disk_entries, disk_guard, mounts
 from tiny_ci.modules.disk_entries import Filesystem, Table
+from tiny_ci.modules.disk_guard import DONE, STARTED
 
-STARTED, DONE = "started", "done"
 ID_OPTIONS = {
     **dict.fromkeys(("ext2", "ext3", "ext4", "btrfs", "swap"), "-U {}"),
     "xfs": "-m uuid={}",
@@ -46,17 +42,17 @@ class Settings(NamedTuple):
 
 
 def parse(config: Config, problems: Problems) -> Settings | None:
-    given = config["disk_setup"].pairs()
-    tables = {name: disk_entries.table(name, item) for name, item in given}
+    given, aliases = config["disk_setup"].pairs(), mounts.aliases(config)
+    tables = [table for name, item in given if (table := disk_entries.table(name, item))]
     # Else a mistake in a layout would get the bare disk formatted, and so never partitioned.
-    broken = {name for name, item in given if not item.ok}
+    broken = {_short_name(name, aliases) for name, item in given if not item.ok}
     entries = filter(None, map(disk_entries.filesystem, config["fs_setup"].items()))
-    settings = Settings(
-        list(filter(None, tables.values())),
-        [entry for entry in entries if entry.device not in broken],
-        mounts.aliases(config),
-    )
-    return settings if settings.tables or settings.filesystems else None
+    filesystems = [entry for entry in entries if _short_name(entry.device, aliases) not in broken]
+    return Settings(tables, filesystems, aliases) if tables or filesystems else None
+
+
+def _short_name(device: str, aliases: dict[str, str]) -> str:
+    return aliases.get(device, device).removeprefix("/dev/")
 
 
 def run(settings: Settings, context: Context) -> None:
@@ -115,17 +111,18 @@ def _partition(table: Table, context: Context) -> None:
     host, name = context.host, _require(context.host, table.device)
     if volumes.number(host, name, "partition"):
         raise ConfigError(f"{table.device} is a partition", "name its disk")
-    own, *parts = _contents(host, name).values()
-    is_half_made = _progress(context, own) == STARTED
+    own, *parts = disk_guard.contents_of(host, name).values()
+    is_half_made = disk_guard.progress(context, own) == STARTED
     if not is_half_made and _has_layout(table, own, parts):
         return
-    if not table.parts and any(_progress(context, each) == DONE for each in (own, *parts)):
+    is_ours = any(disk_guard.progress(context, each) == DONE for each in (own, *parts))
+    if not table.parts and is_ours:
         return  # it was cleared, and fs_setup has used it since
-    if not _clear(context, name, table.overwrite, "sfdisk" if table.parts else "wipefs"):
+    if not disk_guard.clear(context, name, table.overwrite, "sfdisk" if table.parts else "wipefs"):
         return
     if table.parts:
         new_id = str(uuid.uuid4())[: 36 if table.kind == "gpt" else 8]
-        _note(context, new_id, STARTED)
+        disk_guard.note(context, new_id, STARTED)
         # A disk that has only lost its table may still have filesystems where the new parts lie.
         inside = "always" if table.overwrite else "never"
         path = volumes.node(name)
@@ -134,7 +131,7 @@ def _partition(table: Table, context: Context) -> None:
             table_script(table, volumes.number(host, name, "size"), new_id),
             change=("disk", path, "partitioned"),
         )
-        _note(context, new_id, DONE)
+        disk_guard.note(context, new_id, DONE)
     blocks.settle(host)
 
 
@@ -155,7 +152,7 @@ def _format(entry: Filesystem, context: Context) -> None:
         return
     path = volumes.node(name)
     held = blocks.probe(host, path)
-    progress = _progress(context, held)
+    progress = disk_guard.progress(context, held)
     if progress != STARTED and _is_type(entry, held):
         same_label = entry.label in ("", held.label)
         if not entry.overwrite and not same_label:
@@ -166,8 +163,8 @@ def _format(entry: Filesystem, context: Context) -> None:
     argv = mkfs_command(entry, path, new_id)
     if entry.command and not context.session.run_commands:
         host.skipped("command", f"cmd for {path}", "commands are left out of this run")
-    elif _clear(context, name, entry.overwrite, "sh" if entry.command else argv[0]):
-        _note(context, new_id, STARTED)
+    elif disk_guard.clear(context, name, entry.overwrite, "sh" if entry.command else argv[0]):
+        disk_guard.note(context, new_id, STARTED)
         if entry.command:
             _run_command(entry, path, context)
         else:
@@ -175,8 +172,9 @@ def _format(entry: Filesystem, context: Context) -> None:
         if host.live:
             with open(path, "rb") as device:
                 os.fsync(device.fileno())
-            _note(context, new_id, DONE)
-            _note(context, blocks.probe(host, path).id or new_id, DONE)  # mkfs may choose its own
+            disk_guard.note(context, new_id, DONE)
+            chosen_id = blocks.probe(host, path).id  # mkfs may choose its own
+            disk_guard.note(context, chosen_id or new_id, DONE)
             blocks.settle(host)
 
 
@@ -209,11 +207,11 @@ def _target(entry: Filesystem, context: Context) -> str:
 
 
 def _choose(entry: Filesystem, disk: str, context: Context) -> str:
-    contents = _contents(context.host, disk)
+    contents = disk_guard.contents_of(context.host, disk)
     if len(contents) > 1:
         del contents[disk]
     for name, held in contents.items():
-        progress = _progress(context, held)
+        progress = disk_guard.progress(context, held)
         if progress == STARTED and held.type:
             return name
         any_label = entry.partition == "any" and progress != DONE  # else another entry made it
@@ -234,57 +232,7 @@ def _is_type(entry: Filesystem, held: Content) -> bool:
     return bool(held.type) and BLKID_NAMES.get(entry.type, entry.type) in ("", held.type)
 
 
-def _clear(context: Context, name: str, overwrite: bool, program: str) -> bool:
-    """Make a device ready for `program`; False if it must be left alone."""
-    host, path = context.host, volumes.node(name)
-    contents = list(_contents(host, name).values())
-    found = contents[0].found or "partitions" * (len(contents) > 1) or _enclosing(host, name)
-    if any(_progress(context, held) == DONE for held in contents):
-        context.warn(f"{path} was set up for this instance, and is kept; wipefs can erase it")
-        return False
-    is_half_made = _progress(context, contents[0]) == STARTED
-    if found and not overwrite and not (is_half_made and not any(c.found for c in contents[1:])):
-        context.warn(f"{path} holds {found}, and is left as it is; overwrite: true would erase it")
-        return False
-    if not host.has_tool(program):
-        raise Transient(f"{program} is not installed", "add it to the image")
-    blocks.release(host, name)
-    if found:
-        blocks.wipe(host, name)
-    return True
-
-
-def _enclosing(host: Host, name: str) -> str:
-    """A RAID member can show its array's partitions, which look blank on one disk alone."""
-    if not volumes.number(host, name, "partition"):
-        return ""
-    kind = blocks.probe(host, volumes.node(volumes.disk_of(host, name))).type
-    return kind and f"part of its disk's {kind}"
-
-
 def _require(host: Host, path: str) -> str:
     if name := blocks.find(host, path):
         return name
     raise Transient(f"there is no block device {path}", "attach it, or correct the name")
-
-
-def _contents(host: Host, name: str) -> dict[str, Content]:
-    """What a device holds, and then each of its partitions."""
-    names = [name, *volumes.partitions(host, name).values()]
-    return {each: blocks.probe(host, volumes.node(each)) for each in names}
-
-
-def _progress(context: Context, held: Content) -> str:
-    notes = (name.partition(".") for name in context.host.names(f"{context.instance}/disks"))
-    plain = held.id.replace("-", "")
-    # FAT keeps only the first eight digits of an id.
-    return next((state for made, _, state in notes if plain[7:] and made.startswith(plain)), "")
-
-
-def _note(context: Context, made: str, state: str) -> None:
-    if context.host.live:
-        stem = f"{context.instance}/disks/{made.replace('-', '')}"
-        # Removing needs no room, so even on a full disk finished work never passes for half-made.
-        context.host.discard(f"{stem}.{STARTED}")
-        context.keep_state(f"{stem}.{state}", "")
-        context.host.flush()

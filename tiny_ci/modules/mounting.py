@@ -23,25 +23,26 @@ def run(settings: Settings, context: Context) -> None:
     before = fstab.read(host)
     others = [line for line in before if not line.has(fstab.TAG)]
     named, cancelled = _configured(settings, context)
+    kept = [line for line in _lasting(before, settings, context) if line.device not in cancelled]
     lines = [line for line in named if _has_room(line, others, context)]
-    lines += _implicit(settings, [*named, *others], cancelled, host)
-    # `apply` adds to the machine. A boot has the whole config, so the rest of our lines are stale.
-    kept = [
-        line
-        for line in before
-        if line.has(fstab.TAG)
-        and line.device not in cancelled
-        and (context.cause == APPLY or (settings.swap and line.place == settings.swap.path))
-    ]
+    lines += _implicit(settings, [*named, *others, *kept], cancelled, host)
     lines = [line for line in lines if _has_folder(line, context)]
     fstab.state(host, kept + lines)
-    for line in sorted(lines, key=lambda line: (line.type == "swap", line.place)):
+    for line in fstab.in_mount_order(lines):
         at_boot = context.cause == BOOT and line.plus(fstab.TAG) in before
         context.attempt(line.place, partial(_activate, at_boot), line)
     if settings.swap and context.attempt("swap", _swap_file, settings.swap):
         fstab.state(host, [*kept, *lines, _swap_line(settings.swap)])
     if host.live and services.is_booted(host) and fstab.read(host) != before:
         host.tool(["systemctl", "daemon-reload"])
+
+
+def _lasting(before: list[Line], settings: Settings, context: Context) -> list[Line]:
+    """Our lines that stay: `apply` adds to the machine, but a boot has the whole config."""
+    ours = [line for line in before if line.has(fstab.TAG)]
+    if context.cause == APPLY:
+        return ours
+    return [line for line in ours if settings.swap and line.place == settings.swap.path]
 
 
 def _configured(settings: Settings, context: Context) -> tuple[list[Line], set[str]]:
@@ -69,14 +70,18 @@ def _implicit(settings: Settings, lines: list[Line], cancelled: set[str], host: 
     """The cloud's scratch disks, if they are usable and nothing else speaks of them."""
     found = []
     for usual in IMPLICIT if host.running else ():
-        line = usual._replace(device=_device(usual.device, settings, host))
-        name = volumes.name_of(host, line.device)
-        if not name or line.device in cancelled or line.place in {each.place for each in lines}:
+        device = _device(usual.device, settings, host)
+        name = volumes.name_of(host, device)
+        if not name or device in cancelled:
             continue
-        if name in {blocks.find(host, each.device) for each in lines if each.is_block}:
+        line = _completed(usual._replace(device=device), settings.defaults)
+        rivals = [each for each in lines if each != line.plus(fstab.TAG)]
+        if line.place in {each.place for each in rivals}:
+            continue
+        if name in {blocks.find(host, each.device) for each in rivals if each.is_block}:
             continue
         if _is_formatted(line, host):
-            found.append(_completed(line, settings.defaults))
+            found.append(line)
     return found
 
 

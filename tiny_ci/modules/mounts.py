@@ -73,6 +73,8 @@ def _line(item: Config) -> Line | None:
     if not (fields := _fields(item)):
         return None
     line = Line(*fields)
+    if any(option.startswith(("password=", "pass=")) for option in line.options.split(",")):
+        item.problems.notice(item, "every user can read /etc/fstab; use credentials=FILE instead")
     if not line.device or line.device.startswith("-"):
         item.problems.error(item, "must start with a device")
     elif line.type == "swap" or (line.point in ("none", "swap") and line.type in ("", "auto")):

@@ -7,7 +7,7 @@ import random
 import pytest
 import yaml
 
-from tiny_ci.modules import chef, provision, puppet
+from tiny_ci.modules import chef, ini, puppet
 
 CHEF = "chef: {server_url: 'http://127.0.0.1', validation_name: v, %s}"
 
@@ -50,14 +50,14 @@ def test_editing_an_ini_file_sets_what_is_asked_and_keeps_the_rest():
 
     for _ in range(200):
         old, new = some(), some()
-        text = provision.edit_ini(provision.edit_ini("# k = note", old), new)
+        text = ini.edit(ini.edit("# k = note", old), new)
         parser = configparser.ConfigParser()
         parser.read_string(text)
         assert {name: dict(parser[name]) for name in parser.sections()} == {
             name: {**old.get(name, {}), **new.get(name, {})} for name in {*old, *new}
         }
         assert text.startswith("# k = note\n")
-        assert provision.edit_ini(text, new) == text
+        assert ini.edit(text, new) == text
 
 
 def test_chefs_key_and_attributes_are_private(image):
@@ -172,3 +172,30 @@ def test_clean_all_removes_the_keys_and_passwords_but_no_other_setting(image):
     assert (cleaned.code, holders()) == (0, [])
     assert "private file /etc/apt/sources.list" in cleaned.out + cleaned.err
     assert image.read("/etc/salt/minion") and image.read("/etc/apt/apt.conf.d/94cloud-init-config")
+
+
+@pytest.mark.parametrize(
+    ("path", "own", "config"),
+    [
+        (
+            "/etc/apt/sources.list",
+            "deb file:/own ./\n",
+            "apt: {sources: {/etc/apt/sources.list: {source: 'deb http://u:p@127.0.0.1 a b'}}}",
+        ),
+        (
+            "/etc/apt/sources.list.d/a.list",
+            "deb http://u:p@127.0.0.1 a b\n",
+            "apt: {sources: {a: {source: deb file:/new ./}}}",
+        ),
+        ("/etc/mcollective/server.cfg", "a = b\n", "mcollective: {conf: {plugin.psk: p}}"),
+    ],
+)
+def test_clean_all_names_but_keeps_an_images_file_that_holds_a_password(image, path, own, config):
+    image.add(path, own)
+    image.boot(f"users: []\nssh_genkeytypes: []\n{config}")
+
+    cleaned = image.cli("clean", "--all")
+
+    assert own in (image.read(path) or "")
+    assert image.mode(path) == 0o600
+    assert f"private file {path}" in cleaned.out + cleaned.err

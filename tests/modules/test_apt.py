@@ -96,6 +96,16 @@ def test_a_source_is_added_once_and_the_images_own_stay(image):
 
 
 @needs_apt
+def test_a_stanza_named_after_the_distro_is_added_to_the_images_own(image):
+    image.add(OWN, STANZAS)
+    stanza = r"Types: deb\nURIs: http://127.0.0.1/new\nSuites: sid\nComponents: main"
+
+    apply_twice(image, f'apt: {{sources: {{debian: {{source: "{stanza}"}}}}}}')
+
+    assert {"http://127.0.0.1/own/ trixie", "http://127.0.0.1/new/ sid"} < repositories(image)
+
+
+@needs_apt
 def test_a_mirror_replaces_the_images_sources(image):
     image.add("/etc/apt/sources.list", "deb http://127.0.0.1/old trixie main\n")
     image.add("/var/lib/dpkg/status", "Package: dpkg\nArchitecture: riscv64\n")

@@ -1,7 +1,7 @@
 import pytest
 
 from tiny_ci.errors import Failure, Transient
-from tiny_ci.host import Host, package_database, packages
+from tiny_ci.host import Host, installers, package_database
 
 MODULE = "package_update_upgrade_install"
 STATUS = """\
@@ -139,14 +139,14 @@ def test_what_a_tree_left_out_is_still_due(image):
     ],
 )
 def test_only_passing_causes_are_tried_again_and_no_password_is_quoted(said, kind):
-    failure = packages.failure_of("tool", 100, f"Reading...\n{said}\n")
+    failure = installers.failure_of("tool", 100, f"Reading...\n{said}\n")
 
     assert type(failure) is kind
     assert str(failure) == f"tool exited with 100: {said.replace('u:secret@', '')}"
 
 
 def test_output_that_is_no_error_is_not_quoted():
-    failure = packages.failure_of("dnf", 1, "Problem repository: [a]\nusername: secret\n")
+    failure = installers.failure_of("dnf", 1, "Problem repository: [a]\nusername: secret\n")
 
     assert str(failure) == "dnf exited with 1: see its output"
 
@@ -156,7 +156,7 @@ def test_a_daemon_that_holds_the_output_open_is_not_waited_for(tmp_path):
     (tmp_path / "on").touch()
     shown = []
 
-    assert packages.run_shown(["sh", "-c", script], shown.append, {}) == (3, "said\n")
+    assert installers.run_shown(["sh", "-c", script], shown.append) == (3, "said\n")
 
     (tmp_path / "on").unlink()
     assert shown == ["said\n"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tiny_ci.errors import Skip
 from tiny_ci.table import APT
 
 TYPE_CHECKING = False
@@ -28,6 +29,12 @@ def waits(settings: Settings, context: Context) -> bool:
 
 
 def run(settings: Settings, context: Context) -> None:
+    require_apt(context)
     from tiny_ci.modules import apt_sources
 
     apt_sources.configure(settings, context, must_refresh=waits(settings, context))
+
+
+def require_apt(context: Context) -> None:
+    if context.family != "debian" and not context.host.which("apt-get"):
+        raise Skip("this image does not use apt")

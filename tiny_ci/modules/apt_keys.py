@@ -70,9 +70,8 @@ def fetch(host: Host, keyserver: str, keyid: str) -> bytes:
 
 def _has_id(body: bytes, keyid: str) -> bool:
     if body[:1] == b"\x04":
-        return (
-            hashlib.sha1(b"\x99" + len(body).to_bytes(2, "big") + body).hexdigest().endswith(keyid)
-        )
+        fingerprint = hashlib.sha1(b"\x99" + len(body).to_bytes(2, "big") + body)
+        return fingerprint.hexdigest().endswith(keyid)
     mark = b"\x9b" if body[:1] == b"\x06" else b"\x9a"
     return hashlib.sha256(mark + len(body).to_bytes(4, "big") + body).hexdigest().startswith(keyid)
 

@@ -72,9 +72,10 @@ def _uri(kind: str, mirror: Mirror, context: Context) -> str:
     candidates = list(mirror.search)
     if mirror.search_dns:
         config = context.session.settings()
-        domain = hostname.names(hostname.parse(config, config.problems), context)[1].partition(".")
+        _, fqdn = hostname.names(hostname.parse(config, config.problems), context)
+        domain = fqdn.partition(".")[2] or "localdomain"
         name = f"{context.distro}{'-security' * (kind == 'security')}-mirror"
-        suffixes = dict.fromkeys(("".join(domain[1:]) or ".localdomain", ".localdomain", ""))
+        suffixes = dict.fromkeys((f".{domain}", ".localdomain", ""))
         candidates += [f"http://{name}{suffix}/{context.distro}" for suffix in suffixes]
     return next(filter(_resolves, candidates), "")
 

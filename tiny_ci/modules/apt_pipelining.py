@@ -5,7 +5,7 @@ from __future__ import annotations
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 from tiny_ci.context import Context
-from tiny_ci.errors import Skip
+from tiny_ci.modules.apt_configure import require_apt
 
 FILE = "/etc/apt/apt.conf.d/90cloud-init-pipelining"
 
@@ -23,6 +23,5 @@ def parse(config: Config, problems: Problems) -> str | None:
 
 
 def run(depth: str, context: Context) -> None:
-    if context.family != "debian" and not context.host.which("apt-get"):
-        raise Skip("this image does not use apt")
+    require_apt(context)
     context.host.write(FILE, f'Acquire::http::Pipeline-Depth "{depth}";\n')

@@ -36,6 +36,10 @@ class Mirror(NamedTuple):
     search_dns: bool
     key: Key | None = None
 
+    @property
+    def names_a_place(self) -> bool:
+        return bool(self.uri or self.search or self.search_dns)
+
 
 class Source(NamedTuple):
     text: str
@@ -120,11 +124,9 @@ def _mirrors(given: Config) -> list[Mirror]:
     for entry in given.items():
         entry.only("arches", "uri", "search", "search_dns", *KEY_KEYS)
         arches, search = entry["arches"].words() or ["default"], entry["search"].words()
-        mirror = Mirror(
-            arches, entry["uri"].word(), search, entry["search_dns"].flag(), _key(entry)
-        )
+        uri, search_dns, key = entry["uri"].word(), entry["search_dns"].flag(), _key(entry)
         if entry.ok:
-            mirrors.append(mirror)
+            mirrors.append(Mirror(arches, uri, search, search_dns, key))
     return mirrors
 
 
@@ -134,7 +136,7 @@ def _old_mirror(config: Config) -> list[Mirror]:
         if value.given:
             config.problems.notice(value, "is an old spelling; use apt.primary")
     mirror = Mirror(["default"], uri.word(), search.words(), dns.flag())
-    return [mirror] if any(mirror[1:]) else []
+    return [mirror] if mirror.names_a_place else []
 
 
 def _debconf(given: Config) -> list[str]:

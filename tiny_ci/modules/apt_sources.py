@@ -8,9 +8,9 @@ from functools import cached_property, partial
 
 from tiny_ci.config import template
 from tiny_ci.context import Context
-from tiny_ci.errors import ConfigError, Failure, Skip
+from tiny_ci.errors import ConfigError, Failure
 from tiny_ci.host import package_database
-from tiny_ci.modules import apt_keys, apt_mirrors, provision
+from tiny_ci.modules import apt_keys, apt_mirrors, provision, secret_files
 from tiny_ci.modules.apt_settings import LISTS, Key, Settings, Source
 from tiny_ci.session import APPLY
 
@@ -22,8 +22,6 @@ TRUSTED_KEYS, NAMED_KEYS = "/etc/apt/trusted.gpg.d", "/etc/apt/cloud-init.gpg.d"
 
 def configure(settings: Settings, context: Context, must_refresh: bool) -> None:
     host, apt = context.host, Apt(settings, context)
-    if context.family != "debian" and not host.which("apt-get"):
-        raise Skip("this image does not use apt")
     proxies = "".join(f'Acquire::{key}::Proxy "{url}";\n' for key, url in settings.proxies.items())
     for path, text in ((PROXY_FILE, proxies), (CONF_FILE, settings.conf)):
         context.attempt(path, _set_file, (path, text))
@@ -45,7 +43,7 @@ def configure(settings: Settings, context: Context, must_refresh: bool) -> None:
 def _set_file(file: tuple[str, str], context: Context) -> None:
     path, text = file
     if text:
-        provision.write_settings(context, path, text)
+        secret_files.write_settings(context, path, text)
     elif context.cause != APPLY:  # which adds to the machine; a boot has the whole config
         context.host.remove(path)
 
@@ -53,6 +51,7 @@ def _set_file(file: tuple[str, str], context: Context) -> None:
 class Apt:
     def __init__(self, settings: Settings, context: Context) -> None:
         self.settings, self.context, self.host = settings, context, context.host
+        self.main_stanzas = f"{LISTS}/{context.distro}.sources"
 
     @cached_property
     def arch(self) -> str:
@@ -72,8 +71,7 @@ class Apt:
             self.host.run(["debconf-set-selections"], "".join(f"{line}\n" for line in lines))
 
     def write_main(self) -> None:
-        host, main = self.host, self.settings.main
-        stanzas = f"{LISTS}/{self.context.distro}.sources"
+        host, main, stanzas = self.host, self.settings.main, self.main_stanzas
         off = {self._fill(apt_mirrors.suite_template(word)) for word in main.disabled}
         chosen = apt_mirrors.choose(main, self.arch)
         signers = {}
@@ -81,13 +79,13 @@ class Apt:
             if mirror.key:
                 signers[kind] = f"{TRUSTED_KEYS}/{kind}.gpg"
                 self._write_keys(signers[kind], [mirror.key])
-        if not main.text and not any(any(mirror[1:4]) for mirror in chosen.values()):
+        if not main.text and not any(mirror.names_a_place for mirror in chosen.values()):
             for path in filter(host.is_file, (MAIN_LIST, stanzas)):
                 host.write(path, apt_mirrors.disable(host.text(path), off))
             return
         text = _checked(self._fill(main.text or apt_mirrors.layout(self.context, signers)))
         path, other = (stanzas, MAIN_LIST) if apt_mirrors.is_deb822(text) else (MAIN_LIST, stanzas)
-        provision.edit_settings(self.context, path, apt_mirrors.disable(text, off))
+        secret_files.write_settings(self.context, path, apt_mirrors.disable(text, off), ours=False)
         if any(line.strip()[:1] not in ("", "#") for line in host.text(other).splitlines()):
             host.write(other, f"# The sources are in {path}.\n")
 
@@ -114,13 +112,18 @@ class Apt:
 
     def _write_sources(self, file: str, texts: list[str], append: bool) -> None:
         if stanzas := [text for text in texts if apt_mirrors.is_deb822(text)]:
-            provision.write_settings(self.context, f"{file}.sources", "\n".join(stanzas))
+            beside = "-cloud-init" if append and f"{file}.sources" == self.main_stanzas else ""
+            secret_files.write_settings(self.context, f"{file}{beside}.sources", "\n".join(stanzas))
         if new := [line for text in texts if text not in stanzas for line in text.splitlines()]:
-            lines = self.host.text(f"{file}.list").splitlines() if append else []
-            for line in new:
-                if line.split() not in (old.split() for old in lines):
-                    lines.append(line)
-            provision.write_settings(self.context, f"{file}.list", "\n".join([*lines, ""]))
+            self._write_lines(f"{file}.list", new, append)
+
+    def _write_lines(self, path: str, new: list[str], append: bool) -> None:
+        lines = self.host.text(path).splitlines() if append else []
+        is_ours = {*lines} <= {*new}
+        for line in new:
+            if line.split() not in (old.split() for old in lines):
+                lines.append(line)
+        secret_files.write_settings(self.context, path, "\n".join([*lines, ""]), is_ours)
 
     def _write_keys(self, path: str, keys: list[Key]) -> None:
         found = []

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 from tiny_ci.context import Context
-from tiny_ci.modules import provision
+from tiny_ci.modules import ini, provision, secret_files
 
 FILE = "/etc/mcollective/server.cfg"
 CERTIFICATES = {"public-cert": "public", "private-cert": "private"}
@@ -28,9 +28,9 @@ def parse(config: Config, problems: Problems) -> Settings | None:
             settings.certificates.append((kind, path, value.text()))
             top.update({f"plugin.ssl_server_{kind}": path, "securityprovider": "ssl"})
         elif value.is_mapping:
-            settings.conf[provision.ini_name(key, value)] = provision.ini_values(value)
+            settings.conf[ini.read_name(key, value)] = ini.read_section(value)
         else:
-            top[provision.ini_name(key, value)] = provision.ini_value(value)
+            top[ini.read_name(key, value)] = ini.read_value(value)
     return settings if "mcollective" in config and given.ok else None
 
 
@@ -40,11 +40,14 @@ def run(settings: Settings, context: Context) -> None:
     changed = False
     for kind, path, text in settings.certificates:
         if kind == "private":
-            changed |= provision.write_secret(context, path, text)
+            changed |= secret_files.write(context, path, text)
         else:
             changed |= host.write(path, text, 0o644)
     if keys := [key for values in settings.conf.values() for key in values]:
-        changed |= host.write(FILE, provision.edit_ini(host.text(FILE), settings.conf), 0o600)
+        text = ini.edit(host.text(FILE), settings.conf)
         if any(key.endswith(("password", "psk")) for key in keys):
-            context.made("secret", FILE)
+            is_ours = text == ini.edit("", settings.conf)
+            changed |= secret_files.write(context, FILE, text, is_ours)
+        else:
+            changed |= host.write(FILE, text, 0o600)
     provision.keep_running(host, "mcollective", changed)

@@ -13,7 +13,7 @@ from tiny_ci.config.values import Config
 from tiny_ci.context import Context
 from tiny_ci.errors import Failure, Transient
 from tiny_ci.host import passwd, services
-from tiny_ci.modules import hostname, provision
+from tiny_ci.modules import hostname, ini, provision, secret_files
 
 INSTALLER = "https://raw.githubusercontent.com/puppetlabs/install-puppet/main/install.sh"
 AIO = "/opt/puppetlabs/bin/puppet"
@@ -51,7 +51,7 @@ def parse(config: Config, problems: Problems) -> Settings | None:
         puppet["version"].word(),
         {name: provision.path(puppet[key]) for key, name in PATHS.items()},
         {
-            provision.ini_name(name, section): provision.ini_values(section)
+            ini.read_name(name, section): ini.read_section(section)
             for name, section in conf.pairs()
             if name != "ca_cert"
         },
@@ -113,7 +113,7 @@ def _write_files(settings: Settings, program: str, context: Context) -> None:
     if settings.conf:
         conf = {name: _with_certname(values, context) for name, values in settings.conf.items()}
         file = path("config")
-        provision.edit_settings(context, file, provision.edit_ini(host.text(file), conf))
+        secret_files.write_settings(context, file, ini.edit(host.text(file), conf), ours=False)
     if settings.ca_cert:
         folder, account = path("ssldir"), passwd.find(host, "puppet")
         owner = (account.uid if account and program != AIO else -1, -1)
@@ -121,7 +121,7 @@ def _write_files(settings: Settings, program: str, context: Context) -> None:
         host.write(f"{folder}/certs/ca.pem", settings.ca_cert, owner=owner)
     if settings.csr_attributes:  # it may hold the password for autosigning
         text = document.dump(settings.csr_attributes)
-        provision.write_secret(context, path("csr_attributes"), text)
+        secret_files.write(context, path("csr_attributes"), text)
 
 
 def _path(settings: Settings, program: str, context: Context, name: str) -> str:

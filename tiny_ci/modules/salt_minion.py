@@ -9,7 +9,7 @@ from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 from tiny_ci.context import Context
 from tiny_ci.host import services
-from tiny_ci.modules import provision
+from tiny_ci.modules import provision, secret_files
 
 KEYS = (
     "pkg_name", "service_name", "config_dir", "conf", "grains", "public_key", "private_key",
@@ -54,9 +54,8 @@ def run(settings: Settings, context: Context) -> None:
     if settings.public_key and settings.private_key:
         host.mkdir(settings.pki_dir, 0o700)
         changed |= host.write(f"{settings.pki_dir}/minion.pub", settings.public_key)
-        changed |= provision.write_secret(
-            context, f"{settings.pki_dir}/minion.pem", settings.private_key
-        )
+        key_file = f"{settings.pki_dir}/minion.pem"
+        changed |= secret_files.write(context, key_file, settings.private_key)
     if settings.masterless:
         services.disable(host, settings.service)
         services.stop(host, settings.service)

@@ -11,6 +11,7 @@ from tiny_ci.config.values import Config
 from tiny_ci.context import Context
 from tiny_ci.errors import ConfigError
 from tiny_ci.host import services
+from tiny_ci.modules import provision, secret_files
 
 FOLDER = "/etc/wireguard"
 NAME = re.compile(r"[A-Za-z0-9_=+.-]{1,15}")
@@ -44,8 +45,6 @@ def parse(config: Config, problems: Problems) -> Settings | None:
 
 def run(settings: Settings, context: Context) -> None:
     if not context.host.which("wg"):
-        from tiny_ci.modules import provision
-
         provision.manager(context).install(["wireguard-tools"])
     up = [context.attempt(one.name, _bring_up, one) for one in settings.interfaces]
     for index, probe in enumerate(settings.probes if all(up) else ()):
@@ -59,8 +58,7 @@ def _bring_up(interface: Interface, context: Context) -> None:
     if is_elsewhere and host.is_file(usual) and not host.link(usual):
         raise ConfigError(f"wg-quick would read {usual}", "remove it, or make it the config_path")
     host.mkdir(FOLDER, 0o700)
-    changed = host.write(interface.path, interface.content, 0o600)
-    context.made("secret", interface.path)
+    changed = secret_files.write(context, interface.path, interface.content)
     if is_elsewhere:
         changed |= host.symlink(usual, interface.path)
     services.enable(host, unit)

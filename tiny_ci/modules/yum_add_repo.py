@@ -8,7 +8,7 @@ from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 from tiny_ci.context import Context
 from tiny_ci.errors import Skip
-from tiny_ci.modules import provision
+from tiny_ci.modules import ini, provision, secret_files
 
 HEADER = "# Written by tiny-ci from yum_repos.\n"
 LOCATIONS = ("baseurl", "metalink", "mirrorlist")
@@ -24,7 +24,7 @@ def parse(config: Config, problems: Problems) -> dict[str, str] | None:
         if not re.fullmatch(r"[\w.:-]+", name, re.ASCII):
             problems.error(repo, "must have an id of letters, digits and the signs -_.:")
         options = {
-            provision.ini_name(option.strip().lower().replace("-", "_"), value): _value(value)
+            ini.read_name(option.strip().lower().replace("-", "_"), value): _value(value)
             for option, value in repo.pairs()
             if value.given
         }
@@ -63,4 +63,4 @@ def _write(file: tuple[str, str], context: Context) -> None:
     if old and not old.startswith(HEADER):
         context.notice(f"{path} is left as it is, since tiny-ci did not write it")
     else:
-        provision.write_settings(context, path, text)
+        secret_files.write_settings(context, path, text)

@@ -51,6 +51,13 @@ RSCT = {
     "/opt/rsct/install/bin/recfgct": "echo $$ > /etc/ct_node_id",
 }
 IFCFG = "/etc/sysconfig/network-scripts/ifcfg-"
+OWNERS_INTERFACES = {
+    "eth0": "BOOTPROTO=dhcp\n",
+    "eth1": "BOOTPROTO=DHCP # the office\n",
+    "eth2": "IPADDR0=192.0.2.1\n",
+    "eth3": "MASTER=bond0\n",
+    "eth4": "BRIDGE=br0\n",
+}
 FAKE_SHUTDOWN = """#!/bin/sh
 test -e /run/cloud-init/result.json -a -e /var/lib/cloud/instance/boot-finished &&
   echo "$*" >> /srv/shutdown
@@ -134,8 +141,9 @@ def test_real_programs_accept_what_the_system_modules_write(make_machine):
 def test_metadata_routes_outlast_networkd_and_rmc_takes_only_its_own_interface(machine):
     fake(machine, RSCT)
     machine.write(f"{IFCFG}peer0", "DEVICE=peer0\nIPV6INIT=yes\n")
-    machine.write(f"{IFCFG}eth0", "BOOTPROTO=dhcp\n")
-    machine.add_veth("eth0", "02:00:00:00:00:01")
+    for number, (name, text) in enumerate(OWNERS_INTERFACES.items(), 1):
+        machine.write(f"{IFCFG}{name}", text)
+        machine.add_veth(name, f"02:00:00:00:00:0{number}")
     machine.write("/etc/systemd/network/eth0.network", "[Match]\nName=eth0\n")
     machine.out("systemctl enable systemd-networkd")
     machine.seed("#cloud-config\ndisable_ec2_metadata: true\n")
@@ -148,7 +156,7 @@ def test_metadata_routes_outlast_networkd_and_rmc_takes_only_its_own_interface(m
     assert "fd00:ec2::254" in machine.out("ip -6 route show type prohibit")
     assert machine.read("/srv/rmc").split() == ["-z", "-z", "-s"]
     assert machine.read(f"{IFCFG}peer0") == "DEVICE=peer0\nNM_CONTROLLED=no\n"
-    assert machine.read(f"{IFCFG}eth0") == "BOOTPROTO=dhcp\n"
+    assert {name: machine.read(f"{IFCFG}{name}") for name in OWNERS_INTERFACES} == OWNERS_INTERFACES
     run_again(machine, "disable_ec2_metadata reset_rmc refresh_rmc_and_interface")
 
 

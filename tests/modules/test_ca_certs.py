@@ -11,21 +11,8 @@ BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 
 @pytest.fixture(scope="module")
 def certificates():
-    make = [
-        "openssl",
-        "req",
-        "-x509",
-        "-newkey",
-        "ed25519",
-        "-nodes",
-        "-keyout",
-        "/dev/null",
-        "-subj",
-    ]
-    return [
-        subprocess.run([*make, f"/CN={name}"], capture_output=True, text=True, check=True).stdout
-        for name in "ab"
-    ]
+    make = "openssl req -x509 -newkey ed25519 -nodes -keyout /dev/null -subj /CN="
+    return [subprocess.check_output(f"{make}{name}".split(), text=True) for name in "ab"]
 
 
 def trusting(*texts, more=""):

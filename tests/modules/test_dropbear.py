@@ -2,9 +2,11 @@ import json
 import os
 import shutil
 import subprocess
+from urllib.parse import parse_qsl
 
 import pytest
 
+from tests.modules.test_phone_home import post
 from tests.support.accounts import new_key, require
 from tests.support.image import KEY, needs_root
 
@@ -50,6 +52,21 @@ def test_each_instance_gets_keys_which_are_shown_mended_and_cleaned(image):
     assert not first.items() & public_keys(image).items()
     image.cli("clean", "--all")
     assert public_keys(image) == {}
+
+
+def test_phone_home_posts_dropbears_keys(image, serve):
+    install(image)
+    image.boot("users: []")
+    web, keys = serve(lambda request: ""), public_keys(image)
+
+    post(image, web.url)
+
+    form = dict(parse_qsl(web.requests[0].body.decode()))
+    assert [form[f"pub_key_{kind}"].strip() for kind in ("ed25519", "ecdsa", "rsa")] == [
+        keys["dropbear_ed25519_host_key"],
+        keys["dropbear_ecdsa_host_key"],
+        "N/A",
+    ]
 
 
 def test_a_unit_that_names_its_key_gets_that_one(image):

@@ -37,6 +37,14 @@ def test_without_nameservers_the_present_ones_stay(image):
     assert settings(image) == ["nameserver 192.0.2.9", "search new.test"]
 
 
+def test_a_file_that_would_name_no_server_gets_a_notice(image):
+    image.path("/etc/resolv.conf").symlink_to("../run/not-made-yet.conf")
+
+    result = image.boot(f"users: []\nssh_genkeytypes: []\n{MANAGE}{{searchdomains: [a.test]}}")
+
+    assert any("names no server" in notice for notice in result.notices)
+
+
 @pytest.mark.parametrize("bad", ["{nameservers: [dns.test]}", '{options: {"a\\nb": true}}', "[a]"])
 def test_a_mistake_leaves_the_file_alone(image, bad):
     assert len(image.apply(MANAGE + bad).errors) == 1

@@ -1,3 +1,5 @@
+import pytest
+
 FILE = "/etc/selinux/config"
 
 
@@ -10,8 +12,9 @@ def test_only_the_mode_line_changes(image):
     assert image.apply("selinux: {mode: enforcing}").changes == []
 
 
-def test_turning_it_on_asks_for_a_relabel(image):
-    image.add(FILE, "SELINUX=disabled\n")
+@pytest.mark.parametrize("off", ["disabled", "Disabled", "disabled # for now", "disabled\r"])
+def test_turning_it_on_asks_for_a_relabel(image, off):
+    image.add(FILE, f"SELINUX={off}\n")
 
     image.apply("selinux: {mode: enforcing}")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 from typing import NamedTuple
 from urllib.parse import quote, urlencode
 
@@ -10,11 +11,12 @@ from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 from tiny_ci.context import Context, digest
 from tiny_ci.errors import Failure
-from tiny_ci.modules import hostname
+from tiny_ci.host import Host
+from tiny_ci.modules import dropbear, host_keys, hostname
 from tiny_ci.session import APPLY
 
-KEY_FIELDS = ("pub_key_rsa", "pub_key_ecdsa", "pub_key_ed25519")
-FIELDS = (*KEY_FIELDS, "instance_id", "hostname", "fqdn")
+FIELDS = ("pub_key_rsa", "pub_key_ecdsa", "pub_key_ed25519", "instance_id", "hostname", "fqdn")
+KEY_FIELDS = {f"pub_key_{kind}": kind for kind in ("rsa", "ecdsa", "ed25519", "dsa")}
 SECONDS_BETWEEN_TRIES = 3
 
 
@@ -33,7 +35,7 @@ def parse(config: Config, problems: Problems) -> Settings | None:
         problems.error(given["url"], "must start with http:// or https://")
     if "all" in fields or not given["post"].given:
         fields = list(FIELDS)
-    if {*fields} - {*FIELDS, "pub_key_dsa"}:
+    if {*fields} - {*FIELDS, *KEY_FIELDS}:
         problems.warn(given["post"], f"has a field that is sent as N/A; use {', '.join(FIELDS)}")
     settings = Settings(url, fields, max(given["tries"].integer(10), 1))
     return settings if given.ok else None
@@ -69,10 +71,20 @@ def _values(context: Context) -> dict[str, str]:
     short, fqdn = hostname.names(hostname.parse(Config({}, Problems()), Problems()), context)
     stored = hostname.stored_name(host)
     return {
-        **{
-            f: host.text(f"/etc/ssh/ssh_host_{f[8:]}_key.pub") for f in (*KEY_FIELDS, "pub_key_dsa")
-        },
+        **{field: _host_key(host, kind) for field, kind in KEY_FIELDS.items()},
         "instance_id": context.record.instance_id,
         "hostname": short or stored.partition(".")[0],
         "fqdn": fqdn or stored,
     }
+
+
+def _host_key(host: Host, kind: str) -> str:
+    """As in OpenSSH's .pub file, which Dropbear does not keep."""
+    if host_keys.for_openssh(host):
+        return host.text(f"/etc/ssh/ssh_host_{kind}_key.pub")
+    for path in dropbear.present_keys(host):
+        blob = dropbear.public_key(host.read(path) or b"")
+        name = dropbear.fields_of(blob)[0].decode() if blob else ""
+        if kind in name.split("-"):
+            return f"{name} {base64.b64encode(blob).decode()}\n"
+    return ""

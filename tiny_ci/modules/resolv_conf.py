@@ -46,6 +46,8 @@ def run(settings: Settings, context: Context) -> None:
     servers = [f"nameserver {address}" for address in settings.nameservers] or [
         line for line in host.text(FILE).splitlines() if line.startswith("nameserver")
     ]
+    if not servers:
+        context.notice(f"{FILE} names no server, so only 127.0.0.1 is asked; add nameservers")
     if services.is_installed(host, "NetworkManager") and host.write(
         NETWORK_MANAGER_DROP_IN, "[main]\nrc-manager=unmanaged\n"
     ):

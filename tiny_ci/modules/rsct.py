@@ -9,6 +9,7 @@ from tiny_ci.modules import variables
 
 CONTROL, RECONFIGURE = "/opt/rsct/bin/rmcctrl", "/opt/rsct/install/bin/recfgct"
 NODE_ID = "/etc/ct_node_id"
+USES = ("IPADDR", "MASTER", "TEAM_MASTER", "BRIDGE")
 
 
 def reset(context: Context) -> None:
@@ -53,8 +54,9 @@ def _node_id(host: Host) -> str:
 def _free(host: Host, interface: str) -> bool:
     path = f"/etc/sysconfig/network-scripts/ifcfg-{interface}"
     values = variables.read(host, path)
-    # One that is only waiting for its IPv4 address may be the owner's way in.
-    if not values or values.get("BOOTPROTO") == "dhcp" or values.get("IPADDR"):
+    # One that waits for its IPv4 address, or serves a bond or bridge, may be the owner's way in.
+    has_a_use = any(value for name, value in values.items() if name.startswith(USES))
+    if not values or has_a_use or values.get("BOOTPROTO", "").lower() in ("dhcp", "bootp"):
         return False
     lines = host.text(path).splitlines()
     kept = [line for line in lines if not line.startswith(("IPV6", "NM_CONTROLLED"))]

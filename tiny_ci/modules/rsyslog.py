@@ -12,9 +12,9 @@ from tiny_ci.context import Context
 from tiny_ci.host import services
 
 KEYS = (
-    *("configs", "remotes", "config_dir", "config_filename", "service_reload_command"),
-    *("install_rsyslog", "check_exe", "packages"),
-)
+    "configs", "remotes", "config_dir", "config_filename", "service_reload_command",
+    "install_rsyslog", "check_exe", "packages",
+)  # fmt: skip
 REMOTE = re.compile(
     r"(?:(?P<selector>[^@#\s][^#]*?)\s+)?(?P<protocol>@{0,2})"
     r"(?P<target>(?:\([\w,]+\))?(?:\[[\w:.%]+\]|[\w.-]+)(?::(?P<port>\d{1,5}))?(?:;\w+)?)"

@@ -37,7 +37,7 @@ def run(settings: Settings, context: Context) -> None:
             return
         raise ConfigError(f"this image has no {FILE}", "install a SELinux policy, or drop the key")
     # Files made while it was off have no label, and enforcing on those locks everyone out.
-    if mode != DISABLED and variables.read(host, FILE).get("SELINUX") == DISABLED:
+    if mode != DISABLED and variables.read(host, FILE).get("SELINUX", "").lower() == DISABLED:
         host.write("/.autorelabel", "")
     variables.assign(host, FILE, {"SELINUX": mode})
     if host.which("grubby"):

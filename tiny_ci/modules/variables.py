@@ -28,4 +28,4 @@ def assign(host: Host, path: str, values: dict[str, str], quote: str = "") -> bo
 
 
 def _unquoted(value: str) -> str:
-    return value.strip().strip("\"'")
+    return re.sub(r"\s#.*", "", value).strip().strip("\"'")

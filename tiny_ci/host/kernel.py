@@ -1,4 +1,4 @@
-"""What the running kernel knows: its command line, its uptime and its host name."""
+"""What the running kernel knows: its command line, uptime, host name and mounts."""
 
 from __future__ import annotations
 
@@ -43,26 +43,51 @@ def set_host_name(host: Host, name: str) -> bool:
     return True
 
 
-def is_read_only(host: Host, path: str) -> bool:
-    while not host.exists(path):
-        path = os.path.dirname(path)
-    return host.running and bool(os.statvfs(path).f_flag & os.ST_RDONLY)
+class Mount:
+    def __init__(self, row: str) -> None:
+        own, _, shared = (part.split(" ") for part in row.partition(" - "))
+        self.number, self.point = own[2], unescape(own[4])
+        self.is_whole = own[3] == "/"  # not one folder of its filesystem, as a bind mount may be
+        self.type, self.source, self.options = shared[0], unescape(shared[1]), shared[2]
+        self.writable = own[5].startswith("rw") and self.options.startswith("rw")
+
+
+def unescape(field: str) -> str:
+    """Undo the octal escapes of fstab and of the kernel's tables."""
+    text, *pieces = field.split("\\")
+    for piece in pieces:
+        is_octal = len(piece) > 2 and not piece[:3].strip("01234567")
+        text += chr(int(piece[:3], 8)) + piece[3:] if is_octal else f"\\{piece}"
+    return text
+
+
+def mounts(host: Host) -> list[Mount]:
+    return [Mount(row) for row in host.text("/proc/self/mountinfo").split("\n") if row]
+
+
+def is_read_only(host: Host, folder: str) -> bool:
+    """Whether nothing can be stored in `folder`, as when a file or a bad link is in its way."""
+    try:
+        while not host.exists(folder):
+            folder = os.path.dirname(folder)
+    except OSError:
+        return True
+    if not host.is_dir(folder):
+        return True
+    return host.running and bool(os.statvfs(folder).f_flag & os.ST_RDONLY)
 
 
 def is_in_memory(host: Host, path: str) -> bool:
     """Whether what is written at `path` is gone after a restart."""
-    if not host.running:
-        return False
-    kind, options = _filesystem_at(host, host.resolve(path))
-    if kind == "overlay" and not in_container(host):
-        upper = options.partition("upperdir=")[2].partition(",")[0]
-        kind = _filesystem_at(host, upper)[0] if upper else kind
-    return kind in ("tmpfs", "ramfs", "rootfs")
+    mount = _holding(host, host.resolve(path)) if host.running else None
+    if mount and mount.type == "overlay" and not in_container(host):
+        upper = mount.options.partition("upperdir=")[2].partition(",")[0]
+        mount = _holding(host, unescape(upper)) if upper else mount
+    return mount is not None and mount.type in ("tmpfs", "ramfs", "rootfs")
 
 
-def _filesystem_at(host: Host, path: str) -> tuple[str, str]:
-    """The type and the options of the mount that holds `path`."""
-    mounts = (line.split() for line in reversed(host.text("/proc/self/mounts").splitlines()))
-    above = [fields for fields in mounts if f"{path}/".startswith(fields[1].rstrip("/") + "/")]
-    fields = max(above, key=lambda fields: len(fields[1]), default=[""] * 4)
-    return fields[2], fields[3]
+def _holding(host: Host, path: str) -> Mount | None:
+    above = [
+        mount for mount in mounts(host) if f"{path}/".startswith(f"{mount.point.rstrip('/')}/")
+    ]
+    return max(reversed(above), key=lambda mount: len(mount.point), default=None)

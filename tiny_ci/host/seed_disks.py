@@ -144,8 +144,8 @@ def _ask_blkid(host: Host, label: str) -> list[str]:
 def _mount_point(host: Host, device: str) -> str:
     info = host.stat(device)
     number = f"{os.major(info.st_rdev)}:{os.minor(info.st_rdev)}" if info else ""
-    mounts = (line.split() for line in host.text("/proc/self/mountinfo").splitlines())
-    return next((_unescaped(row[4]) for row in mounts if row[2:4] == [number, "/"]), "")
+    whole = (mount for mount in kernel.mounts(host) if mount.is_whole)
+    return next((mount.point for mount in whole if mount.number == number), "")
 
 
 def _fstab(host: Host) -> list[tuple[str, str, list[str]]]:
@@ -156,10 +156,6 @@ def _fstab(host: Host) -> list[tuple[str, str, list[str]]]:
             tag, _, value = fields[0].replace('"', "").partition("=")
             value = value.lower() if tag == "PARTUUID" else value.replace("\\040", "\\x20")
             link = f"/dev/disk/by-{tag.lower()}/{value}" if value else tag
-            point = _unescaped(fields[1]).rstrip("/") or "/"
+            point = kernel.unescape(fields[1]).rstrip("/") or "/"
             rows.append((link, point, "".join(fields[3:4]).split(",")))
     return rows
-
-
-def _unescaped(path: str) -> str:
-    return path.replace("\\040", " ")

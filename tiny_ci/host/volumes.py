@@ -1,36 +1,19 @@
-"""What /proc and /sys say of mounts and block devices. Every boot reads this, so it is light."""
+"""What /proc and /sys say of block devices. Every boot reads this, so it is light."""
 
 from __future__ import annotations
 
 import os
 import stat
 
+from tiny_ci.host.kernel import Mount as Mount
+from tiny_ci.host.kernel import mounts as mounts
+from tiny_ci.host.kernel import unescape as unescape
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from tiny_ci.host import Host
 
 BLOCK = "/sys/class/block"
-
-
-class Mount:
-    def __init__(self, row: str) -> None:
-        own, _, shared = (part.split(" ") for part in row.partition(" - "))
-        self.number, self.point = own[2], unescape(own[4])
-        self.type, self.source = shared[0], unescape(shared[1])
-        self.writable = own[5].startswith("rw") and shared[2].startswith("rw")
-
-
-def unescape(field: str) -> str:
-    """Undo the octal escapes of fstab and of the kernel's tables."""
-    text, *pieces = field.split("\\")
-    for piece in pieces:
-        is_octal = len(piece) > 2 and not piece[:3].strip("01234567")
-        text += chr(int(piece[:3], 8)) + piece[3:] if is_octal else f"\\{piece}"
-    return text
-
-
-def mounts(host: Host) -> list[Mount]:
-    return [Mount(row) for row in host.text("/proc/self/mountinfo").split("\n") if row]
 
 
 def mounted_at(host: Host, point: str) -> Mount | None:

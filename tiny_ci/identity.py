@@ -8,7 +8,7 @@ from tiny_ci.config.stack import stack
 from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure, MustWait, Skip, describe
 from tiny_ci.state import cache, records
-from tiny_ci.state.layout import RUN
+from tiny_ci.state.layout import RUN, Layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def resume(session: Session) -> bool:
     if not session.has_instance and known:
         confirmed = session.host.text(CONFIRMED)
         if confirmed == f"{known.instance_id}\n":
-            session.become(known)
+            _become(session, known)
     return session.has_instance
 
 
@@ -55,7 +55,7 @@ def identify(session: Session, online: bool, force: bool = False) -> bool:
     except OSError as error:  # go on: the owner still needs a way in
         hint = "set system_info.paths.cloud_dir to a writable place"
         session.report.problem(ERROR, f"cannot store the state: {describe(error)}; {hint}")
-    session.become(record)
+    _become(session, record)
     names = ", ".join(dict.fromkeys((record.source, "None")))
     host.jot(CHOSEN, f"datasource_list: [ {names} ]\n")
     host.jot(CONFIRMED, f"{record.instance_id}\n")
@@ -71,13 +71,22 @@ def after_stage(session: Session, stage: str, clean: bool) -> None:
         _erase(session)
 
 
+def _become(session: Session, record: Record) -> None:
+    session.become(record)
+    layout = session.layout
+    if layout.state != layout.cloud and (fault := records.fault_at(session.host, layout.cloud)):
+        session.layout = Layout(layout.state)  # or each reader of it would name the fault again
+        session.run_commands = False  # state that is out of reach may say that they have run
+        session.report.problem(ERROR, f"no state is kept, and no command runs: {fault}")
+
+
 def _settle(session: Session, looking: sources.Lookup, force: bool) -> Record | None:
     known = session.known
     if not known:
         return _search(session, looking, force)
     folder = session.layout.instance(known.instance_id)
     marker = f"{folder}/{records.TRUST_MARKER}"
-    trusted = session.host.exists(marker) or looking.config["manual_cache_clean"].flag()
+    trusted = records.is_marked(session.host, marker) or looking.config["manual_cache_clean"].flag()
     intake = cache.load(session.host, f"{folder}/{records.INTAKE}") or {"layers": []}
     config = Config(stack(*intake["layers"], session.system["config"]), Problems())
     follows = config["tiny_ci"]["reapply"].flag()
@@ -88,7 +97,7 @@ def _settle(session: Session, looking: sources.Lookup, force: bool) -> Record | 
         return known
     sure = known.user_data
     if not known.whole:  # it may be cut short too, so it only stands in for an erased seed
-        known.user_data = session.host.read(f"{folder}/user-data.txt") or b""
+        known.user_data = records.read(session.host, f"{folder}/{records.USER_DATA}")
     record = _search(session, looking, force)
     known.user_data = sure
     if record and record.instance_id == known.instance_id:
@@ -115,11 +124,11 @@ def _search(session: Session, looking: sources.Lookup, force: bool) -> Record | 
 
 def _store(session: Session, record: Record) -> None:
     host, known = session.host, session.known
+    is_new = not known or known.instance_id != record.instance_id
+    _make_room(session, record.instance_id, is_new)
     if record is known:
-        session.layout.make_folders(host, record.instance_id)
         records.point_at(host, session.layout, record)
         return
-    is_new = not known or known.instance_id != record.instance_id
     for path, content in record.files.items() if is_new else ():
         try:
             host.write(path, content, 0o660)
@@ -129,9 +138,18 @@ def _store(session: Session, record: Record) -> None:
     records.adopt(host, session.layout, record, known)
 
 
+def _make_room(session: Session, instance_id: str, is_new: bool) -> None:
+    host, layout = session.host, session.layout
+    if is_new:
+        for trouble in records.clear_the_way(host, layout, instance_id):
+            session.report.problem(WARNING, trouble)
+    for trouble in records.make_folders(host, layout, instance_id):
+        session.report.problem(WARNING, trouble)
+
+
 def _must_announce(session: Session, record: Record) -> bool:
     marker = f"{session.layout.instance(record.instance_id)}/{ANNOUNCED}"
-    is_due = record.announces and not session.host.exists(marker)
+    is_due = record.announces and not records.is_marked(session.host, marker)
     return is_due and sources.is_chosen(lookup(session, online=False), record.source)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tiny_ci.config.problems import Problems
 from tiny_ci.errors import describe
 from tiny_ci.host import links
-from tiny_ci.state import codec
+from tiny_ci.state import codec, records
 from tiny_ci.state.layout import RUN
 
 TYPE_CHECKING = False
@@ -40,7 +40,7 @@ def events(session: Session) -> list[str]:
 
 
 def stored(session: Session) -> dict[str, Any]:
-    state = codec.loads(session.host.text(f"{session.layout.data}/{STATE}") or "{}")
+    state = codec.loads(records.text(session.host, f"{session.layout.data}/{STATE}") or "{}")
     return state if isinstance(state, dict) else {}
 
 

@@ -6,14 +6,7 @@ from tiny_ci import network_state
 from tiny_ci.context import Context, digest
 from tiny_ci.errors import Failure, MustWait, Skip, describe
 from tiny_ci.host import kernel, links
-from tiny_ci.network_state import (
-    DATASOURCE,
-    IMAGE,
-    INITRAMFS,
-    KERNEL,
-    is_damaged,
-    is_for_other_hardware,
-)
+from tiny_ci.network_state import DATASOURCE, is_damaged, is_for_other_hardware
 from tiny_ci.state import cache, records
 from tiny_ci.state.layout import RUN
 from tiny_ci.table import ALWAYS
@@ -72,19 +65,20 @@ def show(session: Session) -> None:
 
 def winner(session: Session) -> tuple[str, Any]:
     """The origin of the config that counts, and the config; with none, the fallback is due."""
-    host, words = session.host, kernel.command_line(session.host).split()
+    host, words = session.host, kernel.command_line(session.host).replace('"', "").split()
     packed = [word.partition("=")[2] for word in words if word.startswith("network-config=")]
-    if host.exists(f"{session.layout.data}/upgraded-network") or packed[-1:] == [DISABLED]:
+    is_upgraded = records.is_marked(host, f"{session.layout.data}/upgraded-network")
+    if is_upgraded or packed[-1:] == [DISABLED]:
         return DISABLED, None
     if packed and packed[-1]:
-        return KERNEL, packed[-1]
+        return network_state.KERNEL, packed[-1]
     if any(word.startswith(("ip=", "ip6=")) for word in words):
         names = [name for name in host.names("/run", ("net-", "net6-")) if name.endswith(".conf")]
         if names:
-            return INITRAMFS, "\0".join(host.text(f"/run/{name}") for name in names)
+            return network_state.INITRAMFS, "\0".join(host.text(f"/run/{name}") for name in names)
     if own := session.system["config"].get("network"):
         is_off = isinstance(own, dict) and own.get("config") == DISABLED
-        return DISABLED if is_off else IMAGE, own
+        return DISABLED if is_off else network_state.IMAGE, own
     return DATASOURCE, session.record.network_config if session.has_instance else ""
 
 
@@ -121,7 +115,7 @@ def _take_over(context: Context, state: dict[str, Any], given: Any) -> None:
     session = context.session
     record = session.record if session.has_instance else session.known
     folder = session.layout.instance(record.instance_id) if record else ""
-    if record and context.host.exists(f"{folder}/obj.pkl"):
+    if record and records.is_inherited(context.host, folder):
         from tiny_ci.network.setup import inherited
 
         text = context.host.text(f"{folder}/network-config.json") or record.network_config
@@ -147,9 +141,10 @@ def _reach_the_datasource(context: Context, state: dict[str, Any], origin: str, 
     known = session.known
     if is_damaged(host, state) and known and origin == DATASOURCE:
         given = known.network_config
+    if known and state.get("done") and not state.get("files"):
+        return  # its config disabled networking
     if not state.get("files") or is_damaged(host, state):
-        if not (state.get("done") and known and not state.get("files")):  # it disabled networking
-            _render(context, state, origin, given)
+        _render(context, state, origin, given)
     elif given and digest(given) != state.get("digest"):
         if not known or is_for_other_hardware(host, state):
             _render(context, state, origin, given)

@@ -92,6 +92,18 @@ def test_a_bad_config_gets_the_fallback_and_is_an_error_on_each_boot(image):
     assert files(image) == ["90-cloud-init-fallback.network"]
 
 
+@pytest.mark.parametrize(
+    "point", [b"Caf\xe9: {password: password}", b"home: {password: caf\xe9 au lait}"]
+)
+def test_wifi_saved_as_latin_1_is_a_plain_error_and_gets_the_fallback(image, point):
+    config = b"version: 2\nwifis:\n  wlan0:\n    access-points:\n      " + point
+
+    [error] = boot(image, config).errors
+
+    assert error.startswith("network-config:5: ")
+    assert files(image) == ["90-cloud-init-fallback.network"]
+
+
 def test_a_bad_config_keeps_the_last_good_one(image):
     image.add("/sys/class/net/lan0/address", f"{MAC}\n")
     boot(image, STATIC)
@@ -117,6 +129,13 @@ def test_the_kernel_line_wins_over_the_image(image):
 
     assert boot(image, STATIC).problems == []
     assert "192.0.2.6/24" in image.read(LAN)
+
+
+@pytest.mark.parametrize("word", ['network-config="disabled"', '"network-config=disabled"'])
+def test_the_kernel_line_may_be_quoted(image, word):
+    image.add("/proc/cmdline", f"ro {word}\n")
+
+    assert (boot(image, STATIC).problems, files(image)) == ([], [])
 
 
 def test_what_the_initramfs_set_up_is_kept(image):

@@ -270,8 +270,8 @@ def test_a_config_drives_dsmode_is_named(image):
 
 
 def break_seed(image):
-    image.path(f"{SEED}/user-data").unlink()
-    image.path(f"{SEED}/user-data").symlink_to("user-data")
+    image.path(f"{SEED}/meta-data").unlink()
+    image.path(f"{SEED}/meta-data").symlink_to("meta-data")
 
 
 def test_a_source_that_cannot_be_probed_does_not_hide_the_next(image):

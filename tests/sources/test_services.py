@@ -133,6 +133,46 @@ def test_failed_user_data_is_not_taken_for_none(on, kind, status):
     assert str(status) in platform.lookup.failed_download
 
 
+@pytest.mark.parametrize(
+    ("kind", "path", "answer"),
+    [
+        (clouds.NoCloud, "/seed/vendor-data", 401),
+        (clouds.NoCloud, "/seed/network-config", 400),
+        (clouds.OpenStack, f"{clouds.OpenStack.top}vendor_data.json", "<html>"),
+        (clouds.OpenStack, f"{clouds.OpenStack.top}network_data.json", "[1]"),
+        (clouds.Hetzner, f"{clouds.Hetzner.meta_path}/private-networks", "a: ["),
+    ],
+)
+def test_a_lasting_fault_in_an_optional_file_costs_only_that_file(on, kind, path, answer):
+    platform = on(kind(DATA))
+    platform.cloud.files[path] = answer
+    record = platform.read()
+    assert (record.user_data, record.public_keys) == (DATA.encode(), [KEY])
+    [(level, text)] = platform.lookup.problems.report()
+    assert (level, path.rpartition("/")[2] in text) == ("warning", True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "path"),
+    [
+        (clouds.NoCloud, "/seed/vendor-data"),
+        (clouds.OpenStack, f"{clouds.OpenStack.top}vendor_data.json"),
+    ],
+)
+def test_vendor_data_in_an_outage_is_left_to_the_next_boot(on, kind, path):
+    platform = on(kind(DATA), max_wait=0.2)
+    platform.cloud.files[path] = 503
+    record = platform.read()
+    assert (record.user_data, record.public_keys) == (None, [KEY])
+
+
+def test_azure_does_without_a_broken_provisioning_file(on, image):
+    platform = on(clouds.Azure(DATA))
+    image.add("/var/lib/cloud/seed/azure/ovf-env.xml", OVF[:99])
+    assert platform.read().public_keys == [KEY]
+    assert "not valid XML" in platform.lookup.problems.report()[0][1]
+
+
 def test_metadata_bypasses_the_proxy_and_follows_no_redirect_elsewhere(on, serve, monkeypatch):
     platform, other = on(clouds.Hetzner()), serve({})
     monkeypatch.setenv("http_proxy", other.url)
@@ -261,6 +301,12 @@ def test_gce_takes_only_the_default_users_live_keys(on):
     own["block-project-ssh-keys"] = "TRUE"
     platform.cloud.files[clouds.GCE.meta_path] = json.dumps(own)
     assert platform.read().public_keys == [until(2999)]
+
+
+def test_gce_takes_a_key_whose_comment_is_not_ascii(on):
+    platform = on(clouds.GCE())
+    platform.cloud.files[clouds.GCE.project_path] = json.dumps({"ssh-keys": f"debian:{KEY}é"})
+    assert platform.read().public_keys == [f"{KEY}é"]
 
 
 @pytest.mark.parametrize(

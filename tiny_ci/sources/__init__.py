@@ -17,16 +17,18 @@ import sys
 from tiny_ci import limits
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.errors import Failure, MustWait, Skip, describe
+from tiny_ci.errors import Failure, MustWait, Skip, Transient, describe
 from tiny_ci.host import kernel
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any
+    from collections.abc import Callable, Iterator
+    from typing import Any, TypeVar
 
     from tiny_ci.host import Host
     from tiny_ci.sources.record import Record
+
+    Found = TypeVar("Found")
 
 # In the order in which they are tried.
 FILES = {
@@ -56,22 +58,40 @@ class Lookup:
         self.config = Config(config, self.problems)
         self.words = [word.strip("\"'") for word in kernel.command_line(host).split()]
         self.failed_download = ""  # why a record's user-data is None
-        try:
-            self._detection_file = host.text(DETECTION_FILE)
-        except (Failure, OSError) as error:
-            self._detection_file = ""
-            self.problems.warn("", f"{describe(error)}; it is ignored")
+        self.obstacle = ""  # why a place for a seed could not be looked at
+        self._detection_file = self.optional(lambda: host.text(DETECTION_FILE), "")
 
     def settings(self, name: str) -> Config:
         return self.config["datasource"][name]
 
     def read(self, path: str) -> bytes | None:
-        """A seed's file. Of one that is too large, only enough for its reader to refuse it."""
+        """A seed's file."""
         info = self.host.stat(path)
-        if info is None:
-            return None
-        with self.host.open(path) as file:
-            return file.read(min(info.st_size, limits.BYTES + 1))
+        if info and info.st_size > limits.BYTES:
+            raise Failure(f"{path}: over the limit of {limits.BYTES >> 20} MiB")
+        return self.host.read(path)
+
+    def optional(self, read: Callable[[], Found], otherwise: Found) -> Found:
+        """Read what an instance can do without. A lasting fault there must not cost the keys."""
+        try:
+            return read()
+        except Transient:
+            raise
+        except (Failure, OSError) as error:
+            self.ignore(error)
+            return otherwise
+
+    def ignore(self, error: Exception) -> None:
+        self.problems.warn("", f"{describe(error)}; it is ignored")
+
+    def has_folder(self, path: str) -> bool:
+        """Whether a seed's folder is there. One that cannot be looked at hides no other seed."""
+        top = f"{self.cloud_dir}/seed"
+        try:  # from the top, so that a fault there is named once for all the sources
+            return (not path.startswith(top) or self.host.is_dir(top)) and self.host.is_dir(path)
+        except OSError as error:
+            self.obstacle = self.obstacle or f"{describe(error)}; it is ignored"
+            return False
 
     def dmi(self, field: str) -> str:
         """Empty where the firmware is another machine's, and for a user who may not read it."""
@@ -198,7 +218,6 @@ def edited(lookup: Lookup, record: Record) -> bool:
         fresh = module.read(lookup)
     except Exception:
         return False
-    return bool(fresh) and (fresh.instance_id, fresh.content) != (
-        record.instance_id,
-        record.content,
-    )
+    if not fresh:
+        return False
+    return bool(fresh.instance_id != record.instance_id or fresh.content != record.content)

@@ -27,7 +27,7 @@ WIRE_HEADERS = {
 
 def read(lookup: Lookup) -> Record:
     service = Service(lookup, "Azure")
-    ovf, outage = _provisioning(lookup), ""
+    ovf, outage = lookup.optional(lambda: _provisioning(lookup), None), ""
     try:
         imds = _instance(service)
     except Failure as error:
@@ -81,12 +81,12 @@ def _instance_id(lookup: Lookup, compute: Config) -> str:
 
 def _provisioning(lookup: Lookup) -> ElementTree.Element | None:
     """The disk is there only until the machine has reported ready."""
-    host = lookup.host
-    raw = host.read(f"{lookup.cloud_dir}/seed/azure/{OVF}")
+    host, folder = lookup.host, f"{lookup.cloud_dir}/seed/azure"
+    raw = lookup.read(f"{folder}/{OVF}") if lookup.has_folder(folder) else None
     for device in () if raw else seed_disks.optical(host):
         try:
             with seed_disks.Mounted(host, device) as top:
-                raw = raw or host.read(f"{top}/{OVF}")
+                raw = raw or lookup.read(f"{top}/{OVF}")
         except Failure:
             continue  # an empty drive
     return _xml(raw, OVF).find(".//{*}LinuxProvisioningConfigurationSet") if raw else None

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from tiny_ci.config.values import Config
+from tiny_ci.errors import Failure, describe
 from tiny_ci.host import seed_disks
 from tiny_ci.sources import Lookup, metadata
 from tiny_ci.sources.record import Record
 
 LABEL = "config-2"
+EC2_METADATA = "ec2/latest/meta-data.json"
 
 
 def _places(lookup: Lookup, expected: bool = False) -> list[str]:
     folders = (f"{lookup.cloud_dir}/seed/config_drive", "/config-drive")
-    found = [folder for folder in folders if lookup.host.is_dir(f"{folder}/openstack")]
+    found = [folder for folder in folders if lookup.has_folder(f"{folder}/openstack")]
     return found or seed_disks.labelled(lookup.host, LABEL, True, expected)
 
 
@@ -35,10 +37,9 @@ def read(lookup: Lookup) -> Record | None:
 
 
 def _from_folder(lookup: Lookup, top: str) -> Record | None:
-    from tiny_ci.sources import openstack, service
+    from tiny_ci.sources import openstack
 
-    host = lookup.host
-    if not (versions := host.names(f"{top}/openstack")):
+    if not (versions := lookup.host.names(f"{top}/openstack")):
         return None
 
     def file(name: str) -> bytes:
@@ -48,18 +49,32 @@ def _from_folder(lookup: Lookup, top: str) -> Record | None:
     found = Config(record.metadata, lookup.problems)
     if metadata.is_disabled(found["meta"]["dsmode"], lookup.settings("ConfigDrive")["dsmode"]):
         return None
-    openstack.add_user_data(record, file)
+    try:
+        openstack.add_user_data(lookup, record, file)
+    except (Failure, OSError) as error:
+        record.user_data, lookup.failed_download = None, describe(error)
     for item in found["files"].items():
-        content = host.read(f"{top}/openstack/{item['content_path'].required().line()}")
-        if content is not None and item["path"].required().ok:
-            record.files[item["path"].line()] = content
+        _add_file(lookup, record, top, item)
     if "network_config" in found and not record.network_config:
         lookup.problems.warn(
             "meta_data.json", "network_config is ifupdown's, which is not supported"
         )
-    if raw := host.read(f"{top}/ec2/latest/meta-data.json"):
-        record.extra["ec2_metadata"] = ec2 = service.from_json(raw, "ec2/latest/meta-data.json")
+    lookup.optional(lambda: _add_devices(lookup, record, top), None)
+    return record
+
+
+def _add_file(lookup: Lookup, record: Record, top: str, item: Config) -> None:
+    source = f"{top}/openstack/{item['content_path'].required().line()}"
+    content = lookup.optional(lambda: lookup.read(source), None)
+    if content is not None and item["path"].required().ok:
+        record.files[item["path"].line()] = content
+
+
+def _add_devices(lookup: Lookup, record: Record, top: str) -> None:
+    from tiny_ci.sources.service import from_json
+
+    if raw := lookup.read(f"{top}/{EC2_METADATA}"):
+        record.extra["ec2_metadata"] = ec2 = from_json(raw, EC2_METADATA)
         mapping = Config(ec2, lookup.problems)["block_device_mapping"]
         record.devices = {alias: device.word() for alias, device in mapping.pairs()}
-        metadata.find_devices(record, host)
-    return record
+        metadata.find_devices(record, lookup.host)

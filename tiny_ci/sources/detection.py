@@ -107,8 +107,9 @@ def _matches(value: str, pattern: str) -> bool:
 
 
 def _other_sign(lookup: Lookup, name: str) -> str:
-    if name == "Azure" and lookup.host.exists(f"{lookup.cloud_dir}/seed/azure/ovf-env.xml"):
-        return f"there is a seed in {lookup.cloud_dir}/seed/azure"
+    seed = f"{lookup.cloud_dir}/seed/azure"
+    if name == "Azure" and lookup.has_folder(seed) and lookup.host.exists(f"{seed}/ovf-env.xml"):
+        return f"there is a seed in {seed}"
     if name == "OpenStack" and "product_name=OpenStack Nova" in _environment_of_init(lookup):
         return "the container's manager is OpenStack Nova"
     if name != "Ec2":

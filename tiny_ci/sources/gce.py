@@ -61,15 +61,15 @@ def _keys(lookup: Lookup, lines: list[str]) -> list[str]:
     keys = [key for user, key in pairs if user in ("cloudinit", default) and key]
     if len(keys) < len(pairs):
         lookup.problems.notice("ssh-keys", f"only keys of {default} or cloudinit are installed")
-    return [key for key in dict.fromkeys(keys) if key.isascii() and not _has_expired(key)]
+    return [key for key in dict.fromkeys(keys) if not _has_expired(key)]
 
 
 def _has_expired(key: str) -> bool:
-    _, marked, details = key.partition(" google-ssh ")
+    _, _, details = key.partition(" google-ssh ")
     try:
         until = datetime.strptime(json.loads(details)["expireOn"], "%Y-%m-%dT%H:%M:%S%z")
     except (ValueError, LookupError, TypeError):
-        return bool(marked) and "expireOn" in details
+        return "expireOn" in details
     return until.timestamp() < time.time()
 
 

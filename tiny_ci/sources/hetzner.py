@@ -13,6 +13,7 @@ from tiny_ci.sources.record import Record
 from tiny_ci.sources.service import LINK_LOCAL, Service, identified
 
 URL = f"{LINK_LOCAL}/hetzner/v1/metadata"
+PRIVATE = "private-networks"
 
 
 def read(lookup: Lookup) -> Record:
@@ -26,8 +27,9 @@ def read(lookup: Lookup) -> Record:
     metadata.fill(record, found)
     record.metadata["local-hostname"] = record.hostname
     record.vendor_data = list(filter(None, [encode(found["vendor_data"].text())]))
-    private = _yaml(
-        lookup, service.optional(f"{top}/metadata/private-networks"), "private-networks"
+    private = lookup.optional(
+        lambda: _yaml(lookup, service.optional(f"{top}/metadata/{PRIVATE}"), PRIVATE),
+        Config(None, lookup.problems),
     )
     record.network_config = _network(lookup, found["network-config"], private)
     record.network_events += ["boot", "hotplug"]

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from tiny_ci.config.text import decode, encode
+from tiny_ci.errors import Failure
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     from tiny_ci.sources import Lookup
@@ -23,6 +25,7 @@ class Seed:
     def __init__(self, kind: str, place: str, keys: dict[str, Any] | None = None) -> None:
         self.kind, self.place, self.keys = kind, place, keys
         self.files: dict[str, bytes] = {}
+        self.unread: dict[str, Exception] = {}
         self.device = self.pattern = ""  # where the files are; `%s` stands for a file's name
 
     def load(self, lookup: Lookup, device: str, pattern: str) -> Seed:
@@ -35,9 +38,18 @@ class Seed:
             return self._load(lookup, top)
 
     def _load(self, lookup: Lookup, top: str) -> Seed:
+        return self.fill(lookup, lambda name: lookup.read(top + self.pattern.replace("%s", name)))
+
+    def fill(self, lookup: Lookup, get: Callable[[str], bytes | None]) -> Seed:
+        """Only the meta-data has to be readable: the owner's keys must not depend on the rest."""
         for name in NAMES:
-            if (raw := lookup.read(top + self.pattern.replace("%s", name))) is not None:
-                self.files[name] = raw
+            try:
+                if (raw := get(name)) is not None:
+                    self.files[name] = raw
+            except (Failure, OSError) as error:
+                if name == META:
+                    raise
+                self.unread[name] = error
         return self
 
     @property
@@ -52,7 +64,10 @@ def detect(lookup: Lookup) -> tuple[bool, str]:
         return True, "datasource.NoCloud.seedfrom is set"
     if devices := _disks(lookup, patient=True):
         return True, f"{devices[0]} is labelled {_label(lookup)}"
-    return False, "there is no seed directory, labelled disk, ds=nocloud or seedfrom"
+    return (
+        False,
+        lookup.obstacle or "there is no seed directory, labelled disk, ds=nocloud or seedfrom",
+    )
 
 
 def read(lookup: Lookup) -> Record | None:
@@ -74,12 +89,10 @@ def edited(lookup: Lookup, record: Record) -> bool:
 
 def _is_as_stored(seeds: list[Seed], lookup: Lookup, record: Record) -> bool:
     same_place = lookup.settings("NoCloud")["seedfrom"].text() == record.proof.get("setting")
-    same_data = payload(seeds, record) == (
-        record.user_data,
-        record.vendor_data,
-        record.network_config,
-    )
-    return same_place and same_data and marks(seeds) == record.proof.get("marks")
+    stored = record.user_data, record.vendor_data, record.network_config
+    same_data = payload(seeds, record) == stored
+    same_marks = marks(seeds) == record.proof.get("marks")
+    return same_place and same_data and same_marks and not unread(seeds)
 
 
 def marks(seeds: list[Seed]) -> list[bytes]:
@@ -95,7 +108,21 @@ def payload(seeds: list[Seed], stored: Record | None) -> tuple[bytes, list[bytes
     network = decode(files.get(NETWORK, b""))
     if stored:
         user, network = user or stored.user_data or b"", network or stored.network_config
+    if stored and VENDOR in unread(seeds):
+        return user, stored.vendor_data, network
     return user, [vendor] if vendor else [], network
+
+
+def unread(seeds: list[Seed]) -> dict[str, Exception]:
+    """The files that could not be read, less those whose place a later seed takes."""
+    found: dict[str, Exception] = {}
+    for seed in seeds:
+        replaced = NAMES if seed.kind == "seedfrom" else seed.files
+        found = {
+            **{name: why for name, why in found.items() if name not in replaced},
+            **seed.unread,
+        }
+    return found
 
 
 def near_seeds(lookup: Lookup) -> list[Seed]:
@@ -105,7 +132,7 @@ def near_seeds(lookup: Lookup) -> list[Seed]:
     ]
     for name in ("nocloud", "nocloud-net"):
         folder = f"{lookup.cloud_dir}/seed/{name}"
-        if lookup.host.is_dir(folder):
+        if lookup.has_folder(folder):
             seed = Seed("seed-dir", folder).load(lookup, "", f"{folder}/%s")
             if _is_whole(lookup, seed):
                 return [*seeds, seed]

@@ -8,12 +8,14 @@ from tiny_ci.config import document
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.text import decode
 from tiny_ci.config.values import Config
-from tiny_ci.errors import ConfigError, Failure, describe
+from tiny_ci.errors import ConfigError, Failure, Transient, describe
 from tiny_ci.sources import Lookup, metadata, nocloud
-from tiny_ci.sources.nocloud import META, NAMES, USER, Seed
+from tiny_ci.sources.nocloud import META, NETWORK, USER, VENDOR, Seed
 from tiny_ci.sources.record import Record
 
 DEFAULT_ID = "nocloud"
+# The statuses that mean "no such file". A bucket that may not be listed answers 403.
+ABSENT = {META: (), USER: (404,), VENDOR: (403, 404), NETWORK: (403, 404)}
 # dmidecode's names for the kernel's fields: `system-serial-number` is `product_serial`.
 DMI_WORDS = (
     ("system-manufacturer", "sys_vendor"), ("system-product-name", "product_name"),
@@ -93,6 +95,11 @@ def _fill(lookup: Lookup, record: Record, parsed: list[Parsed]) -> None:
     record.metadata["instance-id"] = record.instance_id
     record.proof["marks"] = nocloud.marks(seeds)
     record.user_data, record.vendor_data, record.network_config = nocloud.payload(seeds, stored)
+    for name, error in nocloud.unread(seeds).items():
+        if name == USER or isinstance(error, Transient):
+            lookup.failed_download = lookup.failed_download or describe(error)
+        else:
+            lookup.ignore(error)
     last = seeds[-1]
     if lookup.failed_download:
         record.user_data = None
@@ -173,13 +180,8 @@ def _download(lookup: Lookup, pattern: str) -> Seed:
 
     # Unlike a cloud's own service, a seed may lie behind a proxy or a redirect.
     service = Service(lookup, "NoCloud", direct=False)
-    seed = Seed("seedfrom", fetch.shown(pattern).removesuffix("/%s"))
-    seed.files[META] = service.get(pattern.replace("%s", META))
-    try:
-        for name in NAMES[1:]:
-            # A bucket that may not be listed answers 403 for a missing file.
-            absent = (404,) if name == USER else (403, 404)
-            seed.files[name] = service.optional(pattern.replace("%s", name), absent)
-    except Failure as error:
-        lookup.failed_download = describe(error)
-    return seed
+
+    def get(name: str) -> bytes:
+        return service.optional(pattern.replace("%s", name), ABSENT[name])
+
+    return Seed("seedfrom", fetch.shown(pattern).removesuffix("/%s")).fill(lookup, get)

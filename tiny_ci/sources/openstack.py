@@ -32,14 +32,18 @@ def read(lookup: Lookup) -> Record | None:
     if metadata.is_disabled(Config(record.metadata, lookup.problems)["meta"]["dsmode"]):
         return None
     with service.downloading(record):
-        add_user_data(record, file)
-    folder = "/latest/meta-data/block-device-mapping/"
-    absent = range(400, 500)  # an operator may switch the EC2 tree off
-    for alias in service.optional(folder, absent).decode(errors="replace").split():
-        if alias.startswith(("ephemeral", "swap")):
-            record.devices[alias] = service.text(folder + alias)
+        add_user_data(lookup, record, file)
+    record.devices = {**record.devices, **lookup.optional(lambda: _devices(service), {})}
     metadata.find_devices(record, lookup.host)
     return record
+
+
+def _devices(service: Service) -> dict[str, str]:
+    folder = "/latest/meta-data/block-device-mapping/"
+    absent = range(400, 500)  # an operator may switch the EC2 tree off
+    aliases = service.optional(folder, absent).decode(errors="replace").split()
+    wanted = (alias for alias in aliases if alias.startswith(("ephemeral", "swap")))
+    return {alias: service.text(folder + alias) for alias in wanted}
 
 
 def newest(offered: list[str]) -> str:
@@ -55,20 +59,32 @@ def describe(lookup: Lookup, source: str, file: Read) -> Record:
     metadata.fill(record, found)
     record.metadata["local-hostname"] = record.hostname
     if seed := found["random_seed"].text():
-        record.metadata["random_seed"] = from_base64(seed, "random_seed")
-    if lookup.settings(source)["apply_network_config"].flag(True) and (
-        raw := file("network_data.json")
-    ):
-        record.extra["network_json"] = network = from_json(raw, "network_data.json")
-        record.network_config = decode(raw) if network.get("links") else ""
+        record.metadata["random_seed"] = lookup.optional(
+            lambda: from_base64(seed, "random_seed"), b""
+        )
+    if lookup.settings(source)["apply_network_config"].flag(True):
+        before = (lookup.stored(record) or record).network_config
+        record.network_config = lookup.optional(lambda: _network(record, file), before)
     lookup.vouch(record, "product_uuid")
     return record
 
 
-def add_user_data(record: Record, file: Read) -> None:
+def _network(record: Record, file: Read) -> str:
+    if not (raw := file("network_data.json")):
+        return ""
+    record.extra["network_json"] = network = from_json(raw, "network_data.json")
+    return decode(raw) if network.get("links") else ""
+
+
+def add_user_data(lookup: Lookup, record: Record, file: Read) -> None:
+    before = lookup.stored(record) or record
     record.user_data = file("user_data")
-    record.vendor_data = _vendor_data(file, "vendor_data.json")
-    record.vendor_data2 = _vendor_data(file, "vendor_data2.json")
+    record.vendor_data = lookup.optional(
+        lambda: _vendor_data(file, "vendor_data.json"), before.vendor_data
+    )
+    record.vendor_data2 = lookup.optional(
+        lambda: _vendor_data(file, "vendor_data2.json"), before.vendor_data2
+    )
 
 
 def _vendor_data(file: Read, name: str) -> list[bytes]:

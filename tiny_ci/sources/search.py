@@ -47,7 +47,8 @@ class Search:
             elif found and name != "None" and (record := self._ask(name)):
                 return record
             # Another would give the machine another id. cloud-init's names go on: `Ec2Local`.
-            if len(self.failures) > before and self.known and self.known.source.startswith(name):
+            is_in_doubt = len(self.failures) > before or self.lookup.obstacle
+            if is_in_doubt and self.known and self.known.source.startswith(name):
                 return None
         if self.must_wait:
             raise MustWait
@@ -83,6 +84,7 @@ def search(lookup: sources.Lookup, report: Report, force: bool) -> Record | None
     _name_ignored_settings(lookup)
     state = Search(lookup, report)
     record, known = state.first_answer(), state.known
+    state.failures += filter(None, [lookup.obstacle])
     for failure in state.failures:
         report.problem(WARNING if record or known else ERROR, failure)
     if record and record.user_data is None:

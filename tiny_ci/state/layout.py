@@ -4,20 +4,16 @@ from __future__ import annotations
 
 import os
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from tiny_ci.host import Host
-
 CLOUD_DIR = "/var/lib/cloud"
 RUN = "/run/cloud-init"
-STAND_IN = f"{RUN}/state"  # for an image whose CLOUD_DIR is read-only
+STAND_IN = f"{RUN}/state"  # for an image whose CLOUD_DIR cannot be written
 LOG = "/var/log/cloud-init.log"
 OUTPUT_LOG = "/var/log/cloud-init-output.log"
 DISABLING_FILE = "/etc/cloud/cloud-init.disabled"
 
-CLOUD_FOLDERS = (
-    "data handlers instances seed sem scripts/per-boot scripts/per-instance scripts/per-once "
-    "scripts/vendor"
+OWN_FOLDERS = "data instances sem"
+BUILDERS_FOLDERS = (
+    "handlers seed scripts scripts/per-boot scripts/per-instance scripts/per-once scripts/vendor"
 )
 INSTANCE_FOLDERS = "handlers scripts sem"
 LONGEST_NAME = 255
@@ -37,10 +33,12 @@ class Layout:
         name = os.fsencode(instance_id.replace("/", "_").replace("\0", "_"))[:LONGEST_NAME]
         return f"{self.state}/instances/{os.fsdecode(name) if name.strip(b'.') else '_'}"
 
-    def make_folders(self, host: Host, instance_id: str) -> None:
-        for top, folders in (
-            (self.state, CLOUD_FOLDERS),
-            (self.instance(instance_id), INSTANCE_FOLDERS),
-        ):
-            for folder in folders.split():
-                host.mkdir(f"{top}/{folder}")
+    def own_folders(self, instance_id: str) -> list[str]:
+        """Those that only a boot fills, each after its parent."""
+        instance = self.instance(instance_id)
+        shared = [f"{self.state}/{name}" for name in OWN_FOLDERS.split()]
+        return [*shared, instance, *(f"{instance}/{name}" for name in INSTANCE_FOLDERS.split())]
+
+    def builders_folders(self) -> list[str]:
+        """Those that an image may bring filled."""
+        return [f"{self.state}/{name}" for name in BUILDERS_FOLDERS.split()]

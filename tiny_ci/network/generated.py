@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from tiny_ci.host import Host
 
-HEADER = "# Written by tiny-ci, which may write it again. To stop that, put\n" + (
+HEADER = (
+    "# Written by tiny-ci, which may write it again. To stop that, put\n"
     "# `network: {config: disabled}` in a file in /etc/cloud/cloud.cfg.d.\n"
 )
 UNITS = "/etc/systemd/system"

@@ -38,6 +38,10 @@ def family(address: str) -> int:
     return 6 if ":" in address else 4
 
 
+def default_route(via: str) -> dict[str, Any]:
+    return {"to": EVERYWHERE[family(via)], "via": via}
+
+
 def fixed_name(id_: str, device: Device) -> str:
     """The device's name, if the config settles it."""
     name: str = device.get("set-name") or device.get("match", {"name": id_}).get("name", "")

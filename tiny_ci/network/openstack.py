@@ -84,7 +84,7 @@ def _add_network(device: Device, entry: Config) -> None:
     if type_ in ("ipv4", "ipv6"):
         v1.extend(device, "addresses", [fields.address(entry["ip_address"], v1.mask(entry))])
     if via := fields.ip(entry["gateway"]):
-        v1.extend(device, "routes", [{"to": model.EVERYWHERE[model.family(via)], "via": via}])
+        v1.extend(device, "routes", [model.default_route(via)])
     routes = entry["routes"].items()
     v1.extend(device, "routes", [v1.route(item) for item in routes])
     for place in (*routes, entry):

@@ -39,7 +39,7 @@ class Setup:
                 self._use(network)
             else:
                 self.fall_back()
-        except (Failure, OSError) as error:
+        except Exception as error:  # whatever it is, the machine must stay reachable
             self.context.fail("", error)
             self._stay_reachable()
         return not self.context.failures
@@ -143,10 +143,9 @@ def _facts(network: Network) -> dict[str, Any]:
     devices = list(network.devices.values())
     wired = [d.get("match", {}).get("macaddress") for d in devices if d["kind"] == model.ETHERNET]
     optional = any(d.get("optional") and d.get("dhcp4") for d in devices)
+    for_cables = SECONDS_FOR_OPTIONAL_DHCP if optional else 0
     return {
         "renames": [[d["set-name"], d["match"]] for d in devices if "set-name" in d],
         "macs": wired if all(wired) else [],
-        "patience": SECONDS_FOR_WIFI
-        if wifi.devices(network)
-        else SECONDS_FOR_OPTIONAL_DHCP * optional,
+        "patience": SECONDS_FOR_WIFI if wifi.devices(network) else for_cables,
     }

@@ -107,8 +107,7 @@ def _add_subnet(device: Device, subnet: Config) -> None:
     if type_.startswith("static") or subnet["address"].given:
         extend(device, "addresses", [fields.address(subnet["address"], mask(subnet))])
     if via := fields.ip(subnet["gateway"]):
-        default = {"to": model.EVERYWHERE[model.family(via)], "via": via, **metric}
-        extend(device, "routes", [default])
+        extend(device, "routes", [{**model.default_route(via), **metric}])
     for item in subnet["routes"].items():
         extend(device, "routes", [{**metric, **route(item.only(*ROUTE_KEYS.split()))}])
     servers = fields.each(fields.ip)(subnet["dns_nameservers"])

@@ -112,6 +112,7 @@ KINDS: dict[str, Table] = {
     },
     VLAN: {**COMMON, "id": fields.vlan_id, "link": Config.word},
 }
+REFERENCES = {BOND: "interfaces", BRIDGE: "interfaces", VLAN: "link"}  # keys that name devices
 _id = fields.shaped(r"\w[\w.:-]{0,99}", "named with letters, digits, '.', '-' or '_'")
 
 
@@ -180,7 +181,7 @@ def _routes(entry: Config, device: Device) -> list[dict[str, Any]]:
         routes.append(fields.route(item, {**route, "to": to}))
     for key in ("gateway4", "gateway6"):
         if via := device.pop(key, ""):
-            routes.append({"to": model.EVERYWHERE[model.family(via)], "via": via})
+            routes.append(model.default_route(via))
     return routes
 
 
@@ -208,14 +209,14 @@ def _access_points(config: Config, keep: bool) -> dict[str, Any]:
 
 
 def _is_passphrase(text: str) -> bool:
-    return 8 <= len(text.encode(errors="replace")) <= 63 or bool(
-        re.fullmatch("[0-9a-fA-F]{64}", text)
-    )
+    is_raw_key = bool(re.fullmatch("[0-9a-fA-F]{64}", text))
+    return is_raw_key or 8 <= len(text.encode(errors="replace")) <= 63
 
 
 def _check_references(entry: Config, network: Network) -> None:
     device = network.devices[str(entry.key)]
-    key = {BOND: "interfaces", BRIDGE: "interfaces", VLAN: "link"}.get(device["kind"])
-    for other in entry[key].words() if key else ():
+    if not (key := REFERENCES.get(device["kind"])):
+        return
+    for other in entry[key].words():
         if other not in network.devices or other == entry.key:
-            entry.problems.error(entry[key or ""], f"{other!r} is not defined; add it to ethernets")
+            entry.problems.error(entry[key], f"{other!r} is not defined; add it to ethernets")

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from tests.boot.harness import typical
-from tests.support import stopper
+from tests.support import stopper, stored
 
 WAIT_FOR = "timeout 30 sh -c 'until test -e {}; do sleep 0.05; done'"
 STOP_THE_FINAL_STAGE_EVERYWHERE = """
@@ -67,6 +67,41 @@ def test_a_script_that_was_cut_short_is_reported_and_the_next_one_still_runs(mac
     assert status(machine) == (2, [
         f"scripts_per_instance: {name} was cut short, and is not run again; {hint}" for name in "ab"
     ])  # fmt: skip
+
+
+def test_a_boot_that_an_earlier_release_left_unfinished_is_finished(machine):
+    stored.unpack("1.0.0-unfinished", machine.path)
+
+    machine.boot()
+
+    assert status(machine) == (2, [stored.CUT_SHORT])
+    found = [machine.read(path) for path in ("srv/runs", "opt/late", "etc/done")]
+    assert found == ["runcmd\n", "late", None]
+
+
+def test_past_bad_links_the_owner_gets_in_and_commands_run_only_where_state_lasts(machine):
+    machine.seed_from(typical.SEED)
+    machine.out(
+        "cd /var/lib; mv cloud/seed/nocloud /srv/seed; mv cloud /srv/cloud; "
+        "ln -s /srv/cloud cloud; chown -h 1234 cloud; ln -s instances /srv/cloud/instances; "
+        "mkdir /srv/seed/vendor-data"
+    )
+    machine.boot("ds=nocloud;s=/srv/seed/")
+    assert (status(machine)[0], typical.missing(machine), typical.runcmd_runs(machine)) == (
+        1,
+        [],
+        0,
+    )
+    machine.out("chown -h root /var/lib/cloud")
+    machine.poweroff()
+
+    machine.boot("ds=nocloud;s=/srv/seed/")
+
+    code, problems = status(machine)
+    assert (code, typical.missing(machine), typical.runcmd_runs(machine)) == (2, [], 1)
+    assert [text.split()[0] for text in problems] == [
+        "/srv/seed/vendor-data", "/var/lib/cloud/instances",
+    ]  # fmt: skip
 
 
 def test_a_script_that_powers_off_is_no_failure(machine):

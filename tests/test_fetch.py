@@ -10,7 +10,7 @@ import pytest
 from tests.support.web import Reply
 from tiny_ci import limits
 from tiny_ci.errors import Failure, Transient
-from tiny_ci.fetch import Fetcher, NotFound
+from tiny_ci.fetch import Fetcher, NotFound, shown
 from tiny_ci.host import Host
 
 
@@ -51,6 +51,11 @@ def test_404_is_not_retried_and_shows_no_secret(fetcher, serve):
     assert str(caught.value) == f"{web.url}/a: the server answered 404; check the URL"
     (request,) = web.requests
     assert base64.b64decode(request.headers["Authorization"].split()[1]) == b"me:s@cret"
+
+
+@pytest.mark.parametrize("mark", "?#/@:")
+def test_no_part_of_a_password_is_shown_whatever_it_holds(mark):
+    assert "SECRET" not in shown(f"https://me:SECRET{mark}SECRET@127.0.0.1/a?b=SECRET")
 
 
 @pytest.mark.parametrize("trouble", [408, 429, 503, Reply(body="long reply", cut=True)])

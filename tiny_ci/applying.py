@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
@@ -59,7 +60,7 @@ def begin(host: Host, path: str | None, debug: bool = False) -> tuple[Session, r
     session = Applying(host, APPLY, debug)
     if session.known:
         session.become(session.known)
-        _count_the_boots_bootcmd(session)
+        _count_what_boots_ran(session)
     if host.dry:
         _guess_what_needs_root(session)
     for level, text in session.system["problems"]:
@@ -83,18 +84,14 @@ def everything(session: Session, wanted: request.Request) -> Iterator[runner.Out
         yield _step(session, table.Row("network", "", table.ALWAYS, ""), _network, True)
     else:
         _tell_of_unlisted(session, wanted.keys)
-    yield from _in_boot_order(session, wanted)
-
-
-def outcomes(session: Session, keys: Collection[str]) -> Iterator[runner.Outcome]:
-    return _in_boot_order(session, request.Request(set(keys), [], None, {}))
+    yield from in_boot_order(session, wanted)
 
 
 def _listed(session: Session) -> list[tuple[table.Row, str]]:
     return [pair for group in table.LIST_KEYS for pair in runner.listed(session.settings(), group)]
 
 
-def _in_boot_order(session: Session, wanted: request.Request) -> Iterator[runner.Outcome]:
+def in_boot_order(session: Session, wanted: request.Request) -> Iterator[runner.Outcome]:
     """A boot only saves `runcmd`, and runs it among the user's scripts, by name."""
     runcmd = None
     try:
@@ -167,11 +164,19 @@ def _run_scripts(scripts: list[tuple[str, bytes]], context: Context) -> None:
             change.after = raw
 
 
-def _count_the_boots_bootcmd(session: Session) -> None:
-    """The ledger holds nothing of what runs on every boot, but this boot's results do."""
-    results = (line for line in session.host.text(RESULTS).splitlines() if "bootcmd " in line)
-    if next(results, "") == f"bootcmd {runner.CHANGED}":
-        session.ledger().succeeded.add(digest(shell.script(session.settings()["bootcmd"])))
+def _count_what_boots_ran(session: Session) -> None:
+    """The instance's ledger holds neither what runs once ever, nor what runs on every boot."""
+    host, succeeded = session.host, session.ledger().succeeded
+    succeeded.update(session.ledger(once=True).succeeded)
+    # A module's first result is the boot's.
+    results = dict(line.partition(" ")[::2] for line in reversed(host.text(RESULTS).splitlines()))
+    if results.get("bootcmd") == runner.CHANGED:
+        succeeded.add(digest(shell.script(session.settings()["bootcmd"])))
+    if results.get("scripts_per_boot") == runner.CHANGED:
+        folder = f"{session.layout.cloud}/scripts/per-boot"
+        for path in (f"{folder}/{name}" for name in host.names(folder)):
+            with suppress(OSError):  # private, or no file
+                succeeded.add(digest(host.text(path)))
 
 
 def _guess_what_needs_root(session: Session) -> None:

@@ -7,34 +7,14 @@ from typing import Any
 from tiny_ci import runner, table
 from tiny_ci.config import layers, template
 from tiny_ci.config.problems import NOTICE, Problems
-from tiny_ci.config.text import decode
-from tiny_ci.errors import Failure
-from tiny_ci.host import Host
 from tiny_ci.session import Session
-from tiny_ci.state import codec, instance_data, output
+from tiny_ci.state import output
 from tiny_ci.userdata import reading
 
 Found = list[tuple[str, str]]
 
 
-def stored_variables(host: Host, given: str | None) -> dict[str, Any] | None:
-    """What templates can see, from the file `given` or else this boot's instance data."""
-    if given:
-        with open(given, "rb") as file:
-            data = codec.loads(decode(file.read()))
-        if not isinstance(data, dict):
-            raise Failure(f"{given} is not instance data", "give a copy of instance-data.json")
-        return template.variables(data)
-    for path in (instance_data.SENSITIVE, instance_data.PUBLIC):
-        try:
-            if isinstance(data := codec.loads(host.text(path)), dict):
-                return template.variables(data)
-        except PermissionError:
-            continue
-    return None
-
-
-def user_data(session: Session, name: str, raw: bytes, variables: dict[str, Any] | None) -> Found:
+def user_data(session: Session, name: str, raw: bytes, variables: dict[str, Any]) -> Found:
     """The problems of one file. Without `variables`, a missing one is no fault of the file."""
     host, system = session.host, session.system["config"]
     expander = reading.expander_for(host, lambda: variables or layers.variables(host, None, system))

@@ -86,10 +86,8 @@ def run_copies(session: Session) -> None:
             session.host.remove(f"{RUN}/{name}")
 
 
-def hooks(session: Session) -> None:
-    for name in session.host.names(HOOKS):
-        if session.host.which(f"{HOOKS}/{name}"):
-            session.host.run([f"{HOOKS}/{name}"])
+def hooks(host: Host) -> list[str]:
+    return [path for name in host.names(HOOKS) if host.which(path := f"{HOOKS}/{name}")]
 
 
 def logs(session: Session) -> None:
@@ -172,7 +170,7 @@ def _undo_sudo(host: Host, subject: str, path: str) -> None:
     _keep(host, path, "" if text.strip() == sudo.HEADER.strip() else text)
 
 
-def _undo_sshd(host: Host, subject: str, value: str) -> None:
+def _undo_sshd(host: Host, subject: str, _: str) -> None:
     """The certificate goes with its key. Any other setting replaced one that is not known."""
     path, _, keyword = subject.rpartition(" ")
     if keyword == "HostCertificate":

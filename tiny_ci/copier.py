@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from tiny_ci.errors import Failure, describe
@@ -36,7 +37,7 @@ class Copied(NamedTuple):
 
 def copy(host: Host, source: str, target: str, options: Options) -> Iterator[Copied]:
     """One result for each file and folder. One that fails does not stop the rest."""
-    for old, new, make in _pairs(host, source, target, options):
+    for old, new, make in _steps(host, source, target, options):
         error = ""
         try:
             make(host, old, new, options)
@@ -46,7 +47,7 @@ def copy(host: Host, source: str, target: str, options: Options) -> Iterator[Cop
         yield Copied(new, changes, error)
 
 
-def _pairs(host: Host, source: str, target: str, options: Options) -> Iterator[Step]:
+def _steps(host: Host, source: str, target: str, options: Options) -> Iterator[Step]:
     name = os.path.basename(source)
     if not stat.S_ISDIR(os.stat(source).st_mode):
         is_folder = target.endswith("/") or host.is_dir(target)
@@ -59,10 +60,10 @@ def _pairs(host: Host, source: str, target: str, options: Options) -> Iterator[S
     inside = os.path.realpath(source).rstrip("/") + "/"
     if (host.disk.prefix + host.resolve(top)).startswith(inside):
         raise Failure(f"{top} is inside {source}", "copy it somewhere else")
-    pairs = _walk(source, top, ())
-    if is_contents and host.is_dir(top):
-        next(pairs)  # only what it holds was asked for, so its own mode and owner stay
-    yield from pairs
+    steps = _walk(source, top, ())
+    if is_contents and host.is_dir(top):  # only what it holds was asked for: its own mode stays
+        steps = (step for step in steps if step != (source, top, _folder))
+    yield from steps
 
 
 def _walk(source: str, target: str, above: tuple[str, ...]) -> Iterator[Step]:
@@ -72,11 +73,20 @@ def _walk(source: str, target: str, above: tuple[str, ...]) -> Iterator[Step]:
     if os.path.islink(source) and (circles or not os.path.exists(source)):
         yield source, target, _link
     elif os.path.isdir(source):
+        try:
+            names = sorted(os.listdir(source))
+        except OSError as error:
+            yield source, target, partial(_fail, error)
+            return
         yield source, target, _folder
-        for name in sorted(os.listdir(source)):
+        for name in names:
             yield from _walk(os.path.join(source, name), os.path.join(target, name), (*above, real))
     else:
         yield source, target, _file
+
+
+def _fail(error: OSError, *_: object) -> None:
+    raise error
 
 
 def _make_parents(host: Host, target: str, options: Options) -> None:
@@ -121,5 +131,13 @@ def _file(host: Host, source: str, target: str, options: Options) -> None:
         if options.force or not host.stat(target, options.follow):
             _make_parents(host, target, options)
             check = validate if options.validate and not host.dry else None
-            ways = {"backup": options.backup, "follow": options.follow}
-            copying.place(host, target, content, mode, options.owner, check=check, **ways)
+            copying.place(
+                host,
+                target,
+                content,
+                mode,
+                options.owner,
+                backup=options.backup,
+                check=check,
+                follow=options.follow,
+            )

@@ -46,7 +46,10 @@ class _Again(Exception):
 def shown(url: str) -> str:
     """`url` without the parts that could be secret."""
     scheme, slashes, rest = url.partition("://")
-    rest = (rest if slashes else url).partition("?")[0].rpartition("@")[2].partition("#")[0]
+    rest, _, query = (rest if slashes else url).partition("?")
+    if "@" in query and "/" not in rest:  # the `?` may stand in a password
+        rest = "..."
+    rest = rest.rpartition("@")[2].partition("#")[0]
     return (scheme + slashes if slashes else "") + "".join(rest.split()[:1])[:200]
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tiny_ci import identity, sources, table
 from tiny_ci.config import layers
-from tiny_ci.config.problems import NOTICE, Problems
+from tiny_ci.config.problems import NOTICE, WARNING, Problems
 from tiny_ci.config.stack import stack
 from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure, Skip, describe
@@ -61,22 +61,52 @@ def of_datasource(session: Session) -> Request:
         session.report.problem(NOTICE, text)
         record.instance_id = session.known.instance_id
     session.record = record
-    session.given.append(_parts(session, "user-data", record.user_data))
     session.use(None)
-    for name, texts in (("vendor_data2", record.vendor_data2), ("vendor_data", record.vendor_data)):
-        if session.settings()[name]["enabled"].flag(True):
-            label = name.replace("_", "-")
-            session.given += [_parts(session, label, raw) for raw in texts]
-    session.use(None)
-    keys = {*session.config, *["hostname"] * bool(record.hostname)}
-    keys.update(["ssh_authorized_keys"] * bool(record.public_keys))
+    if session.settings()["allow_userdata"].flag(True):
+        _lay_under(session, _parts(session, "user-data", record.user_data, needs_marker=True))
+    elif record.user_data:
+        session.report.problem(NOTICE, "user-data: ignored, because allow_userdata is false")
+    settings = session.settings()  # a vendor cannot switch itself on
+    for name, blobs in (("vendor-data2", record.vendor_data2), ("vendor-data", record.vendor_data)):
+        switches = settings[name.replace("-", "_")]
+        if switches["enabled"].flag(True):
+            _lay_under(session, _vendors_parts(session, name, blobs, switches))
+    from_record = {"hostname": record.hostname, "ssh_authorized_keys": record.public_keys}
+    keys = {*session.config, *(key for key, value in from_record.items() if value)}
     return Request(keys, [each for one in session.given for each in one["scripts"]], None, {})
 
 
-def _parts(session: Session, name: str, raw: bytes, needs_marker: bool = True) -> dict[str, Any]:
+def _lay_under(session: Session, given: dict[str, Any]) -> None:
+    session.given.append(given)
+    session.use(None)
+
+
+def _parts(session: Session, name: str, raw: bytes, needs_marker: bool) -> dict[str, Any]:
+    record = session.record
+    expander = _expander(session, record if session.has_instance or needs_marker else None)
+    expander.launch_index = record.launch_index
+    return reading.read_with(expander, name, raw, needs_marker)
+
+
+def _vendors_parts(
+    session: Session, name: str, blobs: list[bytes], switches: Config
+) -> dict[str, Any]:
+    expander, disabled = _expander(session, session.record), switches["disabled_handlers"].words()
+    parts = [
+        part
+        for part in expander.expand(name, list(filter(None, blobs)))
+        if part.kind not in disabled
+    ]
+    given = reading.fold(expander, parts, unmarked=WARNING)
+    if given["scripts"] and session.settings()["vendor_data"]["prefix"].value:
+        session.report.problem(NOTICE, f"{name}: scripts with a prefix are left to a boot")
+        given["scripts"] = []
+    return given
+
+
+def _expander(session: Session, record: Record | None) -> Expander:
     """A plan downloads what is included too, or it could not tell what `apply` does."""
-    host, record = session.host, session.record
-    is_real = session.has_instance or needs_marker
+    host = session.host
 
     def fetch(url: str, once: bool) -> bytes:
         """`#include-once` may answer only once: the boot's copy serves, and a plan asks none."""
@@ -84,12 +114,7 @@ def _parts(session: Session, name: str, raw: bytes, needs_marker: bool = True) -
         get = includes.get_if_local if once and host.dry else includes.get
         return get(host, url) if kept is None else kept
 
-    expander = Expander(
-        fetch,
-        lambda: layers.variables(host, record if is_real else None, session.system["config"]),
-    )
-    expander.launch_index = record.launch_index
-    return reading.read_with(expander, name, raw, needs_marker)
+    return Expander(fetch, lambda: layers.variables(host, record, session.system["config"]))
 
 
 def _read_again(session: Session) -> Record:

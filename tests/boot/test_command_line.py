@@ -87,15 +87,19 @@ def test_a_cleaned_machine_boots_as_a_new_one_and_asks_nothing(machine):
     machine.seed(SEEDED)
     machine.write("etc/cloud/clean.d/hook", "#!/bin/sh\necho hook >> /srv/log\n", 0o755)
     machine.boot()
+    machine.write("etc/cloud/clean.d/first", "#!/bin/sh\nexit 3\n", 0o755)
     identity = "cat /etc/machine-id /etc/ssh/ssh_host_ed25519_key.pub"
     old = machine.out(identity).splitlines()
     machine.out(f"rm /etc/systemd/system/{FIRSTBOOT}")
 
+    failed = machine.run("tiny-ci clean")
+    assert (failed.returncode, failed.stderr) == (1, "error: first exited with 3\n")
+    machine.out("rm /etc/cloud/clean.d/first")
     assert "still there: account debian" in machine.out("tiny-ci clean --all")
 
     machine.write("srv/given", "runcmd: [echo no instance >> /srv/log]")
     machine.out("tiny-ci apply /srv/given; tiny-ci apply /srv/given")
-    assert machine.read("srv/log") == "bootcmd\nruncmd\nhook\nno instance\n"
+    assert machine.read("srv/log") == "bootcmd\nruncmd\nhook\nhook\nno instance\n"
     assert machine.out("ls /var/lib/cloud").split() == ["data", "handlers", "scripts"]
     machine.poweroff()
     machine.seed("#cloud-config\n", instance_id="i-clone")

@@ -47,6 +47,8 @@ def test_each_kind_of_code_runs_as_often_as_it_should(machine):
     order = ["boothook", "vendor", "once", "boot", "instance", "included", "boothook", "boot"]
     assert machine.read("/srv/log").splitlines() == [f"{word} i-lab-1" for word in order]
     assert len(mock.requests) == 1
+    planned = machine.run("tiny-ci plan")
+    assert "scripts_user: unchanged" in planned.stdout, planned.stdout + planned.stderr
 
     def parts(name):
         return [line for line in machine.read(f"/srv/{name}").splitlines() if line[0] != "_"]

@@ -6,6 +6,7 @@ import tracemalloc
 import pytest
 
 from tests.support.image import needs_root
+from tests.support.privilege import without_privilege
 
 
 @pytest.fixture
@@ -42,6 +43,9 @@ def test_owners_are_the_trees_own(image, src):
 
     assert "changed: /srv/src/a" in image.cli("copy", src, "/srv", "--group=adm").out.split("\n")
     assert image.owner("/srv/src/sub") == image.owner("/srv/src/sub/b") == (0, 4)
+    image.cli("copy", src / "a", "/a", "--owner=7:adm")
+    image.cli("copy", src / "a", "/a", "--owner=8")
+    assert image.owner("/a") == (8, 4)
 
 
 @pytest.mark.parametrize(("ending", "top"), [("", "/srv/src"), ("/", "/srv"), ("/.", "/srv")])
@@ -120,6 +124,24 @@ def test_odd_entries_in_a_directory_neither_hang_nor_stop_the_rest(image, src):
     assert (run.code, run.err) == (1, f"tiny-ci: /srv/pipe: {src}/pipe is not a regular file\n")
     assert (image.link("/srv/sub/circle"), image.link("/srv/dangling")) == ("..", "nowhere")
     assert image.read("/srv/sub/b") == "b\n"
+
+
+@pytest.mark.parametrize(("closed", "copied"), [("sub", "last"), (".", None)])
+def test_a_directory_that_cannot_be_read_fails_alone(image, src, closed, copied):
+    (src / "z").write_text("last")
+    image.path("/srv").mkdir()
+    (src / closed).chmod(0o300)
+
+    run = image.process("copy", f"{src}/", "/srv", "--format=json", preexec_fn=without_privilege)
+
+    (src / closed).chmod(0o755)
+    failed = [path["path"] for path in json.loads(run.out)["paths"] if path["error"]]
+    assert (run.code, failed) == (1, [os.path.normpath(f"/srv/{closed}")])
+    assert image.read("/srv/z") == copied
+
+
+def test_a_name_with_a_leading_dash_follows_two_dashes(image, src):
+    assert image.cli("copy", "--", src / "a", "-a").out == "changed: /-a\n"
 
 
 def test_what_the_validator_refuses_leaves_no_trace(image, src):

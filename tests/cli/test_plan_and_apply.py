@@ -1,4 +1,3 @@
-import ctypes
 import gzip
 import json
 import os
@@ -9,7 +8,9 @@ import sys
 
 import pytest
 
-from tests.support.image import KEY, PROJECT, Image, needs_root, with_marker
+from tests.support.image import KEY, PROJECT, SEED, Image, needs_root, with_marker
+from tests.support.privilege import without_privilege
+from tests.support.user_data import multipart
 
 A_FILE = "write_files: [{path: /etc/motd, content: hello}]\n"
 HASH = "$6$salt$" + "h" * 86
@@ -229,6 +230,63 @@ def test_without_a_file_or_a_datasource_there_is_one_line(image):
     assert image.cli("plan").err == "tiny-ci: no datasource was found; give a FILE to use instead\n"
 
 
+def test_user_data_that_the_image_refuses_is_not_applied(image):
+    image.configure("allow_userdata: false")
+    image.boot(multipart(("cloud-config", A_FILE), ("x-shellscript", "#!/bin/sh")))
+
+    run = image.cli("apply")
+
+    assert (run.code, image.read("/etc/motd"), "command" in run.out) == (0, None, False)
+    assert "allow_userdata is false" in run.err
+
+
+@pytest.mark.parametrize(
+    ("switch", "has_file", "has_script"),
+    [
+        ("enabled: true", True, True),
+        ("enabled: false", False, False),
+        ("disabled_handlers: [text/x-shellscript]", True, False),
+        ("disabled_handlers: [text/cloud-config]", False, True),
+        ("prefix: [/usr/bin/sandbox]", True, False),
+    ],
+)
+def test_vendor_data_obeys_its_switches_as_at_boot(image, switch, has_file, has_script):
+    vendor = multipart(("cloud-config", A_FILE), ("x-shellscript", "#!/bin/vendor"))
+    image.add(f"{SEED}/vendor-data", vendor)
+    image.seed(f"vendor_data: {{{switch}}}")
+
+    planned = image.cli("plan").out
+
+    assert ("+hello" in planned, "#!/bin/vendor" in planned) == (has_file, has_script)
+
+
+def test_vendor_data_of_no_known_kind_does_not_hold_back_the_user_data(image):
+    image.add(f"{SEED}/vendor-data", "some words.")
+    image.seed(A_FILE)
+
+    run = image.cli("plan")
+
+    assert (run.code, "+hello" in run.out) == (0, True)
+    assert "warning: vendor-data:1: of no known kind" in run.err
+
+
+@pytest.mark.parametrize("command", ["plan", "apply"])
+def test_a_file_before_the_commands_name_is_not_ignored(image, given, command):
+    image.seed(A_FILE)
+
+    run = image.cli("--file", given("hostname: a"), command)
+
+    assert (run.code, run.out, image.read("/etc/motd")) == (2, "", None)
+
+
+def test_a_plan_is_shown_in_a_locale_that_lacks_its_characters(image, given):
+    file = given(A_FILE.replace("hello", "café"))
+
+    run = image.process("plan", file, env={**os.environ, "PYTHONIOENCODING": "ascii"})
+
+    assert (run.code, "+caf\\xe9" in run.out) == (0, True)
+
+
 def random_config(chance):
     names = chance.sample(["ann", "bob", "cy"], chance.randint(1, 3))
 
@@ -340,10 +398,6 @@ def test_stored_settings_that_share_a_file_with_the_applied_ones_stay(image, giv
 @pytest.mark.parametrize("command", [["plan"], ["schema", "-c"]])
 @pytest.mark.parametrize("path", ["/etc/cloud/cloud.cfg.d/00-test.cfg", "/etc/cloud/cloud.cfg.d"])
 def test_system_config_that_cannot_be_read_is_named(image, given, command, path):
-    def without_privilege():
-        for capability in (1, 2):  # to override file modes
-            ctypes.CDLL(None).prctl(24, capability)  # PR_CAPBSET_DROP
-
     image.path(path).chmod(0)
     run = image.process(*command, given(A_FILE), preexec_fn=without_privilege)
     image.path(path).chmod(0o755)

@@ -136,6 +136,21 @@ def test_collect_logs_holds_secrets_only_when_asked(image, tmp_path, asked):
     assert [b"SECRET%d" % n in b"".join(files.values()) for n in (1, 2, 3)] == [asked] * 3
 
 
+@pytest.mark.parametrize("words", [["clean", "--root"], ["single", "-n", "runcmd", "--file"]])
+def test_an_empty_path_is_refused(image, words):
+    image.boot("")
+
+    run = image.process(*words, "", before=f"import os; os.chdir({str(image.root)!r})")
+
+    assert (run.code, "cannot be empty" in run.err, image.status()["status"]) == (2, True, "done")
+
+
+def test_status_ends_its_line_of_dots_when_the_time_runs_out(image):
+    run = image.cli("status", "--timeout", "0.2")
+
+    assert (run.code, run.out) == (1, ".\nstatus: not started\n")
+
+
 def test_features_are_cloud_inits(image):
     assert (
         image.cli("features", called="cloud-init").out == "NETWORK_CONFIG_V1\nNETWORK_CONFIG_V2\n"

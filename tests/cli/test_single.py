@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.image import SEED
 
 A_FILE = "write_files: [{path: /etc/a, content: one}]\n"
@@ -43,15 +45,33 @@ def test_it_warns_of_an_edited_seed_and_takes_a_file_in_either_place(image):
         assert image.read("/etc/a") == "two"
 
 
-def test_a_file_that_cannot_be_read_does_not_fall_back_on_the_stored_config(image, tmp_path):
+@pytest.mark.parametrize("called", ["tiny-ci", "cloud-init"])
+def test_a_file_that_cannot_be_read_does_not_fall_back_on_the_stored_one(image, tmp_path, called):
     image.boot(A_FILE)
     image.add("/etc/a", "edited")
     (tmp_path / "bad.yaml").write_text("#cloud-config\nwrite_files: [\n")
 
-    run = image.cli("single", "--name", "write_files", "--file", tmp_path / "bad.yaml")
+    words = ("single", "--name=write_files", "--frequency=always", "--file", tmp_path / "bad.yaml")
+    run = image.cli(*words, called=called)
 
     assert (run.code, image.read("/etc/a")) == (1, "edited")
     assert "bad.yaml:3: not valid YAML" in run.err
+
+
+def test_a_script_in_the_file_is_named_as_not_run(image, tmp_path):
+    image.boot("")
+    (tmp_path / "script").write_text("#!/bin/sh\n")
+
+    assert "is not run" in image.cli("single", "-n", "runcmd", "-f", tmp_path / "script").err
+
+
+def test_user_data_that_the_image_refuses_is_not_read_when_the_parsed_copy_is_lost(image):
+    image.configure("allow_userdata: false")
+    image.boot(A_FILE)
+    image.path("/var/lib/cloud/instances/i-1/user-config.json").unlink()
+
+    assert image.cli("single", "--name", "write_files").code == 0
+    assert image.read("/etc/a") is None
 
 
 def test_it_never_replaces_the_instances_host_keys(image):

@@ -14,6 +14,7 @@ import pytest
 
 from tiny_ci import applying, cli, intake
 from tiny_ci.host import Host
+from tiny_ci.request import Request
 from tiny_ci.session import APPLY, Session
 
 PROJECT = Path(__file__).parents[2]
@@ -161,8 +162,8 @@ class Image:
         session.given.append(intake.read_file(session, "user-data", with_marker(config)))
         session.use(None)
         session.tell_input_problems()
-        keys = [key for layer in session.given[0]["layers"] for key in layer]
-        outcomes = list(applying.outcomes(session, keys))
+        keys = {key for layer in session.given[0]["layers"] for key in layer}
+        outcomes = list(applying.in_boot_order(session, Request(keys, [], None, {})))
         changes = [change for outcome in outcomes for change in outcome.changes]
         told = session.report.problems
         return Result(

@@ -189,5 +189,17 @@ def test_template_header_below_the_marker_gets_a_notice(image):
     assert level == "notice" and "first line" in text
 
 
+@pytest.mark.parametrize(
+    ("typed", "command"),
+    [
+        ('echo "a #b" > f', 'echo "a #b" > f'),
+        ("echo 'level: high # why' > f # it's so", "echo 'level: high # why' > f # it's so"),
+        ('echo "a" # it\'s a "comment"', 'echo "a"'),
+    ],
+)
+def test_a_hash_inside_a_commands_quotes_is_no_comment(image, typed, command):
+    assert read(image, f"#cloud-config\nruncmd:\n- {typed}\n").config["runcmd"] == [command]
+
+
 def test_markdown_fence_is_named(image):
     assert "```" in read(image, f"```yaml\n{CONFIG}```\n").problems[0][1]

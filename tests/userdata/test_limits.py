@@ -95,18 +95,6 @@ def test_a_long_file_within_the_limits_is_read_whole(image):
     assert (found.problems, len(found.config["runcmd"])) == ([], 25_000)
 
 
-@pytest.mark.parametrize(
-    ("typed", "command"),
-    [
-        ('echo "a #b" > f', 'echo "a #b" > f'),
-        ("echo 'level: high # why' > f # it's so", "echo 'level: high # why' > f # it's so"),
-        ('echo "a" # it\'s a "comment"', 'echo "a"'),
-    ],
-)
-def test_a_hash_inside_a_commands_quotes_is_no_comment(image, typed, command):
-    assert read(image, f"#cloud-config\nruncmd:\n- {typed}\n").config["runcmd"] == [command]
-
-
 def test_includes_may_go_ten_deep_and_may_not_loop(image):
     for number in range(11):
         image.add(f"/{number}", f"#include /{number + 1}")

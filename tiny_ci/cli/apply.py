@@ -10,7 +10,9 @@ from tiny_ci import applying
 from tiny_ci.cli import diffs
 from tiny_ci.host import Host
 from tiny_ci.host.change import Change
+from tiny_ci.request import Request
 from tiny_ci.runner import SKIPPED, Outcome
+from tiny_ci.session import Session
 from tiny_ci.state.lock import Turn
 
 EXAMPLE = "tiny-ci apply --no-commands user-data"
@@ -30,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     host, done = Host(args.root), []
     with Turn(host):
-        session, wanted = applying.begin(host, args.file, args.debug)
+        session, wanted = begin(host, args)
         session.run_commands = not args.no_commands
         for outcome in worth_telling(applying.everything(session, wanted)):
             done.append(outcome)
@@ -39,6 +41,12 @@ def run(args: argparse.Namespace) -> int:
     for action in session.at_end:
         action()
     return int(session.report.failed)
+
+
+def begin(host: Host, args: argparse.Namespace) -> tuple[Session, Request]:
+    if args.files:  # or the datasource's whole config would be applied in its place
+        args.parser.error("give FILE after the command's name, without --file")
+    return applying.begin(host, args.file, args.debug)
 
 
 def worth_telling(outcomes: Iterable[Outcome]) -> Iterator[Outcome]:

@@ -60,6 +60,8 @@ def _clean(session: Session, made: cleaning.Made, args: argparse.Namespace) -> N
         _attempt(session, partial(cleaning.dropbear_passwords, session, made))
     for step in _steps(args):
         _attempt(session, partial(step, session))
+    for hook in cleaning.hooks(session.host):
+        _attempt(session, partial(session.host.run, [hook]))
     if args.all and not session.report.failed:
         cleaning.memory(session)
     session.host.flush()
@@ -70,10 +72,10 @@ def _steps(args: argparse.Namespace) -> list[cleaning.Step]:
     steps = [step for steps in chosen for step in steps]
     steps += [step for flag, step in cleaning.EXTRAS.items() if getattr(args, flag)]
     steps += [*cleaning.ALL, cleaning.run_copies] if args.all else []
-    return [*steps, cleaning.state, cleaning.hooks]
+    return [*steps, cleaning.state]
 
 
-def _attempt(session: Session, step: Callable[[], None]) -> None:
+def _attempt(session: Session, step: Callable[[], object]) -> None:
     try:
         step()
     except (OSError, Failure, Skip) as error:
@@ -83,9 +85,11 @@ def _attempt(session: Session, step: Callable[[], None]) -> None:
 def _line(change: Change, dry: bool) -> str:
     if change.skipped:
         return f"not run: {change.subject}"
+    is_password = change.kind == "account"
     if change.kind == "command":
-        return f"{'would run' if dry else 'ran'}: {change.subject}"
-    if change.kind == "account":
-        return f"{'would remove' if dry else 'removed'}: password of {change.subject}"
-    verbs = ("would remove", "removed") if change.detail == "removed" else ("would edit", "edited")
-    return f"{verbs[not dry]}: {change.subject}"
+        would, did = "would run", "ran"
+    elif is_password or change.detail == "removed":
+        would, did = "would remove", "removed"
+    else:
+        would, did = "would edit", "edited"
+    return f"{would if dry else did}: {'password of ' if is_password else ''}{change.subject}"

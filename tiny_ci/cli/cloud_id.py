@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from tiny_ci.cli import query
+from tiny_ci.cli import instance
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
 from tiny_ci.state import progress
@@ -26,9 +26,10 @@ def run(args: argparse.Namespace) -> int:
     if status in EXIT_CODES:
         print(status)
         return EXIT_CODES[status]
-    v1 = query.load(host, args.instance_data).get("v1")
+    v1 = instance.require(host, args.instance_data).get("v1")
     if not isinstance(v1, dict):
         raise Failure("the instance data has no 'v1'")
     name = v1.setdefault("cloud_id", v1.get("cloud_name", "unknown"))
-    print(query.printed(v1) if args.json else f"{name}\t{v1.get('region')}" if args.long else name)
+    line = f"{name}\t{v1.get('region')}" if args.long else name
+    print(instance.printed(v1) if args.json else line)
     return 0

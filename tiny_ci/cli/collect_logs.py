@@ -41,7 +41,8 @@ def run(args: argparse.Namespace) -> int:
     host = Host(args.root, dry=True)
     if host.running and os.geteuid():
         raise Failure("collect-logs needs root")
-    target, whole = os.path.abspath(args.tarfile), args.include_userdata > args.redact_sensitive
+    target = os.path.abspath(args.tarfile)
+    whole = args.include_userdata and not args.redact_sensitive
     if not os.path.isdir(os.path.dirname(target)) or os.path.isdir(target):
         raise Failure(f"cannot write {target}", "name a file in a directory that exists")
     if os.path.exists(target) and not os.path.isfile(target):

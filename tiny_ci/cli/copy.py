@@ -69,13 +69,13 @@ def _host(args: argparse.Namespace, dry: bool) -> Host:
     host.disk.draft_suffix = f".{os.getpid()}{DRAFT_SUFFIX}"  # no lock keeps two copies apart
     host.privileged = host.privileged or bool(args.owner or args.group)  # the kernel decides
     if isinstance(host.disk, Sketch):
-        host.disk.largest_kept = LARGEST_DIFF * args.diff
+        host.disk.largest_kept = LARGEST_DIFF if args.diff else 0
     return host
 
 
 def _owner(host: Host, args: argparse.Namespace) -> tuple[int, int]:
     try:
-        return passwd.owner(host, f"{args.owner}:{args.group}")
+        return passwd.owner(host, f"{args.owner}:{args.group}" if args.group else args.owner)
     except NoSuchAccount as error:
         raise Failure(str(error).rpartition(";")[0], "give one that exists, or an id") from None
 
@@ -103,9 +103,8 @@ def _print(result: dict[str, Any], as_text: bool) -> None:
     path = diffs.printable(result["path"])
     if result["error"]:
         error = diffs.printable(result["error"])
-        print(
-            f"tiny-ci: {error if error.startswith(path) else f'{path}: {error}'}", file=sys.stderr
-        )
+        place = "" if error.startswith(path) else f"{path}: "
+        print(f"tiny-ci: {place}{error}", file=sys.stderr)
     elif as_text:
         diffs.show(result["diff"].split("\n") if result["diff"] else [])
         if result["backup"]:

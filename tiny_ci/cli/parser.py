@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import io
 import os
 import sys
 from typing import Any, NoReturn
@@ -45,19 +46,30 @@ class Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: {message}; see `{self.prog} --help`\n")
 
 
+def _path(typed: str) -> str:
+    """An unset variable in `--root "$MNT"` must not stand for the current directory, or for /."""
+    if not typed:
+        raise argparse.ArgumentTypeError("cannot be empty")
+    return typed
+
+
 def add_common_options(parser: argparse.ArgumentParser) -> None:
     """They may stand before or after the command's name, so none has a default here."""
     add, unset = parser.add_argument, argparse.SUPPRESS
-    add("--root", metavar="DIR", default=unset, help="work on this image tree, not on /")
+    text = "work on this image tree, not on /"
+    add("--root", metavar="DIR", type=_path, default=unset, help=text)
     add("--debug", action="store_true", default=unset, help="show the log and tracebacks")
 
 
-def add_file_option(parser: argparse.ArgumentParser, dest: str = "files") -> None:
+def add_file_option(parser: argparse.ArgumentParser) -> None:
     text = "lay this cloud-config over the rest; the first given wins"
-    parser.add_argument("-f", "--file", action="append", dest=dest, metavar="FILE", help=text)
+    add = parser.add_argument
+    add("-f", "--file", action="append", dest="files", type=_path, metavar="FILE", help=text)
 
 
 def dispatch(argv: list[str]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the locale may lack a user's characters
+        sys.stdout.reconfigure(errors="backslashreplace")
     called = os.path.basename(argv[0])
     args = argparse.Namespace(root="/", debug=False, force=False, files=[])
     args.as_cloud_init = called == "cloud-init"
@@ -66,7 +78,8 @@ def dispatch(argv: list[str]) -> int:
     else:
         prog = "cloud-init" if args.as_cloud_init else "tiny-ci"
         _main_parser(prog, argv[0]).parse_args(argv[1:], args)
-        prog, name, rest = f"{prog} {args.command}", args.command, args.rest
+        name, *rest = args.command
+        prog = f"{prog} {name}"
     return run_command(prog, name, {**COMMANDS, **PROGRAMS}[name], rest, args)
 
 
@@ -101,6 +114,6 @@ def _main_parser(prog: str, path: str) -> Parser:
     parser.add_argument("--force", action="store_true", help="go on without a datasource")
     add_common_options(parser)
     add_file_option(parser)
-    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND")
-    parser.add_argument("rest", nargs=argparse.REMAINDER, metavar="...", help="its arguments")
+    # A name and all that follows it, with any `--` left in place for the command.
+    parser.add_argument("command", nargs=argparse.PARSER, choices=COMMANDS, metavar="COMMAND")
     return parser

@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    session, wanted = applying.begin(Host(args.root, dry=True), args.file, args.debug)
+    session, wanted = apply.begin(Host(args.root, dry=True), args)
     outcomes = list(apply.worth_telling(applying.everything(session, wanted)))
     secrets = {*masking.secrets_of(session.config), *masking.secrets_of(wanted.stored)}
     if args.format == "json":

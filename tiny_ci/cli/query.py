@@ -11,6 +11,7 @@ import sys
 import zlib
 from typing import Any
 
+from tiny_ci.cli import instance
 from tiny_ci.config import template
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
@@ -29,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-i", "--instance-data", metavar="FILE", help="read this instance-data.json")
     add("-u", "--user-data", metavar="FILE", help="read this user-data")
     add("-v", "--vendor-data", metavar="FILE", help="read this vendor-data")
-    add("-d", dest="debug", action="store_true", default=argparse.SUPPRESS, help="as --debug")
+    add("-d", dest="debug", action="store_true", help="the same as --debug")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -46,26 +47,8 @@ def run(args: argparse.Namespace) -> int:
         if not isinstance(found, dict):
             raise Failure(f"{args.key} has no keys to list", "leave out --list-keys")
         found = "\n".join(sorted(found))
-    sys.stdout.buffer.write(f"{printed(found)}\n".encode(errors="backslashreplace"))
+    sys.stdout.buffer.write(f"{instance.printed(found)}\n".encode(errors="backslashreplace"))
     return 0
-
-
-def printed(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, indent=1, sort_keys=True)
-
-
-def load(host: Host, given: str | None, path: str = instance_data.PUBLIC) -> dict[str, Any]:
-    """The file that was `given`, which lies on the running system, or else the host's `path`."""
-    raw = _read(host, given, path)
-    if raw is None:
-        raise Failure(f"there is no {path} yet", "a boot that finds a datasource writes it")
-    try:
-        data = json.loads(raw)
-    except ValueError:
-        data = None
-    if not isinstance(data, dict):
-        raise Failure(f"{given or path} is not instance data", "it must be a JSON object")
-    return data
 
 
 def _read(host: Host, given: str | None, path: str) -> bytes | None:
@@ -76,15 +59,10 @@ def _read(host: Host, given: str | None, path: str) -> bytes | None:
 
 
 def _everything(host: Host, args: argparse.Namespace) -> dict[str, Any]:
-    try:
-        has_sensitive = host.read(instance_data.SENSITIVE) is not None
-    except PermissionError:
-        has_sensitive = False
-    path = instance_data.SENSITIVE if has_sensitive else instance_data.PUBLIC
-    data, instance = load(host, args.instance_data, path), Session(host).layout.link
+    data, folder = instance.require(host, args.instance_data), Session(host).layout.link
     for key, given, path, convert in (
-        ("userdata", args.user_data, f"{instance}/user-data.txt", _text),
-        ("vendordata", args.vendor_data, f"{instance}/vendor-data.txt", _text),
+        ("userdata", args.user_data, f"{folder}/user-data.txt", _text),
+        ("vendordata", args.vendor_data, f"{folder}/vendor-data.txt", _text),
         ("combined_cloud_config", None, instance_data.COMBINED, _config),
     ):
         try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from tiny_ci import checking
+from tiny_ci.cli import instance
 from tiny_ci.config import template
 from tiny_ci.config.text import encode
 from tiny_ci.errors import Failure
@@ -27,9 +27,7 @@ def run(args: argparse.Namespace) -> int:
         raw = file.read()
     if kinds.sniff(raw) != kinds.JINJA:
         raise Failure(f"{args.file}:1: not a template", "start it with '## template: jinja'")
-    variables = checking.stored_variables(Host(args.root, dry=True), args.instance_data)
-    if variables is None:
-        raise Failure("this machine has no instance data", "give some with --instance-data")
+    variables = template.variables(instance.require(Host(args.root, dry=True), args.instance_data))
     text = kinds.text_of(raw)
     rendered = template.render(text, variables, args.file)
     for message in template.missing(template.with_lines_kept(text, rendered), args.file):

@@ -8,6 +8,8 @@ import sys
 
 from tiny_ci import checking, intake, limits
 from tiny_ci.checking import Found
+from tiny_ci.cli import instance
+from tiny_ci.config import template
 from tiny_ci.config.problems import NOTICE
 from tiny_ci.config.text import decode
 from tiny_ci.errors import Failure
@@ -40,8 +42,8 @@ def run(args: argparse.Namespace) -> int:
     if args.schema_type == NETWORK:
         found = _network(decode(raw), name)
     else:
-        variables = checking.stored_variables(session.host, args.instance_data)
-        found = checking.user_data(session, name, raw, variables)
+        data = instance.find(session.host, args.instance_data)
+        found = checking.user_data(session, name, raw, template.variables(data or {}))
     documents = (session.intake or {}).get("documents") or [(name, decode(raw))]
     return _show(name, found, documents if args.annotate else [])
 

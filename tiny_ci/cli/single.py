@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import argparse
+from difflib import get_close_matches
 
 from tiny_ci import identity, intake, runner, sources, table
 from tiny_ci.cli.parser import add_file_option
-from tiny_ci.config.problems import WARNING
+from tiny_ci.config.problems import NOTICE, WARNING
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
 from tiny_ci.session import BOOT, SINGLE, Session
@@ -37,10 +38,11 @@ def run(args: argparse.Namespace) -> int:
             session.require_known_instance()
             _restore_user_data(session)
         intake.give(session, args.files)
-        frequency = FREQUENCIES.get(args.frequency, row.frequency)
+        _tell_of_files(session)
+        if session.report.failed:  # a file that cannot be read must not run the stored commands
+            return 1
         if args.as_cloud_init:
-            if runner.is_due(session, row, frequency) and runner.is_awake(row, session.config):
-                runner.run(session, runner.Job(row, frequency, session))
+            _run_if_due(session, row, FREQUENCIES.get(args.frequency, row.frequency))
         else:
             _run_now(session, row, args.files)
         session.commit()
@@ -50,8 +52,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _row(name: str) -> table.Row:
-    from difflib import get_close_matches
-
     name = table.canonical(name)
     if name in table.NOT_SUPPORTED:
         raise Failure(f"module {name} is not supported by tiny-ci")
@@ -64,24 +64,32 @@ def _row(name: str) -> table.Row:
 
 def _restore_user_data(session: Session) -> None:
     """The parsed copy is only a cache, and cloud-init leaves none."""
-    if session.intake is None:
+    if session.intake is None and session.settings()["allow_userdata"].flag(True):
         raw = session.record.user_data or session.host.read(f"{session.instance}/user-data.txt")
         session.use(intake.read_file(session, "user-data", raw or b""))
+
+
+def _tell_of_files(session: Session) -> None:
+    for given in session.given:
+        for level, text in given["problems"]:
+            session.report.problem(level, text)
+        for name, _ in given["scripts"]:
+            session.report.problem(NOTICE, f"script {name} is not run; use `tiny-ci apply FILE`")
+
+
+def _run_if_due(session: Session, row: table.Row, frequency: str) -> None:
+    if runner.is_due(session, row, frequency) and runner.is_awake(row, session.config):
+        runner.run(session, runner.Job(row, frequency, session))
 
 
 def _run_now(session: Session, row: table.Row, files: list[str]) -> None:
     report = session.report
     if files:
-        report.say(
-            f"Using {', '.join(files)}" + ", over the stored user-data" * session.has_instance
-        )
+        below = ", over the stored user-data" if session.has_instance else ""
+        report.say(f"Using {', '.join(files)}{below}")
     else:
         report.say(f"Using the stored user-data of instance {session.record.instance_id}")
         if sources.edited(identity.lookup(session, online=False), session.record):
             hint = "give it with --file to use it"
             report.problem(WARNING, f"the seed has been edited since it was stored; {hint}")
-    for given in session.given:
-        for level, text in given["problems"]:
-            report.problem(level, text)
-    if not report.failed:  # a file that cannot be read must not run the stored commands instead
-        report.say("\n".join(runner.run(session, runner.Job(row, row.frequency, session)).lines()))
+    report.say("\n".join(runner.run(session, runner.Job(row, row.frequency, session)).lines()))

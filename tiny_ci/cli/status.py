@@ -28,29 +28,35 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     host = Host(args.root)
-    found = progress.summary(host)
-    try:
-        if args.wait or args.timeout is not None:
-            found = _wait(host, found, args.timeout, dots=args.format == "tabular")
-    finally:
-        _print(found, args)
+    found, timed_out = progress.summary(host), False
+    if args.wait or args.timeout is not None:
+        found, timed_out = _wait(host, found, args.timeout, dots=args.format == "tabular")
+    _print(found, args)
+    if timed_out:
+        raise Failure(f"the boot has not ended after {args.timeout:g} s")
     return 1 if found["errors"] else 2 if found["recoverable_errors"] else 0
 
 
-def _wait(host: Host, found: dict[str, Any], timeout: float | None, dots: bool) -> dict[str, Any]:
-    start = time.monotonic()
+def _wait(
+    host: Host, found: dict[str, Any], timeout: float | None, dots: bool
+) -> tuple[dict[str, Any], bool]:
+    """The latest status, and whether the time ran out."""
+    start, timed_out, has_dots = time.monotonic(), False, False
     while not progress.is_over(found):
         waited = time.monotonic() - start
-        if timeout is not None and waited >= timeout:
-            raise Failure(f"the boot has not ended after {timeout:g} s")
+        if timed_out := timeout is not None and waited >= timeout:
+            break
         if waited > SECONDS_INSIDE_A_STAGE and lock.held_by_ancestor(host):
             print("tiny-ci: not waiting for the stage that called this", file=sys.stderr)
             break
         time.sleep(POLL_SECONDS)
         found = progress.summary(host, waiting=True)
         if dots:
-            print(".", end="\n" if progress.is_over(found) else "", flush=True)
-    return found
+            print(".", end="", flush=True)
+            has_dots = True
+    if has_dots:
+        print()
+    return found, timed_out
 
 
 def _print(found: dict[str, Any], args: argparse.Namespace) -> None:

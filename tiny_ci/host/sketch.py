@@ -9,7 +9,7 @@ import stat
 from collections.abc import Callable
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple, TypeVar
 
-from tiny_ci.errors import Failure, Skip
+from tiny_ci.errors import Skip, WrongKindOfFile
 from tiny_ci.host.disk import Disk
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class Sketch(Disk):
         if self.stat(path) is None:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
         if plan and not stat.S_ISREG(plan.mode):
-            raise Failure(f"{path} is not a regular file")
+            raise WrongKindOfFile(f"{path} is not a regular file")
         return _looking(super().open, path)
 
     def names(self, path: str) -> list[str]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import re
 from typing import Any
 
 from tiny_ci import limits
@@ -92,9 +94,8 @@ def apply(config: dict[str, Any], text: str, name: str) -> dict[str, Any]:
             number += 1
             patcher.do(step)
     except OverflowError:
-        over = (
-            f"{name}: {f'step {number}' if number else 'it'} is over the limit of size or nesting"
-        )
+        what = f"step {number}" if number else "it"
+        over = f"{name}: {what} is over the limit of size or nesting"
         raise ConfigError(over, "add or copy less") from None
     except (LookupError, TypeError, ValueError):
         hint = "check its op, and that an earlier part has its path"
@@ -105,9 +106,6 @@ def apply(config: dict[str, Any], text: str, name: str) -> dict[str, Any]:
 
 
 def _steps(text: str, name: str) -> list[Any]:
-    import json
-    import re
-
     if sum(map(text.count, ",[{")) > limits.NODES:
         raise OverflowError
     try:

@@ -137,6 +137,31 @@ def test_disabling_suites_keeps_the_rest_of_the_images_sources(image):
     assert "Components: main contrib" in image.read(OWN)
 
 
+@needs_apt
+def test_every_stanza_that_apt_reads_is_accepted(image):
+    flat = "Types: deb\nURIs: http://127.0.0.1/flat\n# a note\nSuites:\n ./\n"
+    text = f"{STANZAS}\n# only a note\n\n{flat}\nTypes: deb\nEnabled: no\n"
+
+    apply_twice(image, json.dumps({"apt": {"sources_list": text}}))
+
+    assert len(repositories(image)) == 4
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        "apt: {primary: [{uri: file:/a b}], security: [{uri: file:/s}]}",
+        "apt: {sources_list: deb $MIRROR ./}\napt_mirror: file:/a b",
+    ],
+)
+def test_a_mistyped_mirror_leaves_the_images_sources_alone(image, config):
+    image.add(OWN, STANZAS)
+
+    result = image.apply(config)
+
+    assert (len(result.errors), result.changes) == (1, [])
+
+
 def test_preserved_sources_win_over_a_mirror_with_a_notice(image):
     image.configure("apt: {preserve_sources_list: true}")
     image.add(OWN, STANZAS)
@@ -195,6 +220,8 @@ def test_a_bad_depth_is_a_warning(image, depth):
         ("source: deb http://127.0.0.1/a $(lsb_release -cs) main", "write $RELEASE"),
         ("source: deb http://127.0.0.1/a stable", "line 1 is no source"),
         ("source: http://127.0.0.1/a", "line 1 is no source"),
+        (r'source: "Types: deb\nURIs: file:/a\nComponents: main"', "a stanza has no Suites"),
+        (r'source: "Types: deb\nURIs: file:/a\nSuites: sid"', "a stanza has no Components"),
         ("source: 'deb [signed-by=$KEY_FILE] file:/a ./'", "give it a key"),
         ("source: 'deb file:/a ./', key: nonsense", "not an OpenPGP public key"),
     ],

@@ -25,6 +25,14 @@ def test_only_the_vendors_servers_give_way_and_the_original_is_kept(image):
     assert image.apply(config).changes == []
 
 
+def test_chrony_reads_its_directives_in_any_case_and_so_do_we(image):
+    image.add(CHRONY, "Pool vendor.test\n")
+
+    image.apply("ntp: {servers: [a.test]}")
+
+    assert active(image, CHRONY) == ["server a.test iburst"]
+
+
 def test_with_no_servers_the_vendors_stay(image):
     image.add(CHRONY, VENDOR)
 

@@ -68,20 +68,21 @@ class Settings(NamedTuple):
 def parse(config: Config) -> Settings | None:
     apt = config["apt"].only(*OLD_SPELLINGS, *NEWER_KEYS)
     given = {key: _either(apt[key], config[old]) for key, old in OLD_SPELLINGS.items()}
-    mirrors = {kind: _mirrors(apt[kind]) for kind in ("primary", "security")}
-    mirrors["primary"] = mirrors["primary"] or _old_mirror(config)
+    primary, security, old = apt["primary"], apt["security"], [config[key] for key in OLD_MIRROR]
+    mirrors = {"primary": _mirrors(primary) or _old_mirror(old), "security": _mirrors(security)}
     main = Main(mirrors, given["sources_list"].text(), apt["disable_suites"].words())
     changes_main = bool(any(mirrors.values()) or main.text or main.disabled)
     if given["preserve_sources_list"].flag() and changes_main:
         message = "is true, so mirrors, sources_list and disable_suites leave the sources alone"
         config.problems.notice(given["preserve_sources_list"], message)
         changes_main = False
-    sound = all(value.ok for value in (given["sources_list"], given["preserve_sources_list"]))
+    # Else a mistyped mirror would give way to the distro's public one.
+    read = (primary, security, *old, given["sources_list"], given["preserve_sources_list"])
     proxies = {scheme: _url(given[f"{scheme}_proxy"]) for scheme in ("http", "https", "ftp")}
     proxies["http"] = proxies["http"] or _url(given["proxy"])
     settings = Settings(
         main,
-        changes_main and sound,
+        changes_main and all(value.ok for value in read),
         {scheme: url for scheme, url in proxies.items() if url},
         apt["conf"].text(),
         _debconf(apt["debconf_selections"]),
@@ -130,11 +131,11 @@ def _mirrors(given: Config) -> list[Mirror]:
     return mirrors
 
 
-def _old_mirror(config: Config) -> list[Mirror]:
-    uri, search, dns = old = [config[key] for key in OLD_MIRROR]
+def _old_mirror(old: list[Config]) -> list[Mirror]:
+    uri, search, dns = old
     for value in old:
         if value.given:
-            config.problems.notice(value, "is an old spelling; use apt.primary")
+            value.problems.notice(value, "is an old spelling; use apt.primary")
     mirror = Mirror(["default"], uri.word(), search.words(), dns.flag())
     return [mirror] if mirror.names_a_place else []
 

@@ -166,9 +166,24 @@ def _checked(text: str) -> str:
     """One line that apt cannot read stops it for every repository."""
     if re.search(r"\$\((?!ARCH\))|`", re.sub(r"(?m)^\s*#.*", "", text)):
         raise ConfigError("no shell reads a source", "write $RELEASE for the codename")
-    for number, line in enumerate([] if apt_mirrors.is_deb822(text) else text.splitlines(), 1):
+    (_check_stanzas if apt_mirrors.is_deb822(text) else _check_lines)(text)
+    return text.rstrip("\n") + "\n"
+
+
+def _check_lines(text: str) -> None:
+    for number, line in enumerate(text.splitlines(), 1):
         entry = line.partition("#")[0].strip()
         found = apt_mirrors.ONE_LINE.match(entry)
         if entry and not (found and found[1].endswith("/") == (found.end() == len(entry))):
             raise ConfigError(f"line {number} is no source", "write: deb URI SUITE COMPONENT")
-    return text.rstrip("\n") + "\n"
+
+
+def _check_stanzas(text: str) -> None:
+    for stanza in re.split(r"\n\s*\n", re.sub(r"(?m)^#.*\n?", "", text).lower()):
+        found = re.findall(r"(?m)^([\w-]+):(.*(?:\n[ \t].*)*)", stanza)
+        fields = {name: value.strip() for name, value in found}
+        is_flat = fields.get("suites", "").endswith("/")
+        needed = ("Types", "URIs", "Suites") + (() if is_flat else ("Components",))
+        missing = [name for name in needed if not fields.get(name.lower())]
+        if fields and missing and fields.get("enabled") not in ("no", "false"):
+            raise ConfigError(f"a stanza has no {missing[0]}", "add that line")

@@ -15,8 +15,8 @@ LISTS = ("pools", "servers", "peers", "allow")
 BEGIN, END = "# Begin of tiny-ci's ntp settings\n", "# End of tiny-ci's ntp settings\n"
 OURS = re.compile(f"{BEGIN}.*?{END}", re.DOTALL)
 # Not ntpd's local clocks. Its `tos` quorum goes too: one or two servers could never meet it.
-SOURCE = re.compile(r"(?m)^(?=[ \t]*(?:(?:pool|servers?)\s+(?!127\.127\.)\S|tos\s.*minsane))")
-ANY_SOURCE = re.compile(r"(?m)^[ \t]*(?:pool|servers?|sourcedir|refclock)\s")
+SOURCE = re.compile(r"(?im)^(?=[ \t]*(?:(?:pool|servers?)\s+(?!127\.127\.)\S|tos\s.*minsane))")
+ANY_SOURCE = re.compile(r"(?im)^[ \t]*(?:pool|servers?|sourcedir|refclock)\s")
 POOL_ZONES = "almalinux amazon arch centos debian fedora rhel rocky ubuntu"
 TIMESYNCD = "systemd-timesyncd"
 

@@ -115,8 +115,7 @@ class Pass:
 
     def unhandled(self, source: str, parts: list[Part]) -> Iterator[Part]:
         """Give the part handlers their parts, and yield the others, all in order."""
-        folder = f"{self.session.layout.cloud}/handlers"
-        installed = [f"{folder}/{name}" for name in self.host.names(folder) if name.endswith(".py")]
+        installed = self.installed_handlers()
         if not parts or not (installed or any(part.kind == kinds.HANDLER for part in parts)):
             yield from parts
         elif self.host.live:
@@ -126,14 +125,32 @@ class Pass:
             self.problems.append((NOTICE, f"{source}: no part handler runs under --root"))
             yield from (p for p in parts if p.kind in kinds.ALL and p.kind != kinds.HANDLER)
 
+    def installed_handlers(self) -> dict[str, bytes]:
+        """The image's own, by path. One that cannot be read must not cost the user-data."""
+        folder, found = f"{self.session.layout.cloud}/handlers", {}
+        try:
+            paths = [f"{folder}/{name}" for name in self.host.names(folder) if name.endswith(".py")]
+        except OSError as error:
+            paths = []
+            self.ignore(error)
+        for path in paths:
+            try:
+                found[path] = self.host.read(path) or b""
+            except OSError as error:
+                self.ignore(error)
+        return found
+
+    def ignore(self, error: OSError) -> None:
+        self.session.report.problem(WARNING, f"{describe(error)}; it is ignored")
+
     def through_handlers(
-        self, source: str, parts: list[Part], installed: list[str]
+        self, source: str, parts: list[Part], installed: dict[str, bytes]
     ) -> Iterator[Part]:
         from tiny_ci.userdata.handlers import Handlers
 
         handlers, numbers = Handlers(self.session, self.first), count()
-        for path in installed:
-            handlers.load(path, self.host.read(path) or b"")
+        for path, code in installed.items():
+            handlers.load(path, code)
         prefix = "" if source == USER else f"{source}-"
         for part in parts:
             if part.kind == kinds.HANDLER:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 from tiny_ci import identity, network
 from tiny_ci.context import Context
+from tiny_ci.errors import Failure
 from tiny_ci.host import Host, account_files, fstab, passwd, services
 from tiny_ci.modules import authorized_keys, dropbear_setup, keygen, sshd, sudo
 from tiny_ci.session import RESULTS, Session
@@ -21,6 +22,7 @@ HOOKS = "/etc/cloud/clean.d"
 KEPT = ("seed", "scripts", "handlers")  # an image's builder fills these
 MEMORY = "made"  # the folder that tells a later `clean --all` what forgotten instances made
 DROPBEAR = "dropbear passwords"
+CLOUD_INIT = "cloud-init"  # which keeps no record of what it made
 MACHINE_ID, DBUS_ID = "/etc/machine-id", "/var/lib/dbus/machine-id"
 SYSTEMD = ("/usr/lib/systemd/systemd", "/lib/systemd/systemd")
 SYSTEMD_SECRETS = (
@@ -38,6 +40,8 @@ def made(session: Session) -> Made:
     instances = [f"{layout.state}/instances/{n}" for n in host.names(f"{layout.state}/instances")]
     for folder in (f"{layout.state}/{MEMORY}", layout.no_instance, *instances):
         found.update(Ledger(host, folder, f"{folder}/sem").made)
+        if records.is_inherited(host, folder):
+            found[CLOUD_INIT, "logins"] = ""
         record = cache.load(host, f"{folder}/{records.RECORD}") or {}
         found.update({("seed", place): "" for place in _seeds(record, layout.cloud)})
     found.update({("seed", place): "" for place in BOOT_SEEDS if host.exists(f"{place}/user-data")})
@@ -205,7 +209,8 @@ UNDO = {
     "sshd": _undo_sshd,
     "password": _undo_password,
 }
-REMEMBERED = {*UNDO, DROPBEAR, "account", "snap user", "seed", "holds secret"} - {"script"}
+ONLY_NAMED = ("account", "snap user", "seed", "holds secret", CLOUD_INIT)
+REMEMBERED = {*UNDO, DROPBEAR, *ONLY_NAMED} - {"script"}
 CONFIGS: dict[str, tuple[Step, ...]] = {
     "network": (network_config,),
     "ssh_config": (ssh_config,),
@@ -225,7 +230,25 @@ def still_there(session: Session, things: Made) -> Iterator[str]:
             yield f"account of {subject}"
         elif kind == "holds secret" and host.exists(subject):
             yield f"private file {subject}"
+        elif kind == CLOUD_INIT:
+            yield from (f"{login}, which cloud-init may have set" for login in _logins(host))
         elif kind == "seed":
             yield f"seed {subject}"
         elif kind == "sshd" and subject == f"{sshd.MAIN} PasswordAuthentication":
             yield f"setting PasswordAuthentication {detail} in {sshd.MAIN}"
+
+
+def _logins(host: Host) -> Iterator[str]:
+    for name, *fields in passwd.rows(host, passwd.SHADOW):
+        if fields and fields[0].strip("!*"):
+            yield f"password of user {name}"
+    for home in sorted({row[5] for row in passwd.rows(host, passwd.PASSWD) if row[5:]}):
+        path = f"{home}/.ssh/authorized_keys"
+        try:
+            has_keys = bool(host.read(path))
+        except (OSError, Failure):  # such as a user's link, which sshd does follow
+            has_keys = True
+        if has_keys:
+            yield f"keys in {path}"
+    if host.exists(sudo.FILE):
+        yield f"rules in {sudo.FILE}"

@@ -157,6 +157,24 @@ def test_all_names_a_seed_that_lies_elsewhere(image):
     assert image.read("/boot/seed/user-data")
 
 
+@pytest.mark.parametrize("cleaned_before", [False, True])
+def test_all_names_the_logins_of_a_machine_that_cloud_init_set_up(image, cleaned_before):
+    image.add("/var/lib/cloud/instances/i-0/obj.pkl")
+    image.add("/etc/shadow", f"root:!{HASH}:1::::::\nbin:!*:1::::::\n", 0o600)
+    image.add("/root/.ssh/authorized_keys", KEY)
+    image.add("/etc/sudoers.d/90-cloud-init-users", "debian ALL=(ALL) ALL\n")
+    if cleaned_before:
+        image.cli("clean")
+
+    lines = image.cli("clean", "--all").out.splitlines()
+
+    assert [line.split(",")[0] for line in lines if line.startswith("still there")] == [
+        "still there: password of user root",
+        "still there: keys in /root/.ssh/authorized_keys",
+        "still there: rules in /etc/sudoers.d/90-cloud-init-users",
+    ]
+
+
 def test_hooks_and_the_reboot_are_only_listed_in_a_tree(image):
     image.add("/etc/cloud/clean.d/hook", "#!/bin/sh\n", 0o755)
 

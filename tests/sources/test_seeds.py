@@ -9,7 +9,7 @@ from tests.support import clouds
 from tests.support.image import KEY, SEED
 from tiny_ci import identity, networking, sources
 from tiny_ci.errors import Failure
-from tiny_ci.host import Host
+from tiny_ci.host import Host, seed_disks
 from tiny_ci.session import Session
 
 BOOT = "/boot/firmware"
@@ -230,6 +230,18 @@ def test_confirming_a_seed_directory_imports_nothing_heavy(image):
     )
     imported = set(image.process(before=check).out.split())
     assert imported - {"tiny_ci.config.text"} == {"tiny_ci.sources.nocloud"}
+
+
+def test_a_mounted_seed_disk_is_read_where_all_of_it_is_mounted(image):
+    image.add("/dev/sda1")  # a plain file's device number is 0:0
+    image.add(
+        "/proc/self/mountinfo",
+        "20 1 8:2 / / rw - ext4 /dev/sda2 rw\n"
+        "21 20 0:0 /overlays /srv/bound rw shared:1 - vfat /dev/sda1 rw\n"
+        "22 20 0:0 / /media/my\\040card\\0111 rw shared:1 - vfat /dev/sda1 rw\n",
+    )
+    with seed_disks.Mounted(Host(str(image.root)), "/dev/sda1") as top:
+        assert top == "/media/my card\t1"
 
 
 def test_an_unknown_setting_is_named(image):

@@ -129,6 +129,13 @@ def test_it_warns_of_what_would_spoil_the_boot(image):
         assert word in warning
 
 
+def test_it_warns_of_a_python_that_is_too_old(image):
+    image.add("/usr/libexec/platform-python3.6", "", 0o755)
+    image.path("/usr/bin/python3").symlink_to("/usr/libexec/platform-python3.6")
+
+    assert "python3 in the image is 3.6, so no boot will work" in image.cli("install").err
+
+
 def test_an_image_with_a_split_usr_gets_its_units_where_its_systemd_looks(image):
     image.add("/lib/systemd/systemd", "", 0o755)
 

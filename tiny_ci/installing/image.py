@@ -81,7 +81,7 @@ def uninstall(host: Host, manuals: Mapping[str, bytes]) -> None:
     host.remove(install_hotplug.RULE_FILE)
     host.remove(LIBRARY)
     for folder in (f"{CLOUD_CFG}.d", *map(os.path.dirname, made)):
-        if "cloud" in folder and not host.names(folder):
+        if "cloud" in folder and not host.names(folder):  # the others are the image's own
             host.remove(folder)
 
 
@@ -130,10 +130,15 @@ def _links(host: Host, sources: Mapping[str, bytes]) -> dict[str, str]:
     }
 
 
+def _python_minor(host: Host) -> int | None:
+    version = re.search(r"python3\.(\d+)$", host.resolve(PYTHON))
+    return int(version[1]) if version else None
+
+
 def _compile(host: Host, packed: bytes) -> Iterator[str]:
     own = sys.implementation.cache_tag
-    version = re.search(r"python3\.(\d+)$", host.resolve(PYTHON))
-    tag = f"cpython-3{version[1]}" if version else own
+    minor = _python_minor(host)
+    tag = f"cpython-3{minor}" if minor else own
     folder, wanted = f"{LIBRARY}/{tag}", {bundle.code_file(packed), f"{bundle.LOADER}.pyc"}
     if set(host.names(folder)) != wanted:
         made = bundle.byte_code(packed) if tag == own else _compile_in_image(host)
@@ -165,6 +170,8 @@ def _shortcomings(host: Host) -> Iterator[str]:
     ]
     if not host.which(PYTHON):
         yield f"the image has no {PYTHON}; install Python 3.9 or later, and PyYAML"
+    elif (minor := _python_minor(host)) and minor < 9:
+        yield f"{PYTHON} in the image is 3.{minor}, so no boot will work; it must be 3.9 or later"
     elif not any(host.is_dir(f"{library}/yaml") for library in libraries):
         yield f"{PYTHON} in the image has no PyYAML; install it (Debian: python3-yaml)"
     for point in fstab.stalling_entries(host):

@@ -186,5 +186,5 @@ def layers(
 
 
 def kernel_tree() -> Path:
-    """A tree that holds Debian's cloud kernel, its initrd and its modules."""
+    """A tree that holds Debian's cloud kernel and its modules."""
     return bootstrap("kernel", ["linux-image-cloud-amd64", "e2fsprogs"])

@@ -18,7 +18,6 @@ class Request:
     path: str  # with its query
     headers: Message
     body: bytes
-    client_port: int  # the same for requests that share a connection
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,7 @@ class Conversation(BaseHTTPRequestHandler):
 
     def answer(self) -> None:
         sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        request = Request(self.command, self.path, self.headers, sent, self.client_address[1])
+        request = Request(self.command, self.path, self.headers, sent)
         reply = self.server.reply_to(request)
         body = reply.body.encode() if isinstance(reply.body, str) else reply.body
         self.send_response_only(reply.status)

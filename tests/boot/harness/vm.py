@@ -75,10 +75,9 @@ class VM:
     seed, it moves to a `cidata` CD, which is the first of them.
     """
 
-    def __init__(self, machine: Machine, memory: int = 512, initrd: bool = False) -> None:
+    def __init__(self, machine: Machine, memory: int = 512) -> None:
         self.machine = machine
         self.memory = memory
-        self.initrd = initrd
         self.drives: dict[str, Path] = {}
         self.output = ""
         self.returncode: int | None = None
@@ -155,8 +154,6 @@ class VM:
         argv += ["-serial", f"file:{self.home}/console", "-serial", f"file:{self.home}/output"]
         argv += ["-kernel", str(next(boot.glob("vmlinuz-*")))]
         argv += ["-append", f"{KERNEL_LINE} {cmdline}"]
-        if self.initrd:
-            argv += ["-initrd", str(next(boot.glob("initrd.img-*")))]
         for name, image in {"root": self.home / "root.img", **drives}.items():
             device = "nvme" if name == "root" else "virtio-blk-pci"
             argv += ["-drive", f"if=none,id={name},format=raw,cache=unsafe,file={image}"]

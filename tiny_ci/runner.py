@@ -14,7 +14,7 @@ from tiny_ci.state.ledger import DONE, FAILED, TRIED, WAITING, Entry
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Iterator
     from typing import Any
 
     from tiny_ci.config.values import Config
@@ -38,6 +38,48 @@ class Job:
             self.settings = self.module.parse(session.settings(self.problems), self.problems)
         except Exception as error:
             self.problems.error(row.name, describe(error))
+
+
+class Plan:
+    """The rows that are due in a stage. A row's module is imported only when it is come to."""
+
+    def __init__(self, session: Session, group: str) -> None:
+        self.session, self.problems = session, Problems()
+        self.due = [
+            (row, frequency)
+            for row, frequency in listed(session.settings(self.problems), group)
+            if is_awake(row, session.config) and is_due(session, row, frequency)
+        ]
+        self._jobs: dict[int, Job] = {}
+        self._has_begun = False
+
+    def __iter__(self) -> Iterator[Job]:
+        for index, (row, frequency) in enumerate(self.due):
+            if index not in self._jobs:
+                self._jobs[index] = Job(row, frequency, self.session)
+            yield self._jobs[index]
+
+    def first_to_need(self, *needs: str) -> Job | None:
+        return next((job for job in self if job.row.needs in needs and self._waits(job)), None)
+
+    def begin(self) -> None:
+        """Let each module start the slow tools whose answers it will want."""
+        for job in self if self.session.host.live and not self._has_begun else ():
+            self._ask(job, "begin")
+        self._has_begun = True
+
+    def _waits(self, job: Job) -> bool:
+        is_sure = job.settings is not None and not hasattr(job.module, "waits")
+        return is_sure or bool(self._ask(job, "waits"))
+
+    def _ask(self, job: Job, function: str) -> object:
+        if job.settings is None or not hasattr(job.module, function):
+            return None
+        try:
+            context = Context(self.session, job.row.name, job.frequency)
+            return getattr(job.module, function)(job.settings, context)
+        except Exception:
+            return None  # `run` will meet the same trouble, and report it
 
 
 class Outcome:
@@ -78,35 +120,12 @@ def listed(config: Config, group: str) -> list[tuple[table.Row, str]]:
     return rows
 
 
-def due(session: Session, group: str, problems: Problems) -> list[Job]:
-    jobs = []
-    for row, frequency in listed(session.settings(problems), group):
-        if is_awake(row, session.config) and is_due(session, row, frequency):
-            jobs.append(Job(row, frequency, session))
-    return jobs
-
-
 def is_due(session: Session, row: table.Row, frequency: str) -> bool:
     if frequency == table.ALWAYS:
         return True
     # With the record lost, running a module on no data would use up its turn.
     finished = session.ledger(once=frequency == table.ONCE).is_finished(row.name)
     return session.record.whole and (not finished or not session.changed_keys.isdisjoint(row.keys))
-
-
-def needs(session: Session, jobs: Iterable[Job]) -> set[str]:
-    """What these jobs must wait for."""
-    found = set()
-    for job in jobs:
-        if job.row.needs and job.settings is not None:
-            ask = getattr(job.module, "waits", None)
-            try:
-                waits = not ask or ask(job.settings, Context(session, job.row.name, job.frequency))
-            except Exception:
-                waits = False  # `run` will meet the same trouble, and report it
-            if waits:
-                found.add(job.row.needs)
-    return found
 
 
 def run(session: Session, job: Job) -> Outcome:

@@ -35,15 +35,13 @@ class Boot:
         self.report.status = self.status
         self.no_datasource = False
         self.taken_in = False
-        self._plans: dict[str, tuple[list[runner.Job], Problems]] = {}
+        self._plans: dict[str, runner.Plan] = {}
 
-    def plan(self, stage: units.Stage) -> tuple[list[runner.Job], Problems]:
-        """The jobs that are due in a stage, and the problems of its module list."""
+    def plan(self, stage: units.Stage) -> runner.Plan:
         if stage.group not in self._plans:
             if not self._plans and reapply.is_on(self.session):
                 self.session.changed_keys = reapply.changed_keys(self.session)
-            problems = Problems()
-            self._plans[stage.group] = runner.due(self.session, stage.group, problems), problems
+            self._plans[stage.group] = runner.Plan(self.session, stage.group)
         return self._plans[stage.group]
 
     def take(self, *steps: Callable[[Boot], None]) -> None:
@@ -195,36 +193,28 @@ def run_modules(boot: Boot) -> None:
         if not boot.host.exists(units.NO_DATASOURCE):
             boot.report.problem(ERROR, "No instance datasource found; run `tiny-ci init` first")
         return
-    jobs, problems = boot.plan(boot.stage)
-    session.tell(problems)
-    waiting = (job for job in jobs if table.NETWORK in runner.needs(session, [job]))
-    first_to_wait = next(waiting, None) if boot.stage is boot.first else None
-    for job in jobs:
+    plan = boot.plan(boot.stage)
+    session.tell(plan.problems)
+    first_to_wait = plan.first_to_need(table.NETWORK) if boot.stage is boot.first else None
+    boot.host.meanwhile = [plan.begin, lambda: boot.take(look_ahead)]
+    for job in plan:
         if job is first_to_wait:
             boot.take(wait_for_the_system)
         _run_job(boot, job)
+    boot.host.meanwhile = []
 
 
 def wait_for_the_system(boot: Boot) -> None:
+    boot.host.begin_flush()
     _wait_for_network(boot)
     if boot.stage is units.FINAL and boot.by_unit and boot.host.live:
         from tiny_ci.host import readiness
 
-        readiness.wait_for_services(meanwhile=lambda: boot.take(record_the_work))
+        def meanwhile() -> None:
+            list(boot.plan(boot.stage))
+            boot.take(record_the_work)
 
-
-def begin_host_keys(boot: Boot) -> None:
-    session = boot.session
-    if not (boot.host.live and session.has_instance) or session.ledger().is_finished("ssh"):
-        return
-    wanted = host_keys.read(session.settings())
-    is_due = any(job.row.name == "ssh" for job in boot.plan(boot.stage)[0])
-    # Keys must not come before the entropy that the config has for them.
-    is_seeded = "random_seed" in session.config or "random_seed" in session.record.metadata
-    if is_due and not is_seeded and not wanted.given and boot.host.has_tool("ssh-keygen"):
-        from tiny_ci.modules import keygen
-
-        keygen.begin(boot.host, host_keys.incomplete(boot.host, wanted))
+        readiness.wait_for_services(meanwhile)
 
 
 def _run_job(boot: Boot, job: runner.Job) -> None:
@@ -250,12 +240,17 @@ def record_the_work(boot: Boot) -> None:
     boot.session.commit()
 
 
-def flush_and_look_ahead(boot: Boot) -> None:
-    """Importing the next stage's modules takes about as long as the disk does."""
+def begin_flush(boot: Boot) -> None:
+    boot.host.begin_flush()
+
+
+def look_ahead(boot: Boot) -> None:
+    """Use the wait for the disk to prepare a stage that will run on in this process."""
     is_settled = boot.taken_in or boot.stage is units.CONFIG
-    if boot.by_unit and boot.session.has_instance and is_settled and boot.host.unflushed:
-        following = units.STAGES[units.STAGES.index(boot.stage) + 1]
-        boot.host.flush_while(lambda: boot.plan(following))
+    if boot.by_unit and boot.session.has_instance and is_settled and boot.stage is not units.FINAL:
+        plan = boot.plan(units.STAGES[units.STAGES.index(boot.stage) + 1])
+        if not plan.first_to_need(table.NETWORK, table.SERVICES) and boot.stage is not units.LOCAL:
+            plan.begin()
 
 
 def close_the_boot(boot: Boot) -> None:
@@ -281,7 +276,8 @@ STEPS: dict[units.Stage, tuple[Callable[[Boot], None], ...]] = {
         name_the_host,
         configure_the_network,
         mend_host_keys,
-        flush_and_look_ahead,
+        begin_flush,
+        look_ahead,
         record_the_work,
     ),
     units.NETWORK: (
@@ -294,10 +290,10 @@ STEPS: dict[units.Stage, tuple[Callable[[Boot], None], ...]] = {
         show_the_network,
         publish_the_config,
         check_that_state_lasts,
-        begin_host_keys,
         run_modules,
         mend_host_keys,
-        flush_and_look_ahead,
+        begin_flush,
+        look_ahead,
         record_the_work,
         tell_the_datasource,
     ),
@@ -305,7 +301,8 @@ STEPS: dict[units.Stage, tuple[Callable[[Boot], None], ...]] = {
         recover_the_instance,
         read_given_files,
         run_modules,
-        flush_and_look_ahead,
+        begin_flush,
+        look_ahead,
         record_the_work,
     ),
     units.FINAL: (

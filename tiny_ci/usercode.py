@@ -130,6 +130,7 @@ def _run_and_record(
     except (OSError, Failure) as error:
         context.fail(entry, _not_started(error), mark, retry=False)
         return False
+    host.begin_flush()
     host.plain_folders.clear()  # the command may have put a link in a folder's place
     asks_to_stop = _mentions_shutdown(host, script)
     if asks_to_stop and not stop.asked and services.is_stopping(host):

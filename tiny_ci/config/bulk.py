@@ -5,9 +5,8 @@ from __future__ import annotations
 from itertools import accumulate
 from typing import Any
 
-import yaml
-
 from tiny_ci import limits
+from tiny_ci.config.pyyaml import yaml
 
 STRETCH = 1024
 FRAME = 4  # the events that start and end a stream and its document

@@ -9,14 +9,13 @@ from __future__ import annotations
 import re
 from typing import Any
 
-import yaml
-
 from tiny_ci import limits
 from tiny_ci.config.problems import Problems
+from tiny_ci.config.pyyaml import yaml
 from tiny_ci.config.scalars import Bare, as_typed
 from tiny_ci.errors import ConfigError
 
-Path = tuple[Any, ...]
+Path = tuple[object, ...]  # keys and list positions
 
 LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 TAG = "tag:yaml.org,2002:"

@@ -14,7 +14,7 @@ from tiny_ci.host.tree import PROGRAM_FOLDERS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Collection, Mapping, Sequence
+    from collections.abc import Callable, Collection, Mapping, Sequence
     from subprocess import Popen
 
     from tiny_ci.host.programs import Result
@@ -42,6 +42,7 @@ class Host(Files):
         self.live = self.running and not dry  # and changed
         self.early = False  # before sysinit.target: no D-Bus, and no ordinary service runs yet
         self.begun: dict[str, Popen[bytes]] = {}  # tools that work while we do, by a name
+        self.meanwhile: list[Callable[[], object]] = []  # one is done in each wait for a tool
 
     def require_running(self) -> None:
         if not self.running:
@@ -62,8 +63,14 @@ class Host(Files):
         """Run a checker or converter, which changes nothing and so runs in every use."""
         from tiny_ci.host import programs
 
-        self.plain_folders.clear()
-        return programs.execute(argv, feed, env, timeout, cwd)
+        try:
+            return programs.execute(argv, feed, env, timeout, cwd, self._use_the_wait)
+        finally:
+            self.plain_folders.clear()
+
+    def _use_the_wait(self) -> None:
+        if self.meanwhile:
+            self.meanwhile.pop(0)()
 
     def query(self, argv: Sequence[str], timeout: float | None = None) -> Result:
         """Ask a program about the running system. It runs in a dry run too."""

@@ -188,16 +188,6 @@ class Disk:
         with _Beside(self.root, path) as (folder, name):
             _remove(folder, name)
 
-    def flush(self, folders: list[str]) -> None:
-        """Put on disk all that was written to the filesystems that hold `folders`."""
-        syncfs = load_syncfs()
-        for path in {info.st_dev: p for p in folders if (info := self.stat(p))}.values():
-            descriptor = self.descriptor(path, os.O_RDONLY)
-            number = syncfs(descriptor)
-            os.close(descriptor)
-            if number:
-                raise OSError(number, os.strerror(number), path)
-
     def flush_names(self, folder: str) -> None:
         descriptor = self.descriptor(folder, os.O_RDONLY)
         try:
@@ -212,16 +202,6 @@ class Disk:
         except FileNotFoundError:
             pass
         return draft
-
-
-def load_syncfs() -> Callable[[int], int | None]:
-    """A function that flushes a descriptor's filesystem, and gives an errno if that fails."""
-    try:
-        import ctypes
-    except ImportError:
-        return lambda descriptor: os.sync()
-    syncfs = ctypes.CDLL(None, use_errno=True).syncfs
-    return lambda descriptor: ctypes.get_errno() if syncfs(descriptor) else None
 
 
 def _remove(folder: int, name: str) -> None:

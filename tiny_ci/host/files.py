@@ -9,7 +9,7 @@ import stat
 
 from tiny_ci.errors import WrongKindOfFile
 from tiny_ci.host.change import Change
-from tiny_ci.host.disk import CHUNK, load_syncfs
+from tiny_ci.host.disk import CHUNK
 from tiny_ci.host.tree import KERNEL_TREES, Tree
 
 TYPE_CHECKING = False
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from typing import BinaryIO
 
     from tiny_ci.host.disk import Disk, Owner
+    from tiny_ci.host.flushing import Flush
 
 KEEP = (-1, -1)
 LARGEST_DIFF = 1 << 20
@@ -30,6 +31,7 @@ class Files(Tree):
         self.privileged = dry or os.geteuid() == 0  # a dry run shows what root would do
         self.changes: list[Change] = []
         self.unflushed: set[str] = set()
+        self.flushes: list[Flush] = []  # under way
 
     def changed(self, kind: str, subject: str, detail: str = "") -> Change:
         if kind not in ("file", "directory") or detail == "removed":
@@ -58,8 +60,7 @@ class Files(Tree):
         Without `follow`, a link at `path` is replaced.
         """
         source = _stream(content)
-        real = self.resolve(path, follow)
-        old = self.disk.stat(real)
+        real, old = self.find(path, follow)
         if old and stat.S_ISDIR(old.st_mode):
             raise WrongKindOfFile(f"{path} is a directory", "name a file")
         if old and not stat.S_ISLNK(old.st_mode) and _is_special(real, old):
@@ -72,15 +73,14 @@ class Files(Tree):
             return self.set_access(real, mode, owner)
         owner = self._allowed(path, owner)
         self._make_parents(real, owner)
-        before = self._shown(real, old)
+        before = self._shown(real)
         self._put(real, source, mode, _filled(owner, old) if self.privileged else KEEP, old, check)
         change = self._touched("file", real, "updated" if old else "created")
-        change.before, change.after = before, self._shown(real, self.disk.stat(real))
+        change.before, change.after = before, self._shown(real)
         return True
 
     def set_access(self, path: str, mode: int | None = None, owner: Owner = KEEP) -> bool:
-        real = self.resolve(path)
-        old = self.disk.stat(real)
+        real, old = self.find(path)
         if old is None:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
         self.refuse_planted_hard_link(real, old)
@@ -96,8 +96,8 @@ class Files(Tree):
 
     def mkdir(self, path: str, mode: int = 0o755, owner: Owner = KEEP) -> bool:
         """Make a folder if it is missing; one that is there keeps its mode and owner."""
-        real = self.resolve(path)
-        if self.is_dir(real):
+        real, old = self.find(path)
+        if old and stat.S_ISDIR(old.st_mode):
             return False
         self._make_parents(real, KEEP)
         self._make_folder(real, mode, self._allowed(path, owner))
@@ -114,8 +114,7 @@ class Files(Tree):
 
     def remove(self, path: str) -> bool:
         """Remove a file, a link, or a folder with all that it holds."""
-        real = self.resolve(path, follow=False)
-        old = self.disk.stat(real)
+        real, old = self.find(path, follow=False)
         if old:
             self._remove_tree(real)
             self._touched("directory" if stat.S_ISDIR(old.st_mode) else "file", real, "removed")
@@ -130,8 +129,9 @@ class Files(Tree):
         """Remove such notes, where that can be done."""
         for path in paths:
             try:
-                if self.stat(path, follow=False):
-                    self.disk.remove(self.resolve(path, follow=False))
+                real, info = self.find(path, follow=False)
+                if info:
+                    self.disk.remove(real)
             except OSError:
                 continue
 
@@ -143,32 +143,23 @@ class Files(Tree):
         """Add to a log or a ledger."""
         self.disk.append(self.resolve(path), content.encode(errors="replace"), mode, durable)
 
+    def begin_flush(self) -> None:
+        """Start putting every change so far on disk. Only `flush` says that it is there."""
+        if self.unflushed and not self.dry:
+            from tiny_ci.host.flushing import Flush
+
+            folders = [self.resolve(folder) for folder in sorted(self.unflushed)]
+            self.flushes.append(Flush(self.disk, folders))
+        self.unflushed.clear()
+
     def flush(self) -> None:
-        """Put every change so far on disk, with one call for each filesystem."""
-        if self.unflushed:
-            self.disk.flush([self.resolve(folder) for folder in sorted(self.unflushed)])
-            self.unflushed.clear()
-
-    def flush_while(self, read_only_work: Callable[[], object]) -> None:
-        """Flush, and use the wait."""
-        from threading import Thread
-
-        def flush() -> None:
-            try:
-                self.flush()
-            except OSError as error:
-                failures.append(error)
-
-        failures: list[OSError] = []
-        load_syncfs()  # here, since two threads that import would only hold each other up
-        flushing = Thread(target=flush)
-        flushing.start()
-        try:
-            read_only_work()
-        finally:
-            flushing.join()
-        if failures:
-            raise failures[0]
+        """Put every change so far on disk."""
+        self.begin_flush()
+        while self.flushes:
+            flush = self.flushes.pop()
+            if failure := flush.wait():
+                self.unflushed.update(flush.folders)
+                raise failure
 
     def _put(
         self,
@@ -214,10 +205,14 @@ class Files(Tree):
                     return False
         return True
 
-    def _shown(self, path: str, info: os.stat_result | None) -> bytes | None:
-        if not self.dry or (info and (not info.st_mode & 0o004 or info.st_size > LARGEST_DIFF)):
+    def _shown(self, path: str) -> bytes | None:
+        """The content for a dry run's diff, unless it is private or too large."""
+        if not self.dry:
             return None
-        return self.read(path) if info else b""
+        info = self.disk.stat(path)
+        if not (info and stat.S_ISREG(info.st_mode)):
+            return b""
+        return self.read(path) if info.st_mode & 0o004 and info.st_size <= LARGEST_DIFF else None
 
     def _allowed(self, path: str, owner: Owner) -> Owner:
         if self.privileged:

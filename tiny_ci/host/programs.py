@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from tiny_ci.errors import Failure, Transient
@@ -76,10 +76,13 @@ def execute(
     env: Mapping[str, str] | None = None,
     timeout: float | None = None,
     cwd: str = "/",
+    meanwhile: Callable[[], object] = tuple,
 ) -> Result:
     data = feed.encode(errors="surrogateescape") if isinstance(feed, str) else feed
     stdin = subprocess.DEVNULL if data is None else subprocess.PIPE
-    return finish(start(argv, tool_environment(env), stdin, cwd=cwd), data, timeout)
+    process = start(argv, tool_environment(env), stdin, cwd=cwd)
+    meanwhile()
+    return finish(process, data, timeout)
 
 
 def linger(process: subprocess.Popen[bytes], seconds: float) -> None:

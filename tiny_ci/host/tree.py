@@ -53,8 +53,17 @@ class Tree:
                 done = step
         return done or "/"
 
+    def find(self, path: str, follow: bool = True) -> tuple[str, os.stat_result | None]:
+        """The resolved path, and what is there."""
+        real = self.resolve(path, follow=False)
+        info = self.disk.stat(real)
+        if follow and info and stat.S_ISLNK(info.st_mode):
+            real = self.resolve(path)
+            info = self.disk.stat(real)
+        return real, info
+
     def stat(self, path: str, follow: bool = True) -> os.stat_result | None:
-        return self.disk.stat(self.resolve(path, follow))
+        return self.find(path, follow)[1]
 
     def exists(self, path: str) -> bool:
         return self.stat(path) is not None
@@ -69,8 +78,7 @@ class Tree:
 
     def link(self, path: str) -> str | None:
         """What the link at `path` says, if it is one."""
-        path = self.resolve(path, follow=False)
-        info = self.disk.stat(path)
+        path, info = self.find(path, follow=False)
         return self.disk.link(path)[0] if info and stat.S_ISLNK(info.st_mode) else None
 
     def names(self, folder: str, starting: str | tuple[str, ...] = "") -> list[str]:
@@ -82,8 +90,10 @@ class Tree:
             return []
 
     def open(self, path: str) -> BinaryIO:
-        path = self.resolve(path)
-        self.refuse_planted_hard_link(path, self.disk.stat(path))
+        path, info = self.find(path)
+        if info is None:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+        self.refuse_planted_hard_link(path, info)
         return self.disk.open(path)
 
     def read(self, path: str) -> bytes | None:

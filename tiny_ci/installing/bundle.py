@@ -12,6 +12,7 @@ import zlib
 from pathlib import Path
 
 import tiny_ci
+from tiny_ci.installing import untyping
 
 LIBRARY = "/usr/lib/tiny-ci"
 ARCHIVE = f"{LIBRARY}/source.zip"
@@ -73,14 +74,5 @@ def byte_code(packed: bytes) -> dict[str, bytes]:
 
 
 def _compiled(text: bytes, path: str) -> bytes:
-    """Without docstrings or annotations, which only take time to load."""
-    tree = ast.parse(text)
-    tree.body = [node for node in tree.body if getattr(node, "module", "") != "__future__"]
-    for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef):
-            node.returns = None
-        elif isinstance(node, ast.arg):
-            node.annotation = None
-        elif isinstance(node, ast.AnnAssign):  # a NamedTuple's field needs one, but any will do
-            node.annotation = ast.copy_location(ast.Name("object", ast.Load()), node.annotation)
+    tree = untyping.without_types(ast.parse(text))
     return marshal.dumps(compile(tree, f"{ARCHIVE}/{path}", "exec", dont_inherit=True, optimize=2))

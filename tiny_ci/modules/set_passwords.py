@@ -53,6 +53,11 @@ def names(config: Config) -> set[str]:
     return {wanted.name for wanted in settings.passwords} if settings else set()
 
 
+def begin(settings: Settings, context: Context) -> None:
+    if settings.over_ssh is not None:
+        sshd.begin_allowing_passwords(settings.over_ssh, context.host)
+
+
 def run(settings: Settings, context: Context) -> None:
     for wanted in settings.passwords:
         context.attempt(f"password of {wanted.name}", _set, wanted, state)

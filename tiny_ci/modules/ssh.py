@@ -41,6 +41,16 @@ def parse(config: Config, problems: Problems) -> Settings:
     )
 
 
+def begin(settings: Settings, context: Context) -> None:
+    """Make the host keys while the users are made."""
+    host, wanted = context.host, settings.host_keys
+    # Keys must not come before the entropy that the config has for them.
+    is_seeded = "random_seed" in context.session.config or "random_seed" in context.record.metadata
+    is_new = not context.session.ledger().is_finished("ssh")
+    if is_new and not is_seeded and not wanted.given and host.has_tool("ssh-keygen"):
+        keygen.begin(host, host_keys.incomplete(host, wanted))
+
+
 def run(settings: Settings, context: Context) -> None:
     for entry in _servers(context.host) if context.cause != APPLY else ():
         context.attempt(entry, _give_host_keys, (entry, settings.host_keys, settings.delete_old))

@@ -9,12 +9,13 @@ from collections.abc import Iterator
 
 from tiny_ci.context import Context
 from tiny_ci.errors import Failure
-from tiny_ci.host import Host, services
+from tiny_ci.host import Host, checkers, services
 
 MAIN = "/etc/ssh/sshd_config"
 VENDOR_MAIN = "/usr/etc/ssh/sshd_config"
 DROP_IN = "/etc/ssh/sshd_config.d/50-cloud-init.conf"
 SETTING = re.compile(r"\s*([A-Za-z0-9]+)(?:\s*=\s*|\s+)(.*?)\s*")
+NO_COMMENT = re.compile(r"^[^#\n].*", re.MULTILINE)
 KEYBOARD_KEYWORDS = ("kbdinteractiveauthentication", "challengeresponseauthentication")
 DEEPEST_INCLUDE = 16  # sshd's own limit
 
@@ -22,8 +23,7 @@ DEEPEST_INCLUDE = 16  # sshd's own limit
 def settings(host: Host, path: str = "", depth: int = 0) -> Iterator[tuple[str, str, str]]:
     """Keyword (lower case), value and file of each setting outside `Match`, in sshd's order."""
     path = path or next((main for main in (MAIN, VENDOR_MAIN) if host.exists(main)), DROP_IN)
-    for line in host.text(path).split("\n"):
-        keyword, value = _setting(line)
+    for keyword, value in map(_setting, NO_COMMENT.findall(host.text(path))):
         if keyword == "match":
             return
         if keyword:
@@ -44,6 +44,13 @@ def effective(host: Host, keyword: str) -> tuple[str, str]:
 
 def uses_pam(host: Host) -> bool:
     return effective(host, "UsePAM")[0].lower() == "yes"
+
+
+def begin_allowing_passwords(allow: bool, host: Host) -> None:
+    """Have sshd check now what `allow_passwords` will write."""
+    old = host.text(_file_to_write(host))
+    if (text := with_setting(old, "PasswordAuthentication", "yes" if allow else "no")) != old:
+        checkers.begin(host, "sshd", text)
 
 
 def allow_passwords(allow: bool, context: Context) -> None:
@@ -83,15 +90,19 @@ def reload(context: Context) -> None:
 
 def set_option(context: Context, keyword: str, value: str, repeatable: bool = False) -> None:
     host = context.host
-    patterns = [p for key, text, _ in settings(host) if key == "include" for p in _patterns(text)]
-    has_drop_ins = any(fnmatch.fnmatch(DROP_IN, pattern) for pattern in patterns)
-    path = DROP_IN if has_drop_ins or not host.exists(MAIN) else MAIN
+    path = _file_to_write(host)
     text = with_setting(host.text(path), keyword, value, repeatable)
-    if host.write(path, text, new_mode=0o600, check=lambda draft: _check(host, draft)):
+    if host.write(path, text, new_mode=0o600, check=lambda draft: _check(host, text, draft)):
         reload(context)
     context.made("sshd", f"{path} {keyword}", value)
     if not repeatable:
         _tell_of_rivals(context, keyword, value, path)
+
+
+def _file_to_write(host: Host) -> str:
+    patterns = (p for key, text, _ in settings(host) if key == "include" for p in _patterns(text))
+    has_drop_ins = any(fnmatch.fnmatch(DROP_IN, pattern) for pattern in patterns)
+    return DROP_IN if has_drop_ins or not host.exists(MAIN) else MAIN
 
 
 def _tell_of_rivals(context: Context, keyword: str, value: str, ours: str) -> None:
@@ -102,15 +113,9 @@ def _tell_of_rivals(context: Context, keyword: str, value: str, ours: str) -> No
             context.notice(f"{keyword} in {winner} overrides the different one in {loser}")
 
 
-def _check(host: Host, draft: str) -> None:
-    """sshd also fails for want of host keys or of /run/sshd; only a mistake names the file."""
-    if host.running and host.has_tool("sshd"):
-        result = host.tool(["sshd", "-t", "-f", draft])
-        complaints = [line for line in result.err.splitlines() if draft in line]
-        if result.code and complaints:
-            raise Failure(
-                f"sshd refuses the setting:{complaints[0].replace(draft, '').lstrip(':')}"
-            )
+def _check(host: Host, text: str, draft: str) -> None:
+    if host.running and (said := checkers.complaint(host, "sshd", text, draft)):
+        raise Failure(f"sshd refuses the setting: {said}")
 
 
 def _setting(line: str) -> tuple[str, str]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from tiny_ci.context import Context
 from tiny_ci.errors import ConfigError, Failure
-from tiny_ci.host import Host
+from tiny_ci.host import Host, checkers
 
 Rules = dict[str, tuple[str, ...]]
 
@@ -57,14 +57,25 @@ def _keep(rules: Rules, context: Context) -> None:
     """They are in place already."""
 
 
-def _write(rules: Rules, context: Context) -> None:
-    host = context.host
+def begin(rules: Rules, host: Host) -> None:
+    """Have the rules checked while their users are made."""
+    if (text := _with_rules(host, rules)) != host.text(FILE):
+        checkers.begin(host, "visudo", text)
+
+
+def _with_rules(host: Host, rules: Rules) -> str:
     text = host.text(FILE)
     for name, own in rules.items():
         who = f'"{name}"' if KEYWORD_OR_ALIAS.fullmatch(name) else name
         text = with_block(text, name, [f"{who} {rule}" for rule in own])
+    return text
+
+
+def _write(rules: Rules, context: Context) -> None:
+    host = context.host
+    text = _with_rules(host, rules)
     host.mkdir(FOLDER, 0o750)
-    host.write(FILE, text, 0o440, (0, 0), check=lambda draft: _check(host, "visudo", draft))
+    host.write(FILE, text, 0o440, (0, 0), check=lambda draft: _check(host, "visudo", text, draft))
     for name in rules:
         context.made("sudo", name, FILE)
     main = host.text(MAIN) or host.text(VENDOR_MAIN)
@@ -77,14 +88,10 @@ def grant_doas(wanted: tuple[str, tuple[str, ...]], context: Context) -> None:
     if not all(re.fullmatch(DOAS_RULE.format(re.escape(name)), rule) for rule in rules):
         raise ConfigError("a rule does not fit", f"write 'permit [options] {name} [as USER] ...'")
     text = with_block(host.text(DOAS), name, list(rules))
-    host.write(DOAS, text, new_mode=0o440, check=lambda draft: _check(host, "doas", draft))
+    host.write(DOAS, text, new_mode=0o440, check=lambda draft: _check(host, "doas", text, draft))
     context.made("sudo", f"{name} doas", DOAS)
 
 
-def _check(host: Host, checker: str, draft: str) -> None:
-    if host.has_tool(checker):
-        flags = ["-c", "-f"] if checker == "visudo" else ["-C"]
-        result = host.tool([checker, *flags, draft])
-        if result.code:
-            said = (result.err or result.out).replace(draft, "").partition("\n")[0]
-            raise ConfigError(f"{checker} refuses it ({said.lstrip(':0123456789 ')})", "correct it")
+def _check(host: Host, checker: str, text: str, draft: str) -> None:
+    if said := checkers.complaint(host, checker, text, draft):
+        raise ConfigError(f"{checker} refuses it ({said})", "correct it")

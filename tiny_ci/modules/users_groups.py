@@ -28,6 +28,10 @@ def waits(wanted: Accounts, context: Context) -> bool:
     return bool(wanted.snap_users)
 
 
+def begin(wanted: Accounts, context: Context) -> None:
+    sudo.begin(_sudo_rules(wanted.users), context.host)
+
+
 def run(wanted: Accounts, context: Context) -> None:
     for group in wanted.groups:
         context.attempt(f"group {group}", _make_group, group)
@@ -52,9 +56,13 @@ def run(wanted: Accounts, context: Context) -> None:
         _install_keys(user, wanted.default, context)
         if user.doas:
             context.attempt(f"doas rules of {user.name}", sudo.grant_doas, (user.name, user.doas))
-    sudo.grant({user.name: user.sudo for user in users if user.sudo}, context)
+    sudo.grant(_sudo_rules(users), context)
     for snap_user in wanted.snap_users:
         context.attempt(f"snap user {snap_user[0]}", _make_snap_user, snap_user)
+
+
+def _sudo_rules(users: list[User]) -> sudo.Rules:
+    return {user.name: user.sudo for user in users if user.sudo}
 
 
 def _make_group(name: str, context: Context) -> None:

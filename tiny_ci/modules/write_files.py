@@ -10,7 +10,7 @@ from tiny_ci.config.values import Config
 from tiny_ci.context import Context
 from tiny_ci.errors import Failure, NoSuchAccount, Skip
 from tiny_ci.host import copying, passwd
-from tiny_ci.modules import file_entries, user_entries
+from tiny_ci.modules import file_entries
 from tiny_ci.modules.file_entries import File, Piece
 from tiny_ci.session import APPLY, SINGLE
 from tiny_ci.state.ledger import WAITING, Entry
@@ -75,6 +75,8 @@ def _finished_by_deferred(files: list[File], context: Context) -> set[str]:
 
 
 def _homes_to_come(context: Context) -> tuple[str, ...]:
+    from tiny_ci.modules import user_entries
+
     users = user_entries.read(context.session.settings()).users
     return tuple(
         user.new.home.rstrip("/") + "/"

@@ -1,0 +1,41 @@
+"""Having a program check the text of its own config file, before that file goes live."""
+
+from __future__ import annotations
+
+from tiny_ci.host import Host, programs
+
+COMMANDS = {"visudo": ("visudo", "-c", "-f"), "doas": ("doas", "-C"), "sshd": ("sshd", "-t", "-f")}
+COPY = "/run/cloud-init/checked-by-{}"
+
+
+def begin(host: Host, checker: str, text: str) -> None:
+    """Start on the text that is expected, so that `complaint` need not wait for the answer."""
+    copy = COPY.format(checker)
+    if host.live and host.has_tool(checker) and copy not in host.begun:
+        host.jot(copy, text, 0o600)
+        host.begun[copy] = programs.start([*COMMANDS[checker], copy], programs.tool_environment())
+
+
+def complaint(host: Host, checker: str, text: str, draft: str) -> str:
+    """What the checker says against `draft`, which holds `text`; nothing if it accepts it."""
+    if not host.has_tool(checker) or _was_accepted(host, checker, text):
+        return ""
+    return _judged(checker, host.tool([*COMMANDS[checker], draft]), draft)
+
+
+def _was_accepted(host: Host, checker: str, text: str) -> bool:
+    copy = COPY.format(checker)
+    if copy not in host.begun:
+        return False
+    result, checked = programs.finish(host.begun.pop(copy)), host.text(copy)
+    host.discard(copy)
+    return checked == text and not _judged(checker, result, copy)
+
+
+def _judged(checker: str, result: programs.Result, path: str) -> str:
+    if not result.code:
+        return ""
+    lines = (result.err or result.out).splitlines() or [f"exit {result.code}"]
+    if checker == "sshd":  # it also fails for want of host keys or of /run/sshd
+        lines = [line for line in lines if path in line]
+    return lines[0].replace(path, "").lstrip(":0123456789 ") if lines else ""

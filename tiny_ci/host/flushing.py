@@ -1,0 +1,41 @@
+"""Putting on disk all that was written to some filesystems, while other work goes on."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from threading import Thread
+
+from tiny_ci.host.disk import Disk
+
+
+class Flush:
+    """One syncfs for each filesystem that holds one of `folders`. It begins at once."""
+
+    def __init__(self, disk: Disk, folders: list[str]) -> None:
+        self.folders = folders
+        self.failure: OSError | None = None
+        one_of_each = {info.st_dev: path for path in folders if (info := disk.stat(path))}
+        opened = {path: disk.descriptor(path, os.O_RDONLY) for path in one_of_each.values()}
+        self.thread = Thread(target=self._sync, args=(_load_syncfs(), opened))
+        self.thread.start()
+
+    def wait(self) -> OSError | None:
+        self.thread.join()
+        return self.failure
+
+    def _sync(self, syncfs: Callable[[int], int | None], opened: dict[str, int]) -> None:
+        for path, descriptor in opened.items():
+            if number := syncfs(descriptor):
+                self.failure = OSError(number, os.strerror(number), path)
+            os.close(descriptor)
+
+
+def _load_syncfs() -> Callable[[int], int | None]:
+    """A function that flushes a descriptor's filesystem, and gives an errno if that fails."""
+    try:
+        import ctypes
+    except ImportError:
+        return lambda descriptor: os.sync()
+    syncfs = ctypes.CDLL(None, use_errno=True).syncfs
+    return lambda descriptor: ctypes.get_errno() if syncfs(descriptor) else None

@@ -1,0 +1,44 @@
+"""Taking out of a module what only the type checker needs, so that a boot never loads `typing`."""
+
+from __future__ import annotations
+
+import ast
+
+
+def without_types(tree: ast.Module) -> ast.Module:
+    tree.body = [node for node in tree.body if not _is_for_the_checker(node)]
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef):
+            node.returns = None
+        elif isinstance(node, ast.arg):
+            node.annotation = None
+        elif isinstance(node, ast.AnnAssign):
+            node.annotation = ast.Constant(None)
+        elif isinstance(node, ast.ClassDef) and [*map(ast.unparse, node.bases)] == ["NamedTuple"]:
+            _derive_from_namedtuple(node)
+    used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    tree.body = [node for node in tree.body if not _serves_only_types(node, used)]
+    if "namedtuple" in used:
+        tree.body[:0] = ast.parse("from collections import namedtuple").body
+    return ast.fix_missing_locations(tree)
+
+
+def _is_for_the_checker(node: ast.stmt) -> bool:
+    return isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
+
+
+def _derive_from_namedtuple(node: ast.ClassDef) -> None:
+    fields = [line for line in node.body if isinstance(line, ast.AnnAssign)]
+    names = [ast.unparse(field.target) for field in fields]
+    defaults = ", ".join(ast.unparse(field.value) for field in fields if field.value)
+    base = f"namedtuple({node.name!r}, {names}, defaults=[{defaults}])"
+    node.bases = [ast.parse(base, mode="eval").body]
+    node.body = [line for line in node.body if line not in fields] + ast.parse("__slots__ = ()").body
+
+
+def _serves_only_types(node: ast.stmt, used: set[str]) -> bool:
+    return (
+        isinstance(node, ast.ImportFrom)
+        and node.module in ("__future__", "typing", "collections.abc")
+        and used.isdisjoint(name.asname or name.name for name in node.names)
+    )

@@ -1,3 +1,3 @@
 """tiny-ci: cloud-init's job for small Linux images."""
 
-__version__ = "1.0.0"
+__version__ = "1.1.0"

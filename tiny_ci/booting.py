@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tiny_ci import __version__, identity, stages, table
+from tiny_ci import __version__, identity, stages
 from tiny_ci.config.problems import ERROR
 from tiny_ci.errors import ShuttingDown, describe
 from tiny_ci.host import kernel
@@ -48,7 +48,7 @@ def _waits(boot: stages.Boot, stage: units.Stage) -> bool:
     if stage is units.NETWORK and not boot.taken_in:
         return True
     try:
-        return bool(boot.plan(stage).first_to_need(table.NETWORK, table.SERVICES))
+        return bool(boot.plan(stage).first_to_wait())
     except Exception:
         return True  # the stage will meet the same trouble, and report it
 

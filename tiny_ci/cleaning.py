@@ -63,9 +63,8 @@ def remember(session: Session, things: Made) -> None:
         if kind in REMEMBERED and ledger.made.get((kind, subject)) != detail:
             ledger.set(kind, subject, Entry(MADE, detail=detail))
     if ledger.pending:
-        reported = len(session.host.changes)
-        session.host.mkdir(folder)
-        del session.host.changes[reported:]
+        with session.host.unreported():
+            session.host.mkdir(folder)
         ledger.commit()
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tiny_ci.config.problems import ERROR, NOTICE, WARNING
-from tiny_ci.errors import Failure, NoSuchAccount, Skip, describe, may_pass
+from tiny_ci.errors import NoSuchAccount, Skip, describe, may_pass
 from tiny_ci.session import BOOT
 from tiny_ci.state.ledger import DONE, FAILED, LEFT, MADE, RETRY, STARTED, Entry
 from tiny_ci.table import ALWAYS, ONCE
@@ -133,17 +133,16 @@ class Context:
         """Put on disk that `entry` is about to start, so that a later boot can finish it."""
         try:
             self.ledger.set_now(self.name, entry, Entry(STARTED))
-        except (OSError, Failure):
+        except OSError:
             return  # with nowhere to keep state, the work still matters more than its record
 
     def keep_state(self, path: str, content: str, mode: int = 0o644) -> None:
         """Write a file of our own state, which is no change to the machine."""
-        reported = len(self.host.changes)
         try:
-            self.host.write(path, content, mode)
-        except (OSError, Failure) as error:
+            with self.host.unreported():
+                self.host.write(path, content, mode)
+        except OSError as error:
             self.session.report.log(f"cannot keep state: {describe(error)}", "INFO")
-        del self.host.changes[reported:]
 
     def is_settled(self, entry: str) -> bool:
         """Whether an earlier boot has dealt with `entry`."""

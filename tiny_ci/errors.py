@@ -8,6 +8,10 @@ PASSING_ERRNOS = {
     errno.EAGAIN, errno.EBUSY, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM,
     errno.ENOSPC, errno.EROFS, errno.ETIMEDOUT,
 }  # fmt: skip
+LIBRARIES = {
+    "yaml": "PyYAML; install it (Debian: python3-yaml)",
+    "urllib3": "urllib3; install it (Debian: python3-urllib3)",
+}
 
 
 class Failure(Exception):
@@ -57,6 +61,9 @@ def describe(error: Exception) -> str:
     if isinstance(error, OSError):
         reason = error.strerror or str(error)
         return f"{error.filename}: {reason}" if error.filename else reason
+    if isinstance(error, ModuleNotFoundError):
+        module = (error.name or "").partition(".")[0]
+        return f"this Python has no {LIBRARIES.get(module, f'{module} module; install it')}"
     # The text of an unforeseen error could quote a secret, so name only its kind and place.
     trace = error.__traceback__
     while trace and trace.tb_next:

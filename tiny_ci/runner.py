@@ -45,28 +45,27 @@ class Plan:
 
     def __init__(self, session: Session, group: str) -> None:
         self.session, self.problems = session, Problems()
-        self.due = [
-            (row, frequency)
-            for row, frequency in listed(session.settings(self.problems), group)
-            if is_awake(row, session.config) and is_due(session, row, frequency)
-        ]
-        self._jobs: dict[int, Job] = {}
+        rows = listed(session.settings(self.problems), group)
+        self._rows = [(row, frequency) for row, frequency in rows if is_awake(row, session.config)]
+        self._jobs: dict[tuple[table.Row, str], Job] = {}
         self._has_begun = False
 
     def __iter__(self) -> Iterator[Job]:
-        for index, (row, frequency) in enumerate(self.due):
-            if index not in self._jobs:
-                self._jobs[index] = Job(row, frequency, self.session)
-            yield self._jobs[index]
+        for entry in self._rows:
+            if is_due(self.session, *entry):
+                if entry not in self._jobs:
+                    self._jobs[entry] = Job(*entry, self.session)
+                yield self._jobs[entry]
 
-    def first_to_need(self, *needs: str) -> Job | None:
+    def first_to_wait(self, needs: tuple[str, ...] = (table.NETWORK, table.SERVICES)) -> Job | None:
         return next((job for job in self if job.row.needs in needs and self._waits(job)), None)
 
     def begin(self) -> None:
         """Let each module start the slow tools whose answers it will want."""
-        for job in self if self.session.host.live and not self._has_begun else ():
-            self._ask(job, "begin")
-        self._has_begun = True
+        if self.session.host.live and not self._has_begun:
+            self._has_begun = True
+            for job in self:
+                self._ask(job, "begin")
 
     def _waits(self, job: Job) -> bool:
         is_sure = job.settings is not None and not hasattr(job.module, "waits")

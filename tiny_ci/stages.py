@@ -195,8 +195,8 @@ def run_modules(boot: Boot) -> None:
         return
     plan = boot.plan(boot.stage)
     session.tell(plan.problems)
-    first_to_wait = plan.first_to_need(table.NETWORK) if boot.stage is boot.first else None
-    boot.host.meanwhile = [plan.begin, lambda: boot.take(look_ahead)]
+    first_to_wait = plan.first_to_wait((table.NETWORK,)) if boot.stage is boot.first else None
+    boot.host.meanwhile = [plan.begin, lambda: boot.take(begin_the_next_stage)]
     for job in plan:
         if job is first_to_wait:
             boot.take(wait_for_the_system)
@@ -210,11 +210,13 @@ def wait_for_the_system(boot: Boot) -> None:
     if boot.stage is units.FINAL and boot.by_unit and boot.host.live:
         from tiny_ci.host import readiness
 
-        def meanwhile() -> None:
-            list(boot.plan(boot.stage))
-            boot.take(record_the_work)
+        # While systemd is being asked:
+        boot.host.meanwhile = [lambda: boot.take(import_the_modules, record_the_work)]
+        readiness.wait_for_services(boot.host)
 
-        readiness.wait_for_services(meanwhile)
+
+def import_the_modules(boot: Boot) -> None:
+    list(boot.plan(boot.stage))
 
 
 def _run_job(boot: Boot, job: runner.Job) -> None:
@@ -244,13 +246,23 @@ def begin_flush(boot: Boot) -> None:
     boot.host.begin_flush()
 
 
-def look_ahead(boot: Boot) -> None:
-    """Use the wait for the disk to prepare a stage that will run on in this process."""
-    is_settled = boot.taken_in or boot.stage is units.CONFIG
-    if boot.by_unit and boot.session.has_instance and is_settled and boot.stage is not units.FINAL:
-        plan = boot.plan(units.STAGES[units.STAGES.index(boot.stage) + 1])
-        if not plan.first_to_need(table.NETWORK, table.SERVICES) and boot.stage is not units.LOCAL:
-            plan.begin()
+def plan_the_next_stage(boot: Boot) -> None:
+    """Importing its modules takes about as long as a flush does."""
+    _running_on(boot)
+
+
+def begin_the_next_stage(boot: Boot) -> None:
+    if plan := _running_on(boot):
+        plan.begin()
+
+
+def _running_on(boot: Boot) -> runner.Plan | None:
+    """The next stage's plan, if nothing in it has to wait for its own unit."""
+    is_settled = boot.session.has_instance and (boot.taken_in or boot.stage is units.CONFIG)
+    if not (boot.by_unit and is_settled) or boot.stage is units.FINAL:
+        return None
+    plan = boot.plan(units.STAGES[units.STAGES.index(boot.stage) + 1])
+    return None if plan.first_to_wait() else plan
 
 
 def close_the_boot(boot: Boot) -> None:
@@ -277,7 +289,7 @@ STEPS: dict[units.Stage, tuple[Callable[[Boot], None], ...]] = {
         configure_the_network,
         mend_host_keys,
         begin_flush,
-        look_ahead,
+        plan_the_next_stage,
         record_the_work,
     ),
     units.NETWORK: (
@@ -293,7 +305,7 @@ STEPS: dict[units.Stage, tuple[Callable[[Boot], None], ...]] = {
         run_modules,
         mend_host_keys,
         begin_flush,
-        look_ahead,
+        begin_the_next_stage,
         record_the_work,
         tell_the_datasource,
     ),
@@ -302,7 +314,7 @@ STEPS: dict[units.Stage, tuple[Callable[[Boot], None], ...]] = {
         read_given_files,
         run_modules,
         begin_flush,
-        look_ahead,
+        plan_the_next_stage,
         record_the_work,
     ),
     units.FINAL: (

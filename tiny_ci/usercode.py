@@ -55,7 +55,7 @@ def run(
         return True
     try:
         _record_start(context, entry, mark)
-    except (OSError, Failure) as error:  # it has not run, so a later boot may still run it
+    except OSError as error:  # it has not run, so a later boot may still run it
         context.fail(f"start of {entry}", error)
         return False
     context.settle(f"start of {entry}")
@@ -87,7 +87,7 @@ def _record_start(context: Context, entry: str, mark: str) -> None:
 def _try_to_commit(context: Context) -> None:
     try:
         context.session.commit()
-    except (OSError, Failure):
+    except OSError:
         return  # the end of the stage will meet the same trouble, and report it
 
 
@@ -130,8 +130,8 @@ def _run_and_record(
     except (OSError, Failure) as error:
         context.fail(entry, _not_started(error), mark, retry=False)
         return False
-    host.begin_flush()
     host.plain_folders.clear()  # the command may have put a link in a folder's place
+    host.begin_flush()
     asks_to_stop = _mentions_shutdown(host, script)
     if asks_to_stop and not stop.asked and services.is_stopping(host):
         stop.asked = True
@@ -188,7 +188,7 @@ def _small_text(host: Host, path: str) -> str:
         info = host.stat(path)
         fits = info and host.is_file(path) and info.st_size < LARGEST_SCRIPT_READ
         return host.text(path) if fits else ""
-    except (OSError, Failure):
+    except OSError:
         return ""
 
 

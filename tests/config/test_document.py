@@ -27,6 +27,9 @@ def test_command_runs_as_typed(image, command, printed):
     "line",
     [
         "password: 'hunter2",
+        "password: [hunter2",
+        "password: {a: hunter2",
+        "password: !hunter2!x y",
         "password: *hunter2",
         "password: !hunter2",
         "password: a: hunter2",
@@ -42,6 +45,12 @@ def test_bad_yaml_names_its_line_and_quotes_nothing(image, line):
     ((level, text),) = read(image, f"#cloud-config\nhostname: a\n{line}\n").problems
     assert (level, text[:12]) == ("error", "user-data:3:")
     assert "unter2" not in text
+
+
+def test_an_open_bracket_is_named_in_a_whole_sentence(image):
+    ((_, text),) = read(image, "#cloud-config\nhostname: [a\n").problems
+    assert text.startswith("user-data:2: not valid YAML (")
+    assert "expected ',' or ']'); add the comma, close the bracket" in text
 
 
 @pytest.mark.parametrize("text", ["fqdn:\xa0a\nlocale: C", "users:\n\xa0\xa0- name: a"])

@@ -10,6 +10,7 @@ import re
 from typing import Any
 
 from tiny_ci import limits
+from tiny_ci.config import syntax
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.pyyaml import yaml
 from tiny_ci.config.scalars import Bare, as_typed
@@ -22,24 +23,12 @@ TAG = "tag:yaml.org,2002:"
 TEXT_TAGS = {TAG + name for name in ("str", "timestamp", "value", "merge", "python/unicode")}
 SCALAR_TAGS = {TAG + name for name in ("null", "bool", "int", "float", "binary")}
 COMMAND_LISTS = ("runcmd", "bootcmd")
-COMMENT = re.compile(r"\s+#")
-QUOTES_CLOSED = re.compile(r"""([^'"\\]|\\.|'[^']*'|"([^"\\]|\\.)*")*?(\s#.*)?""")
+QUOTES_CLOSED = r"""([^'"\\]|\\.|'[^']*'|"([^"\\]|\\.)*")*?(\s#.*)?"""
 LONGEST_NUMBER = 100
 MANY_NODES = 10_000
 TOO_MUCH = f"over the limit of {limits.NODES:,} YAML nodes or {limits.BYTES >> 20} MiB"
 USE_LESS = "use fewer entries or aliases"
 QUOTE_IT = "put the value in quotes"
-NO_BREAK_SPACE = "\xa0"  # text that is copied from a web page has them
-RETYPE_IT = "replace the no-break spaces on this line with plain ones"
-HINTS = {
-    "cannot start any token": "indent with spaces, not tabs, and quote a value that starts "
-    "with @, ` or %",
-    "tab character": "indent with spaces, not tabs",
-    "mapping values are not allowed": "check the indentation, and quote a value that holds ': '",
-    "escape": "use single quotes round text with backslashes",
-    "nesting depth": f"the limit is {limits.DEPTH} levels, so flatten it",
-    "end of stream": "close the quote or bracket",
-}
 
 
 class Tally:
@@ -98,32 +87,8 @@ class _Reader:
                         raise self.error(event, "a second YAML document", "remove the '---'")
                     found = data if found is None else found
             return found
-        except yaml.MarkedYAMLError as error:
-            raise self.syntax_error(error) from None
-        except (yaml.YAMLError, UnicodeError):
-            odd = re.search(
-                r"[^\t\n\r -~\x85\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]", self.text
-            )
-            line = self.text.count("\n", 0, odd.start() if odd else 0) + 1
-            raise ConfigError(
-                f"{self.name}:{line}: a control character, or a byte that is not UTF-8",
-                "save the file as UTF-8 text",
-            ) from None
-
-    def syntax_error(self, error: yaml.MarkedYAMLError) -> ConfigError:
-        problem = re.sub(r"(, but found.*| ?['\"].*['\"])", "", error.problem or "")
-        hint = next((hint for sign, hint in HINTS.items() if sign in problem), "")
-        unclosed = "end of stream" in problem or "simple key" in (error.context or "")
-        mark = (unclosed and error.context_mark) or error.problem_mark
-        line = mark.line + 1 if mark else 1
-        before = max(line - 2, 0)
-        for number, row in enumerate(self.text.split("\n", line)[before:line], before + 1):
-            if NO_BREAK_SPACE in row:
-                line, hint = number, RETYPE_IT
-        return ConfigError(
-            f"{self.name}:{line}: not valid YAML ({problem})",
-            hint or "check the indentation, colons and quotes on and before this line",
-        )
+        except (yaml.YAMLError, UnicodeError) as error:
+            raise syntax.explained(error, self.text, self.name) from None
 
     def error(self, event: Any, message: str, hint: str) -> ConfigError:
         return ConfigError(f"{self.name}:{event.start_mark.line + 1}: {message}", hint)
@@ -214,9 +179,10 @@ class _Reader:
         self.rows = self.rows or re.split("\r\n|[\n\r\x85\u2028\u2029]", self.text)
         row = self.rows[start.line]
         typed = row[start.column : end.column].rstrip()
-        if in_shell and COMMENT.match(row, end.column) and not QUOTES_CLOSED.fullmatch(typed):
+        has_comment = re.match(r"\s+#", row[end.column :])
+        if in_shell and has_comment and not re.fullmatch(QUOTES_CLOSED, typed):
             whole = row[start.column :].rstrip()
-            if QUOTES_CLOSED.fullmatch(whole):
+            if re.fullmatch(QUOTES_CLOSED, whole):
                 return whole
         return typed if is_mapping else item
 
@@ -249,8 +215,8 @@ class _Reader:
             hint = f"{QUOTE_IT}, or start a template with '## template: jinja'"
             raise self.error(event, "a list or mapping stands where a key should", hint)
         typed: str = event.value if isinstance(event, yaml.ScalarEvent) else as_typed(key)
-        if typed.strip(NO_BREAK_SPACE) != typed and self.problems:
-            self.problems.warn(f"{self.name}:{event.start_mark.line + 1}", RETYPE_IT)
+        if typed.strip(syntax.NO_BREAK_SPACE) != typed and self.problems:
+            self.problems.warn(f"{self.name}:{event.start_mark.line + 1}", syntax.RETYPE_IT)
         if self.lines is not None:
             self.lines[(*path, typed)] = event.start_mark.line + 1
         return typed

@@ -10,7 +10,7 @@ from tiny_ci.config.problems import ERROR, WARNING, Problems
 from tiny_ci.config.stack import stack
 from tiny_ci.config.text import decode
 from tiny_ci.config.values import Config
-from tiny_ci.errors import ConfigError, Failure, describe
+from tiny_ci.errors import ConfigError, describe
 from tiny_ci.host import Host, distro, kernel
 from tiny_ci.sources.record import NONE_ID, Record
 from tiny_ci.state import instance_data, output, records
@@ -62,7 +62,7 @@ def _text(host: Host, path: str, unread: list[str]) -> str:
         if host.is_file(path):
             return decode(host.read(path) or b"")
         host.names(path)  # raises for a folder that cannot be listed
-    except (OSError, Failure) as error:
+    except OSError as error:
         why = describe(error).removeprefix(f"{path}: ")
         why = "only root can read it" if isinstance(error, PermissionError) else why
         unread.append(f"{path}: {LEFT_OUT}: {why}")

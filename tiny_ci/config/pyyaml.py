@@ -15,12 +15,12 @@ _compile = re.compile
 
 
 class _LatePattern:
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        self.compile = lambda: _compile(*arguments, **options)
+    def __init__(self, pattern: str, flags: int = 0) -> None:
+        self._source = pattern, flags
 
     def __getattr__(self, name: str) -> Any:
-        setattr(self, name, getattr(self.compile(), name))
-        return getattr(self, name)
+        found = vars(self)[name] = getattr(_compile(*self._source), name)
+        return found
 
 
 try:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from tiny_ci import __version__
-from tiny_ci.errors import Failure
 from tiny_ci.host import kernel
 
 TYPE_CHECKING = False
@@ -21,7 +20,7 @@ def files(host: Host, conf_d: str) -> list[str]:
     """The config files, the most important first. A folder that cannot be listed is one."""
     try:
         names = [name for name in reversed(host.names(conf_d)) if name.endswith(".cfg")]
-    except (OSError, Failure):
+    except OSError:
         return [conf_d, MAIN_FILE]
     return [*(f"{conf_d}/{name}" for name in names), MAIN_FILE]
 
@@ -33,6 +32,6 @@ def identity(host: Host, conf_d: str) -> list[Any]:
         try:
             if info := host.stat(path):
                 found.append([path, info.st_size, info.st_mtime_ns, info.st_ctime_ns])
-        except (OSError, Failure):
+        except OSError:
             found.append([path])
     return found

@@ -52,10 +52,9 @@ def edit(host: Host, path: str, change: Callable[[Rows], Rows]) -> None:
         before = passwd.rows(host, path)
         after = change([list(fields) for fields in before])
         if after != before:
-            reported = len(host.changes)
             text = "".join(":".join(fields) + "\n" for fields in after)
-            host.write(path, text, new_mode=0o600 if "shadow" in path else 0o644)
-            del host.changes[reported:]
+            with host.unreported():
+                host.write(path, text, new_mode=0o600 if "shadow" in path else 0o644)
 
 
 def set_field(host: Host, path: str, name: str, index: int, value: str) -> None:

@@ -1,10 +1,35 @@
-"""The programs that make accounts, as data."""
+"""The programs that make accounts, and what they are asked for, as data."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 from tiny_ci.host import Host
+
+
+class NewUser(NamedTuple):
+    name: str
+    gecos: str = ""
+    homedir: str = ""
+    shell: str = ""
+    uid: str = ""
+    primary_group: str = ""
+    groups: tuple[str, ...] = ()
+    expiredate: str = ""
+    inactive: str = ""
+    selinux_user: str = ""
+    system: bool = False
+    no_create_home: bool = False
+    no_user_group: bool = False
+    no_log_init: bool = False
+
+    @property
+    def home(self) -> str:
+        return self.homedir or f"/home/{self.name}"
+
+    @property
+    def has_home(self) -> bool:
+        return not (self.system or self.no_create_home)
 
 
 class Tools(NamedTuple):

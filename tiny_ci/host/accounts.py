@@ -2,43 +2,14 @@
 
 from __future__ import annotations
 
-import os
-import stat
 from functools import partial
-from typing import NamedTuple
 
 from tiny_ci.errors import ConfigError
-from tiny_ci.host import Host, account_files, account_tools, passwd
+from tiny_ci.host import Host, account_files, account_sketch, account_tools, homes, passwd
 from tiny_ci.host.account_files import Rows, run_tool
+from tiny_ci.host.account_tools import NewUser
 
-SKELETON, LOGIN_DEFS = "/etc/skel", "/etc/login.defs"
 SHADOW_INACTIVE, SHADOW_EXPIRY = 6, 7
-FIRST_ID, FIRST_SYSTEM_ID = 1000, 900
-
-
-class NewUser(NamedTuple):
-    name: str
-    gecos: str = ""
-    homedir: str = ""
-    shell: str = ""
-    uid: str = ""
-    primary_group: str = ""
-    groups: tuple[str, ...] = ()
-    expiredate: str = ""
-    inactive: str = ""
-    selinux_user: str = ""
-    system: bool = False
-    no_create_home: bool = False
-    no_user_group: bool = False
-    no_log_init: bool = False
-
-    @property
-    def home(self) -> str:
-        return self.homedir or f"/home/{self.name}"
-
-    @property
-    def has_home(self) -> bool:
-        return not (self.system or self.no_create_home)
 
 
 def add_group(host: Host, name: str) -> bool:
@@ -48,19 +19,19 @@ def add_group(host: Host, name: str) -> bool:
     run_tool(host, [*account_tools.of(host).add_group, name])
     _complete_gshadow(host, name)
     if host.dry:
-        _sketch(host, passwd.GROUP, [name, "x", _free_id(host, passwd.GROUP, FIRST_ID), ""])
+        account_sketch.add_group(host, name)
     host.changed("account", f"group {name}", "created")
     return True
 
 
 def add_member(host: Host, group: str, name: str) -> bool:
-    group = _group_name(host, group)
+    group = passwd.group_name(host, group)
     if name in passwd.members(host, group):
         return False
     passwd.require(host, name)
     run_tool(host, [w.format(user=name, group=group) for w in account_tools.of(host).add_member])
     if host.dry:
-        _sketch_member(host, group, name)
+        account_sketch.add_member(host, group, name)
     host.changed("account", f"user {name}", f"added to {group}")
     return True
 
@@ -71,10 +42,10 @@ def add_user(host: Host, user: NewUser) -> None:
         user = user if user.no_user_group else user._replace(primary_group=user.name)
     left_home = host.exists(user.home)
     if host.dry:
-        _sketch_user(host, user)
+        account_sketch.add_user(host, user)
     elif account_tools.of(host).complete:
         flags = ["--create-home" if user.has_home else "--no-create-home"]
-        if not (user.primary_group or user.no_user_group or host.exists(LOGIN_DEFS)):
+        if not (user.primary_group or user.no_user_group or host.exists(homes.LOGIN_DEFS)):
             flags.append("--user-group")
         _run_add_user(host, user, flags)
     else:
@@ -83,8 +54,8 @@ def add_user(host: Host, user: NewUser) -> None:
     account = passwd.require(host, user.name)
     if user.has_home:
         host.unflushed.add(account.home)
-        if left_home and _is_unclaimed(host, account):
-            furnish_home(host, account)  # useradd leaves a home alone if a file was put there
+        if left_home and homes.is_unclaimed(host, account):
+            homes.furnish(host, account)  # useradd leaves a home alone if a file was put there
 
 
 def _run_add_user(host: Host, user: NewUser, flags: list[str]) -> None:
@@ -105,27 +76,26 @@ def _add_user_in_steps(host: Host, user: NewUser) -> None:
     }
     primary = user.primary_group or ("users" if user.no_user_group else "")
     for group in filter(None, (*user.groups, primary)):
-        if not passwd.row(host, passwd.GROUP, _group_name(host, group)):
+        if not passwd.row(host, passwd.GROUP, passwd.group_name(host, group)):
             raise passwd.missing(host, "group", group)
     # adduser would put the one in `nogroup`, and refuse the other.
-    if not primary and (user.system or (user.uid and _group_name(host, user.uid) != user.uid)):
+    if not primary and (user.system or passwd.group_name(host, user.uid) != user.uid):
         primary = user.name
         run_tool(host, ["addgroup", *["-S"] * user.system, "--", primary])
-    _run_add_user(host, user._replace(primary_group=_group_name(host, primary)), [])
-    reported = len(host.changes)
-    _complete_gshadow(host, user.name)
-    for group in user.groups:
-        add_member(host, group, user.name)
-    has_shadow = passwd.row(host, passwd.SHADOW, user.name)
-    account_files.set_field(host, passwd.SHADOW if has_shadow else passwd.PASSWD, user.name, 1, "*")
-    for index, value in ageing.items():
-        if value and not has_shadow:
-            raise ConfigError("expiredate and inactive need /etc/shadow", "add it to the image")
-        if value:
-            account_files.set_field(host, passwd.SHADOW, user.name, index, value)
-    if user.has_home and not host.exists(user.home):
-        furnish_home(host, passwd.require(host, user.name))
-    del host.changes[reported:]
+    _run_add_user(host, user._replace(primary_group=passwd.group_name(host, primary)), [])
+    with host.unreported():
+        _complete_gshadow(host, user.name)
+        for group in user.groups:
+            add_member(host, group, user.name)
+        file = passwd.password_file(host, user.name)
+        account_files.set_field(host, file, user.name, 1, "*")
+        for index, value in ageing.items():
+            if value and file != passwd.SHADOW:
+                raise ConfigError("expiredate and inactive need /etc/shadow", "add it to the image")
+            if value:
+                account_files.set_field(host, file, user.name, index, value)
+        if user.has_home and not host.exists(user.home):
+            homes.furnish(host, passwd.require(host, user.name))
 
 
 def _day(date: str) -> str:
@@ -138,11 +108,6 @@ def _day(date: str) -> str:
         return str((Date(*map(int, date.split("-"))) - Date(1970, 1, 1)).days)
     except (TypeError, ValueError):
         raise ConfigError("expiredate is no date", "write it as YYYY-MM-DD") from None
-
-
-def _group_name(host: Host, group: str) -> str:
-    rows = passwd.rows(host, passwd.GROUP) if group.isdecimal() else []
-    return next((fields[0] for fields in rows if fields[2:3] == [group]), group)
 
 
 def change_user(host: Host, user: NewUser) -> None:
@@ -168,56 +133,15 @@ def finish_user(host: Host, user: NewUser) -> None:
         add_user(host, user._replace(uid=str(account.uid)) if account else user)
     account = passwd.require(host, user.name)
     home = host.stat(account.home)
-    if user.has_home and (not home or home.st_uid == account.uid or _is_unclaimed(host, account)):
-        furnish_home(host, account)
+    is_theirs = not home or home.st_uid == account.uid or homes.is_unclaimed(host, account)
+    if user.has_home and is_theirs:
+        homes.furnish(host, account)
 
 
 def _is_in_use(host: Host, account: passwd.Account) -> bool:
     """A password comes only after the tool has ended well."""
-    row = passwd.row(host, passwd.SHADOW, account.name) or passwd.row(
-        host, passwd.PASSWD, account.name
-    )
+    row = passwd.row(host, passwd.password_file(host, account.name), account.name)
     return not row or row[1].lstrip("!*") not in ("", "x")
-
-
-def _is_unclaimed(host: Host, account: passwd.Account) -> bool:
-    """Whether root's folder was meant as this home. One such as /srv is not ours to give away."""
-    info = host.stat(account.home)
-    is_usual = "/home/" in account.home and os.path.basename(account.home) == account.name
-    return info is not None and info.st_uid == 0 and (is_usual or not info.st_mode & 0o777)
-
-
-def furnish_home(host: Host, account: passwd.Account) -> None:
-    """Give the home to its user, with whatever of the skeleton is missing or cut short."""
-    host.mkdir(account.home, _home_mode(host), account.owner)
-    info = host.stat(account.home)
-    if info and (info.st_uid != account.uid or not info.st_mode & 0o700):
-        host.set_access(account.home, _home_mode(host), account.owner)
-    _copy_skeleton(host, SKELETON, account.home, account.owner)
-
-
-def _copy_skeleton(host: Host, source: str, target: str, owner: tuple[int, int]) -> None:
-    for name in host.names(source):
-        old, new = f"{source}/{name}", f"{target}/{name}"
-        info, there = host.stat(old, follow=False), host.stat(new, follow=False)
-        mode = stat.S_IMODE(info.st_mode) if info else 0
-        if (link := host.link(old)) is not None:
-            if not there:
-                host.symlink(new, link, owner)
-        elif host.is_dir(old):
-            host.mkdir(new, mode, owner)
-            host.set_access(new, mode, owner)
-            _copy_skeleton(host, old, new, owner)
-        elif host.is_file(old) and (content := host.read(old) or b"").startswith(
-            host.read(new) or b""
-        ):
-            host.write(new, content, mode, owner)
-
-
-def _home_mode(host: Host) -> int:
-    lines = (line.split() for line in host.text(LOGIN_DEFS).splitlines())
-    defined = {words[0]: words[1] for words in lines if len(words) == 2 and words[1].isdigit()}
-    return int(defined.get("HOME_MODE", "0"), 8) or 0o777 & ~int(defined.get("UMASK", "22"), 8)
 
 
 def _without(rows: Rows, path: str, name: str) -> Rows:
@@ -233,35 +157,3 @@ def _complete_gshadow(host: Host, name: str) -> None:
         if is_local and not passwd.row(host, passwd.GSHADOW, name):
             added = [name, "!", "", ",".join(passwd.members(host, name))]
             account_files.edit(host, passwd.GSHADOW, lambda rows: [*rows, added])
-
-
-def _sketch(host: Host, path: str, fields: list[str]) -> None:
-    account_files.edit(host, path, lambda rows: [*rows, fields])
-
-
-def _sketch_member(host: Host, group: str, name: str) -> None:
-    members = ",".join([*passwd.members(host, group), name])
-    account_files.set_field(host, passwd.GROUP, group, 3, members)
-
-
-def _sketch_user(host: Host, user: NewUser) -> None:
-    """What useradd would do, for the later steps of a dry run to see."""
-    first = FIRST_SYSTEM_ID if user.system else FIRST_ID
-    uid = user.uid or _free_id(host, passwd.PASSWD, first)
-    gid = str(passwd.group_id(host, user.primary_group or "users") or 100)
-    if not user.primary_group and not user.no_user_group:
-        gid = _free_id(host, passwd.GROUP, int(uid))
-        _sketch(host, passwd.GROUP, [user.name, "x", gid, ""])
-    _sketch(host, passwd.PASSWD, [user.name, "x", uid, gid, user.gecos, user.home, user.shell])
-    _sketch(host, passwd.SHADOW, [user.name, "*", "1", "", "", "", "", "", ""])
-    for group in user.groups:
-        _sketch_member(host, _group_name(host, group), user.name)
-    if user.has_home and not host.exists(user.home):
-        reported = len(host.changes)
-        furnish_home(host, passwd.require(host, user.name))
-        del host.changes[reported:]
-
-
-def _free_id(host: Host, path: str, first: int) -> str:
-    taken = [int(f[2]) for f in passwd.rows(host, path) if f[2:] and f[2].isdigit()]
-    return str(max([first - 1, *(number for number in taken if first <= number < 60000)]) + 1)

@@ -15,3 +15,14 @@ class Change:
 
     def __repr__(self) -> str:
         return f"{self.kind} {self.subject}" + (f" ({self.detail})" if self.detail else "")
+
+
+class Unreported:
+    def __init__(self, changes: list[Change]) -> None:
+        self.changes = changes
+
+    def __enter__(self) -> None:
+        self.reported = len(self.changes)
+
+    def __exit__(self, *_: object) -> None:
+        del self.changes[self.reported :]

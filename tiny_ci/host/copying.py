@@ -92,15 +92,14 @@ def _back_up(host: Host, path: str) -> None:
     while host.stat(name, follow=False):
         number += 1
         name = f"{stem}.{number}"
-    old, suffix, reported = host.stat(path), host.disk.draft_suffix, len(host.changes)
+    old, suffix = host.stat(path), host.disk.draft_suffix
     if old is None:
         return
     host.disk.draft_suffix = f".old{suffix}"  # long names would otherwise share one draft
     try:
-        with host.open(path) as content:
+        with host.open(path) as content, host.unreported():
             host.write(name, content, old.st_mode & 0o777, (old.st_uid, old.st_gid))
     finally:
         host.disk.draft_suffix = suffix
     host.flush()
-    del host.changes[reported:]
     host.changed("file", name, BACKUP)

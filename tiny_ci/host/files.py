@@ -8,7 +8,7 @@ import os
 import stat
 
 from tiny_ci.errors import WrongKindOfFile
-from tiny_ci.host.change import Change
+from tiny_ci.host.change import Change, Unreported
 from tiny_ci.host.disk import CHUNK
 from tiny_ci.host.tree import KERNEL_TREES, Tree
 
@@ -41,6 +41,10 @@ class Files(Tree):
 
     def skipped(self, kind: str, subject: str, reason: str) -> None:
         self.changes.append(Change(kind, subject, reason, skipped=True))
+
+    def unreported(self) -> Unreported:
+        """What a `with` block changes is a detail of a larger change, or our own affair."""
+        return Unreported(self.changes)
 
     def write(
         self,
@@ -148,9 +152,8 @@ class Files(Tree):
         if self.unflushed and not self.dry:
             from tiny_ci.host.flushing import Flush
 
-            folders = [self.resolve(folder) for folder in sorted(self.unflushed)]
-            self.flushes.append(Flush(self.disk, folders))
-        self.unflushed.clear()
+            self.flushes.append(Flush(self, self.unflushed))
+        self.unflushed = set()
 
     def flush(self) -> None:
         """Put every change so far on disk."""

@@ -6,26 +6,32 @@ import os
 from collections.abc import Callable
 from threading import Thread
 
-from tiny_ci.host.disk import Disk
+from tiny_ci.host.tree import Tree
 
 
 class Flush:
     """One syncfs for each filesystem that holds one of `folders`. It begins at once."""
 
-    def __init__(self, disk: Disk, folders: list[str]) -> None:
+    def __init__(self, tree: Tree, folders: set[str]) -> None:
         self.folders = folders
         self.failure: OSError | None = None
-        one_of_each = {info.st_dev: path for path in folders if (info := disk.stat(path))}
-        opened = {path: disk.descriptor(path, os.O_RDONLY) for path in one_of_each.values()}
-        self.thread = Thread(target=self._sync, args=(_load_syncfs(), opened))
+        opened: dict[int, tuple[str, int]] = {}
+        for folder in sorted(folders):
+            try:
+                path, info = tree.find(folder)
+                if info and info.st_dev not in opened:
+                    opened[info.st_dev] = path, tree.disk.descriptor(path, os.O_RDONLY)
+            except OSError as error:
+                self.failure = error
+        self.thread = Thread(target=self._sync, args=(_load_syncfs(), dict(opened.values())))
         self.thread.start()
 
     def wait(self) -> OSError | None:
         self.thread.join()
         return self.failure
 
-    def _sync(self, syncfs: Callable[[int], int | None], opened: dict[str, int]) -> None:
-        for path, descriptor in opened.items():
+    def _sync(self, syncfs: Callable[[int], int | None], descriptors: dict[str, int]) -> None:
+        for path, descriptor in descriptors.items():
             if number := syncfs(descriptor):
                 self.failure = OSError(number, os.strerror(number), path)
             os.close(descriptor)

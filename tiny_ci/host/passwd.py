@@ -34,6 +34,10 @@ def row(host: Host, path: str, name: str) -> list[str] | None:
     return text[start + 1 :].partition("\n")[0].split(":") if start >= 0 else None
 
 
+def password_file(host: Host, name: str) -> str:
+    return SHADOW if row(host, SHADOW, name) else PASSWD
+
+
 def find(host: Host, name: str) -> Account | None:
     fields = row(host, PASSWD, name)
     if fields and len(fields) == 7 and fields[2].isdigit() and fields[3].isdigit():
@@ -75,6 +79,12 @@ def group_id(host: Host, name: str) -> int | None:
         except KeyError:
             return None
     return 0 if name == "root" else None
+
+
+def group_name(host: Host, group: str) -> str:
+    """The name of a group that may be given by its number."""
+    candidates = rows(host, GROUP) if group.isdecimal() else []
+    return next((fields[0] for fields in candidates if fields[2:3] == [group]), group)
 
 
 def members(host: Host, group: str) -> list[str]:

@@ -14,7 +14,7 @@ STAND_IN = "$dry-run$"
 def field(host: Host, name: str) -> str:
     account_files.require_privilege(host)
     passwd.require(host, name)
-    row = passwd.row(host, _file(host, name), name)
+    row = passwd.row(host, passwd.password_file(host, name), name)
     if not row:
         raise Failure(f"{name} is not a local account", "set its password where it is kept")
     return row[1]
@@ -78,12 +78,8 @@ def expire(host: Host, name: str) -> bool:
     return True
 
 
-def _file(host: Host, name: str) -> str:
-    return passwd.SHADOW if passwd.row(host, passwd.SHADOW, name) else passwd.PASSWD
-
-
 def _store(host: Host, name: str, value: str, detail: str) -> None:
-    account_files.set_field(host, _file(host, name), name, 1, value)
+    account_files.set_field(host, passwd.password_file(host, name), name, 1, value)
     host.changed("account", f"user {name}", detail)
 
 

@@ -118,9 +118,6 @@ class Sketch(Disk):
     def remove(self, path: str) -> None:
         self.planned[path] = None
 
-    def flush(self, folders: list[str]) -> None:
-        """Nothing was written."""
-
     def flush_names(self, folder: str) -> None:
         """Nothing was written."""
 

@@ -33,7 +33,8 @@ def _derive_from_namedtuple(node: ast.ClassDef) -> None:
     defaults = ", ".join(ast.unparse(field.value) for field in fields if field.value)
     base = f"namedtuple({node.name!r}, {names}, defaults=[{defaults}])"
     node.bases = [ast.parse(base, mode="eval").body]
-    node.body = [line for line in node.body if line not in fields] + ast.parse("__slots__ = ()").body
+    node.body = [line for line in node.body if line not in fields]
+    node.body += ast.parse("__slots__ = ()").body
 
 
 def _serves_only_types(node: ast.stmt, used: set[str]) -> bool:

@@ -86,14 +86,13 @@ def _require_keygen(host: Host) -> None:
 @contextmanager
 def scratch(host: Host) -> Iterator[str]:
     """A private folder in memory, by the path that a tool of the running system needs."""
-    reported = len(host.changes)
-    host.remove(SCRATCH)
-    host.mkdir(SCRATCH, 0o700)
-    try:
-        yield host.disk.prefix + host.resolve(SCRATCH)
-    finally:
+    with host.unreported():
         host.remove(SCRATCH)
-        del host.changes[reported:]
+        host.mkdir(SCRATCH, 0o700)
+        try:
+            yield host.disk.prefix + host.resolve(SCRATCH)
+        finally:
+            host.remove(SCRATCH)
 
 
 def _generate(host: Host, kinds: list[str]) -> dict[str, str]:
@@ -114,9 +113,8 @@ def _generate(host: Host, kinds: list[str]) -> dict[str, str]:
 
 def begin(host: Host, kinds: list[str]) -> None:
     """Start making new keys, in memory. Called early, they are made while the users are."""
-    reported = len(host.changes)
-    host.mkdir(FRESH, 0o700)
-    del host.changes[reported:]
+    with host.unreported():
+        host.mkdir(FRESH, 0o700)
     comment = f"root@{os.uname().nodename}" if host.running else "root"
     for kind in kinds:
         if (path := f"{FRESH}/{kind}") not in host.begun:

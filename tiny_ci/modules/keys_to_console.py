@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import binascii
-import sys
 
 from tiny_ci.errors import Skip
-from tiny_ci.modules import dropbear, host_keys
+from tiny_ci.modules import dropbear, fingerprint, host_keys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -72,19 +71,8 @@ def _fingerprint(kind: str, blob: bytes, comment: str) -> str:
         bits = str(max(int.from_bytes(field, "big").bit_length() for field in fields[1:]))
     else:
         bits = kind.partition("nistp")[2] or "256"
-    digest = _base64(_sha256(blob)).rstrip("=")
+    digest = _base64(fingerprint.of(blob)).rstrip("=")
     return f"{bits} SHA256:{digest} {comment or 'no comment'} ({NAMES.get(kind, 'ECDSA')})"
-
-
-def _sha256(data: bytes) -> bytes:
-    """hashlib would load OpenSSL, at more cost than all the rest of this module."""
-    try:
-        module = __import__("_sha2" if sys.version_info >= (3, 12) else "_sha256")
-    except ImportError:
-        import hashlib
-
-        module = hashlib
-    return bytes(module.sha256(data).digest())
 
 
 def _base64(data: bytes) -> str:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import binascii
-import sys
 from typing import NamedTuple
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 from tiny_ci.context import Context
-from tiny_ci.errors import Failure, describe
+from tiny_ci.errors import describe
 from tiny_ci.host import passwd
-from tiny_ci.modules import authorized_keys, user_entries
+from tiny_ci.modules import authorized_keys, fingerprint, user_entries
 from tiny_ci.state import ci_info
 
 HASHES = ("md5", "sha1", "sha224", "sha256", "sha384", "sha512", "sha3_256", "sha3_512")
@@ -35,7 +34,7 @@ def run(settings: Settings, context: Context) -> None:
     for name in settings.users:
         try:
             context.say(_table(name, settings.algorithm, context))
-        except (Failure, OSError) as error:
+        except OSError as error:
             context.notice(f"the keys of {name} cannot be shown: {describe(error)}")
 
 
@@ -60,17 +59,6 @@ def _cell(text: str) -> str:
 
 def _fingerprint(blob: str, algorithm: str) -> str:
     try:
-        return _hash(algorithm, binascii.a2b_base64(blob)).hex(":")
+        return fingerprint.of(binascii.a2b_base64(blob), algorithm).hex(":")
     except ValueError:
         return "?"
-
-
-def _hash(algorithm: str, raw: bytes) -> bytes:
-    """hashlib loads OpenSSL, which costs 3 MiB, so CPython's own SHA-256 comes first."""
-    try:
-        own = __import__("_sha2" if sys.version_info >= (3, 12) else "_sha256")
-        return bytes(getattr(own, algorithm)(raw).digest())
-    except (ImportError, AttributeError):
-        import hashlib
-
-        return hashlib.new(algorithm, raw, usedforsecurity=False).digest()

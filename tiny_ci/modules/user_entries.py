@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from tiny_ci.config.values import Config
-from tiny_ci.host.accounts import NewUser
+from tiny_ci.host.account_tools import NewUser
 from tiny_ci.modules import authorized_keys
 
 NAME = re.compile(r"(?!\d+$)\w[\w.@-]{0,255}\$?", re.ASCII)

@@ -6,7 +6,7 @@ from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 from tiny_ci.context import Context
 from tiny_ci.host import account_files, account_tools, accounts, passwd, passwords
-from tiny_ci.host.accounts import NewUser
+from tiny_ci.host.account_tools import NewUser
 from tiny_ci.modules import (
     authorized_keys,
     host_keys,

@@ -67,7 +67,7 @@ def _finished_by_deferred(files: list[File], context: Context) -> set[str]:
             pieces = early[late.path].pieces * late.append + late.pieces
             try:
                 found = context.host.read(late.path)
-            except (OSError, Failure):
+            except OSError:
                 continue  # writing it will meet the same trouble, and report it
             if found == b"".join(piece.content or b"" for piece in pieces):
                 finished.add(late.path)

@@ -9,7 +9,6 @@ from __future__ import annotations
 import os
 import time
 
-from tiny_ci.errors import Failure
 from tiny_ci.state import codec
 
 TYPE_CHECKING = False
@@ -59,7 +58,7 @@ class Ledger:
         self.unreadable: Exception | None = None
         try:
             lines = host.text(self.path).splitlines()
-        except (OSError, Failure) as error:
+        except OSError as error:
             lines, self.unreadable = [], error
         for line in filter(None, lines):
             fields = codec.loads(line)
@@ -119,7 +118,8 @@ class Ledger:
         if self.closing:
             for module in self.closing:
                 name = self._semaphore(module)
-                self.host.jot(f"{self.sem_folder}/{name}", f"{os.getpid()}: {time.time()}\n")
+                stamp = f"{os.getpid()}: {time.time()}\n"
+                self.host.append(f"{self.sem_folder}/{name}", stamp, 0o644)
                 self.semaphores.add(name)
             self.host.flush_names(self.sem_folder)
             for module, outcome in self.closing.items():

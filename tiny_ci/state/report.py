@@ -7,7 +7,6 @@ import sys
 import time
 
 from tiny_ci.config.problems import ERROR, NOTICE, WARNING
-from tiny_ci.errors import Failure
 from tiny_ci.state.layout import LOG
 from tiny_ci.state.output import Sink, open_log
 
@@ -39,7 +38,7 @@ class Report:
     def start_log(self) -> None:
         try:
             self.log_descriptor = None if self.host.dry else open_log(self.host, LOG)
-        except (OSError, Failure):
+        except OSError:
             self.log_descriptor = None  # a full or read-only disk must not stop the boot
 
     def redirect(self, out: str, err: str) -> None:

@@ -167,7 +167,7 @@ def test_dhcp_comes_up_so_that_a_metadata_service_can_be_asked(image, name):
     enable(image)
     plant(image, f"{CLOUD}/{name}", "looping link")
 
-    networking.configure(Session(Host(str(image.root))), before_network=True)
+    networking.configure(Session(Host(str(image.root))))
 
     assert "DHCP=yes" in image.read(FALLBACK)
 

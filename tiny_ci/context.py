@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
 from tiny_ci.config.problems import ERROR, NOTICE, WARNING
 from tiny_ci.errors import NoSuchAccount, Skip, describe, may_pass
-from tiny_ci.session import BOOT
-from tiny_ci.state.ledger import DONE, FAILED, LEFT, MADE, RETRY, STARTED, Entry
+from tiny_ci.session import BOOT, Session
+from tiny_ci.state.ledger import DONE, FAILED, LEFT, MADE, RETRY, STARTED, Entry, Ledger
 from tiny_ci.table import ALWAYS, ONCE
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-    from typing import TypeVar
-
-    from tiny_ci.session import Session
-    from tiny_ci.state.ledger import Ledger
-
     Wanted = TypeVar("Wanted")
 
 

@@ -8,14 +8,12 @@ import select
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
 
 from tiny_ci import __version__, limits
 from tiny_ci.errors import Failure, Transient
-
-if TYPE_CHECKING:
-    from tiny_ci.host import Host
+from tiny_ci.host import Host
 
 CHUNK = 64 << 10
 MOST_REDIRECTS = 10

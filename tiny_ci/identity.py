@@ -7,13 +7,10 @@ from tiny_ci.config.problems import ERROR, NOTICE, WARNING, Problems
 from tiny_ci.config.stack import stack
 from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure, MustWait, Skip, describe
+from tiny_ci.session import Session
+from tiny_ci.sources.record import Record
 from tiny_ci.state import cache, records
 from tiny_ci.state.layout import RUN, Layout
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from tiny_ci.session import Session
-    from tiny_ci.sources.record import Record
 
 CONFIRMED = f"{RUN}/.instance-id"
 CHOSEN = f"{RUN}/cloud.cfg"

@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
+from typing import Any
 
 from tiny_ci.context import Context
 from tiny_ci.errors import MustWait
-from tiny_ci.session import DOCUMENTS
+from tiny_ci.session import DOCUMENTS, Session
 from tiny_ci.state import cache
 from tiny_ci.state.ledger import CONSUME
 from tiny_ci.table import ALWAYS
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
-    from typing import Any
-
-    from tiny_ci.session import Session
 
 
 def take_in(session: Session, may_wait: bool) -> dict[str, Any]:

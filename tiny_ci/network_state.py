@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from tiny_ci.config.problems import Problems
+from tiny_ci.config.values import Config
+from tiny_ci.context import Context
 from tiny_ci.errors import describe
-from tiny_ci.host import links
+from tiny_ci.host import Host, links
+from tiny_ci.session import Session
 from tiny_ci.state import codec, records
-from tiny_ci.state.layout import RUN
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from tiny_ci.config.values import Config
-    from tiny_ci.context import Context
-    from tiny_ci.host import Host
-    from tiny_ci.session import Session
 
 # Where a config can come from; messages give it this name.
 KERNEL, INITRAMFS, IMAGE, DATASOURCE = "kernel line", "initramfs", "image", "network-config"
 EVENTS = ("boot-new-instance", "boot", "boot-legacy", "hotplug")
 STATE = "network.json"
-PATIENCE = f"{RUN}/network-patience"
 
 
 def read_events(config: Config) -> list[str] | None:
@@ -56,7 +50,9 @@ def hold(context: Context, state: dict[str, Any]) -> None:
         except OSError as error:
             context.warn(f"cannot name a device {name}: {describe(error)}")
     if state.get("patience") and context.host.live:
-        context.host.jot(PATIENCE, str(state["patience"]))
+        from tiny_ci.host import readiness
+
+        readiness.be_patient(context.host, state["patience"])
 
 
 def is_damaged(host: Host, state: dict[str, Any]) -> bool:

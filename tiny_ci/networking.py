@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from tiny_ci import network_state
 from tiny_ci.context import Context, digest
 from tiny_ci.errors import Failure, MustWait, Skip, describe
 from tiny_ci.host import kernel, links
 from tiny_ci.network_state import DATASOURCE, is_damaged, is_for_other_hardware
+from tiny_ci.session import Session
 from tiny_ci.state import cache, records
 from tiny_ci.state.layout import RUN
 from tiny_ci.table import ALWAYS
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from tiny_ci.session import Session
 
 DISABLED = "disabled"
 EACH_BOOT = {"boot", "boot-legacy"}
 TRIED = f"{RUN}/network-tried"
 
 
-def configure(session: Session, before_network: bool) -> None:
+def configure(session: Session) -> None:
     """Called in the local stage, where there may be no instance yet, and in the network stage."""
     host = session.host
     origin, given = winner(session)

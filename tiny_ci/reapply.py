@@ -5,11 +5,8 @@ from __future__ import annotations
 from tiny_ci import limits, table
 from tiny_ci.config.problems import NOTICE
 from tiny_ci.context import digest
+from tiny_ci.session import Session
 from tiny_ci.state import cache
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from tiny_ci.session import Session
 
 APPLIED = "applied.json"
 SCRIPTS = "scripts"

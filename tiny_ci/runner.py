@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from tiny_ci import limits, table
 from tiny_ci.config.problems import ERROR, WARNING, Problems
+from tiny_ci.config.values import Config
 from tiny_ci.context import Context, digest
 from tiny_ci.errors import Skip, describe
 from tiny_ci.host import NOT_RUNNING
-from tiny_ci.session import APPLY, BOOT
+from tiny_ci.host.change import Change
+from tiny_ci.session import APPLY, BOOT, Session
 from tiny_ci.state.ledger import DONE, FAILED, TRIED, WAITING, Entry
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
-    from typing import Any
-
-    from tiny_ci.config.values import Config
-    from tiny_ci.host.change import Change
-    from tiny_ci.session import Session
 
 CHANGED, UNCHANGED, SKIPPED = "changed", "unchanged", "skipped"
 FREQUENCIES = (table.ALWAYS, table.INSTANCE, table.ONCE)

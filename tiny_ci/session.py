@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 from tiny_ci.config import system
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.stack import stack
 from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure
-from tiny_ci.host import kernel
+from tiny_ci.host import Host, kernel
 from tiny_ci.sources.record import NONE_ID, Record
 from tiny_ci.state import cache, records
 from tiny_ci.state.layout import CLOUD_DIR, RUN, STAND_IN, Layout
 from tiny_ci.state.ledger import Ledger
 from tiny_ci.state.report import Report
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    from tiny_ci.host import Host
 
 # Why modules run. Only a boot obeys semaphores, resumes from the ledger, or makes new host keys.
 BOOT, SINGLE, APPLY = "boot", "single", "apply"

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+
 from tiny_ci import __version__, identity, intake, limits, networking, reapply, runner, table
 from tiny_ci.config.problems import ERROR, WARNING, Problems
 from tiny_ci.context import Context
 from tiny_ci.errors import MustWait, describe
 from tiny_ci.host import kernel
 from tiny_ci.modules import host_keys
+from tiny_ci.session import Session
 from tiny_ci.state import instance_data, output, records, units
 from tiny_ci.state.ledger import CONSUME, FAILED, TRIED, Entry
 from tiny_ci.state.report import timestamp
 from tiny_ci.state.status import Status
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-
-    from tiny_ci.session import Session
 
 SECONDS_FOR_NETWORK = 60
 
@@ -146,8 +143,7 @@ def name_the_host(boot: Boot) -> None:
 
 def configure_the_network(boot: Boot) -> None:
     if not boot.no_datasource:
-        before_network = boot.host.early or boot.stage is units.LOCAL
-        networking.configure(boot.session, before_network=before_network)
+        networking.configure(boot.session)
 
 
 def show_the_network(boot: Boot) -> None:

@@ -170,7 +170,7 @@ def test_disabled_by_the_datasource_writes_nothing(image):
 
 def before_the_datasource(image):
     session = Session(Host(str(image.root)))
-    networking.configure(session, before_network=True)
+    networking.configure(session)
 
 
 def test_an_unread_datasource_gets_the_fallback_which_its_config_replaces(image):

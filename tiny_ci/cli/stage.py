@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tiny_ci import booting, stages
+from tiny_ci.host import Host
 from tiny_ci.session import Session
 from tiny_ci.state import units
 from tiny_ci.state.lock import Turn
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from tiny_ci.host import Host
 
 
 def run_stage(

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING, Any
+
+from tiny_ci.config.values import Config
 from tiny_ci.errors import ConfigError
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
     from tiny_ci.config.document import Path
     from tiny_ci.config.problems import Documents
-    from tiny_ci.config.values import Config
 
     Parsed = tuple[str, Any, dict[Path, int]]
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    Rules = dict[str, set[str]]
+Rules = dict[str, set[str]]
 
 KEYS = ("merge_how", "merge_type")
 RECURSION = ("recurse_dict", "recurse_list", "recurse_array", "recurse_str")

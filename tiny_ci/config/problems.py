@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
+if TYPE_CHECKING:
     from tiny_ci.config.values import Config
 
     Documents = Callable[[], Iterable[tuple[str, str]]]

@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from tiny_ci import __version__
-from tiny_ci.host import kernel
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from tiny_ci.host import Host
+from tiny_ci.host import Host, kernel
 
 MAIN_FILE = "/etc/cloud/cloud.cfg"
 CONF_D = "/etc/cloud/cloud.cfg.d"

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-    from typing import Any
+from collections.abc import Mapping
+from typing import Any
 
 HEADERS = ("##template:jinja", "##template:basic")  # less their blanks
 DOLLAR_NAME = r"\$\{(\w+)\}|\$(\w+)"

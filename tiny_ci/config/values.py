@@ -6,14 +6,11 @@ mistake in one pass. No message quotes the value: it could be a secret.
 
 from __future__ import annotations
 
+from collections.abc import Collection
+from typing import Any
+
+from tiny_ci.config.problems import Problems
 from tiny_ci.config.scalars import Bare, as_typed, plain
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Collection
-    from typing import Any
-
-    from tiny_ci.config.problems import Problems
 
 FLAGS = {
     **dict.fromkeys(("true", "yes", "on", "1"), True),

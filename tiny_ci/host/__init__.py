@@ -6,17 +6,16 @@ One `Host` serves the live machine, an image tree (`--root`) and a dry run of ei
 from __future__ import annotations
 
 import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from subprocess import Popen
+from typing import TYPE_CHECKING
 
 from tiny_ci.errors import Failure, Skip
 from tiny_ci.host.disk import Disk
 from tiny_ci.host.files import Files
 from tiny_ci.host.tree import PROGRAM_FOLDERS
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Collection, Mapping, Sequence
-    from subprocess import Popen
-
     from tiny_ci.host.programs import Result
 
 NOT_RUNNING = "an image tree is not a running system"

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tiny_ci.errors import Failure, Transient
-from tiny_ci.host import Host, fstab, services, volumes
+from tiny_ci.host import Host, fstab, kernel, services, volumes
 
 KERNEL_NAME = re.compile(r"(sd|vd|xvd|hd)[a-z]+\d*|(sr|md|nvme\d+n|mmcblk)\d+(p\d+)?")
 CLOUD_NAME = re.compile(r"ephemeral\d*|ebs\d+|swap|ami|root")
@@ -92,7 +92,7 @@ def probe(host: Host, path: str) -> Content:
 
 def active_swap(host: Host) -> list[str]:
     rows = host.text("/proc/swaps").split("\n")[1:]
-    return [volumes.unescape(row.split(" ")[0].split("\t")[0]) for row in rows if row]
+    return [kernel.unescape(row.split(" ")[0].split("\t")[0]) for row in rows if row]
 
 
 def is_up(host: Host, line: fstab.Line) -> bool:

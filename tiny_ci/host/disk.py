@@ -9,17 +9,14 @@ from __future__ import annotations
 import errno
 import os
 import stat
+from collections.abc import Callable
+from typing import BinaryIO
 
 from tiny_ci.errors import WrongKindOfFile
 from tiny_ci.host import attributes
 from tiny_ci.host.labels import Labels
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import BinaryIO
-
-    Owner = tuple[int, int]
+Owner = tuple[int, int]
 
 CHUNK = 1 << 16
 # Hidden, and ignored by sudo, sshd, systemd and apt. A draft that a crash left is used again.

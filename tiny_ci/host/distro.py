@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from typing import Any
 
-    from tiny_ci.host import Host
+from tiny_ci.host import Host
 
 FAMILIES = {
     "debian": ("debian", "ubuntu", "raspbian", "raspberry-pi-os"),

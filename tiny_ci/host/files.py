@@ -6,18 +6,15 @@ import errno
 import io
 import os
 import stat
+from collections.abc import Callable
+from typing import TYPE_CHECKING, BinaryIO
 
 from tiny_ci.errors import WrongKindOfFile
 from tiny_ci.host.change import Change, Unreported
-from tiny_ci.host.disk import CHUNK
+from tiny_ci.host.disk import CHUNK, Disk, Owner
 from tiny_ci.host.tree import KERNEL_TREES, Tree
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import BinaryIO
-
-    from tiny_ci.host.disk import Disk, Owner
     from tiny_ci.host.flushing import Flush
 
 KEEP = (-1, -1)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tiny_ci.host import Host
-from tiny_ci.host.volumes import unescape
+from tiny_ci.host.kernel import unescape
 
 PATH = "/etc/fstab"
 TAG = "comment=cloudconfig"

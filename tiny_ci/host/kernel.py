@@ -5,9 +5,7 @@ from __future__ import annotations
 import os
 import time
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from tiny_ci.host import Host
+from tiny_ci.host import Host
 
 
 def in_container(host: Host) -> bool:

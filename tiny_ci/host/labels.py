@@ -5,13 +5,12 @@ from __future__ import annotations
 import errno
 import os
 import stat
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from tiny_ci.host.tree import Tree
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from tiny_ci.host.disk import Disk
 
 ATTRIBUTE = "security.selinux"

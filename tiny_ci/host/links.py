@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
+from typing import Any
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from tiny_ci.host import Host
+from tiny_ci.host import Host
 
 FOLDER = "/sys/class/net"
 STACKED = ("DEVTYPE=bond", "DEVTYPE=bridge", "DEVTYPE=vlan", "DEVTYPE=dsa")

@@ -9,7 +9,7 @@ from tiny_ci.host import Host, addresses, links, services
 
 WAITED = "/run/cloud-init/network-waited"
 CHANGED = "/run/cloud-init/network-changed"
-PATIENCE = "/run/cloud-init/network-patience"  # seconds that the config is worth waiting for
+PATIENCE = "/run/cloud-init/network-patience"
 # Each network manager, and the unit that ends when it has brought the network up.
 WAIT_ONLINE = {
     "systemd-networkd.service": "systemd-networkd-wait-online.service",
@@ -42,6 +42,11 @@ def wait_for_network(host: Host, limit: float) -> str:
     if patience:  # wait-online passes over optional devices, such as Raspberry Pi Imager's
         is_up = _comes_true(_has_default_route, start + patience)
     return "the network is up" if is_up else f"the network did not come up within {limit:g} s"
+
+
+def be_patient(host: Host, seconds: float) -> None:
+    """The network's config is worth waiting this long for, whatever wait-online says."""
+    host.jot(PATIENCE, str(seconds))
 
 
 def wait_again(host: Host) -> None:

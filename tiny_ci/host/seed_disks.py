@@ -4,15 +4,10 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Iterator
 
 from tiny_ci.errors import Failure
-from tiny_ci.host import kernel
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from tiny_ci.host import Host
+from tiny_ci.host import Host, kernel
 
 BY_LABEL = "/dev/disk/by-label"
 PRIVATE = "/run/cloud-init/seed-disks"

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 from tiny_ci.errors import Failure
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from tiny_ci.host import Host
+from tiny_ci.host import Host
 
 UNIT_FOLDERS = (
     "/etc/systemd/system",

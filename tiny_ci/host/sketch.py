@@ -7,13 +7,10 @@ import io
 import os
 import stat
 from collections.abc import Callable
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple, TypeVar
+from typing import BinaryIO, NamedTuple, TypeVar
 
 from tiny_ci.errors import Skip, WrongKindOfFile
-from tiny_ci.host.disk import Disk
-
-if TYPE_CHECKING:
-    from tiny_ci.host.disk import Owner
+from tiny_ci.host.disk import Disk, Owner
 
 LARGEST_KEPT = 16 << 20  # a larger file is remembered by its size alone
 Seen = TypeVar("Seen")

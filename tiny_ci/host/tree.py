@@ -5,13 +5,11 @@ from __future__ import annotations
 import errno
 import os
 import stat
+from typing import TYPE_CHECKING, BinaryIO
 
 from tiny_ci.errors import Failure, WrongKindOfFile
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import BinaryIO
-
     from tiny_ci.host.disk import Disk
 
 PROGRAM_FOLDERS = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")

@@ -1,17 +1,12 @@
-"""What /proc and /sys say of block devices. Every boot reads this, so it is light."""
+"""What /proc and /sys say of block devices."""
 
 from __future__ import annotations
 
 import os
 import stat
 
-from tiny_ci.host.kernel import Mount as Mount
-from tiny_ci.host.kernel import mounts as mounts
-from tiny_ci.host.kernel import unescape as unescape
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from tiny_ci.host import Host
+from tiny_ci.host import Host
+from tiny_ci.host.kernel import Mount, mounts
 
 BLOCK = "/sys/class/block"
 

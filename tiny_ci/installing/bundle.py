@@ -17,6 +17,8 @@ from tiny_ci.installing import untyping
 LIBRARY = "/usr/lib/tiny-ci"
 ARCHIVE = f"{LIBRARY}/source.zip"
 DATA_FOLDERS = ("units", "conf")
+# A boot reads few of the files in these, so their room counts for more than their speed.
+SELDOM_READ = tuple(f"tiny_ci/{part}/" for part in ("cli", "installing", "modules", "network"))
 LOADER = "tiny_ci_bundle"
 
 
@@ -59,10 +61,7 @@ def byte_code(packed: bytes) -> dict[str, bytes]:
     for path, text in files.items():
         if path.endswith(".py"):
             name = path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-            # Files that avoid importing `typing` are those of a quiet reboot: they load faster
-            # as they are, and the rest are compressed.
-            level = 0 if b"\nTYPE_CHECKING = False\n" in text else 9
-            piece = zlib.compress(_compiled(text, path), level)
+            piece = zlib.compress(_compiled(text, path), 9 if path.startswith(SELDOM_READ) else 0)
             index[name] = (len(piece), len(code), path.endswith("/__init__.py"))
             code += piece
     beside = f"os.path.dirname(__file__) + '/{code_file(packed)}'"

@@ -1,4 +1,8 @@
-"""Taking out of a module what only the type checker needs, so that a boot never loads `typing`."""
+"""Taking out of a module what only the type checker needs.
+
+Annotations go, and with them the imports that nothing else uses. That spares every boot `typing`,
+and a quiet reboot `re` and `subprocess` too.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,7 @@ def without_types(tree: ast.Module) -> ast.Module:
         elif isinstance(node, ast.ClassDef) and [*map(ast.unparse, node.bases)] == ["NamedTuple"]:
             _derive_from_namedtuple(node)
     used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-    tree.body = [node for node in tree.body if not _serves_only_types(node, used)]
+    tree.body = [node for node in tree.body if not _is_unused_import(node, used)]
     if "namedtuple" in used:
         tree.body[:0] = ast.parse("from collections import namedtuple").body
     return ast.fix_missing_locations(tree)
@@ -37,9 +41,6 @@ def _derive_from_namedtuple(node: ast.ClassDef) -> None:
     node.body += ast.parse("__slots__ = ()").body
 
 
-def _serves_only_types(node: ast.stmt, used: set[str]) -> bool:
-    return (
-        isinstance(node, ast.ImportFrom)
-        and node.module in ("__future__", "typing", "collections.abc")
-        and used.isdisjoint(name.asname or name.name for name in node.names)
-    )
+def _is_unused_import(node: ast.stmt, used: set[str]) -> bool:
+    names = node.names if isinstance(node, ast.ImportFrom) else []
+    return bool(names) and used.isdisjoint(name.asname or name.name for name in names)

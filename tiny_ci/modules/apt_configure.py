@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
+from tiny_ci.config.problems import Problems
+from tiny_ci.config.values import Config
+from tiny_ci.context import Context
 from tiny_ci.errors import Skip
 from tiny_ci.table import APT
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from tiny_ci.config.problems import Problems
-    from tiny_ci.config.values import Config
-    from tiny_ci.context import Context
     from tiny_ci.modules.apt_settings import Settings
 
 

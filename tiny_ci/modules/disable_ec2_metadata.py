@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import sys
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from tiny_ci.config.problems import Problems
-    from tiny_ci.config.values import Config
-    from tiny_ci.context import Context
-    from tiny_ci.host import Host
+from tiny_ci.config.problems import Problems
+from tiny_ci.config.values import Config
+from tiny_ci.context import Context
+from tiny_ci.host import Host
 
 IPV4, IPV6 = "169.254.169.254", "fd00:ec2::254"
 # The same, as /proc/net lists them.

@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-from tiny_ci.host import services
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from tiny_ci.host import Host
+from tiny_ci.host import Host, services
 
 FOLDER = "/etc/dropbear"
 UNITS = ("dropbear.service", "dropbear@.service")

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from tiny_ci import __version__
+from tiny_ci.config.problems import Problems
+from tiny_ci.config.values import Config
+from tiny_ci.context import Context
 from tiny_ci.errors import Failure
 from tiny_ci.host import kernel
 from tiny_ci.state.report import timestamp
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from tiny_ci.config.problems import Problems
-    from tiny_ci.config.values import Config
-    from tiny_ci.context import Context
 
 DEFAULT = (
     "Cloud-init v. {version} finished at {timestamp}. Datasource {datasource}.  Up {uptime} seconds"

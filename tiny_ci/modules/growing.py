@@ -5,14 +5,10 @@ from __future__ import annotations
 import os
 import time
 
+from tiny_ci.context import Context
 from tiny_ci.errors import Failure, Skip
-from tiny_ci.host import services, volumes
+from tiny_ci.host import Host, kernel, services, volumes
 from tiny_ci.state.layout import RUN
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from tiny_ci.context import Context
-    from tiny_ci.host import Host
 
 RESIZERS = {
     **dict.fromkeys(("ext2", "ext3", "ext4"), "resize2fs {node}"),
@@ -110,9 +106,9 @@ def wait_for_background(host: Host) -> None:
         time.sleep(0.1)
 
 
-def _writable_mount(host: Host, name: str) -> volumes.Mount:
+def _writable_mount(host: Host, name: str) -> kernel.Mount:
     """A read-only btrfs root can still be grown through another of its subvolumes."""
-    for mount in volumes.mounts(host):
+    for mount in kernel.mounts(host):
         if mount.type in RESIZERS and mount.writable and volumes.name_under(host, mount) == name:
             return mount
     raise Skip(f"{volumes.node(name)} has no ext, xfs or btrfs filesystem mounted for writing")

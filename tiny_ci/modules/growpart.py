@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
+from tiny_ci.config.problems import Problems
+from tiny_ci.config.values import Config
+from tiny_ci.context import Context
 from tiny_ci.errors import Failure, Skip
-from tiny_ci.host import volumes
+from tiny_ci.host import Host, volumes
 from tiny_ci.modules import growth
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from tiny_ci.config.problems import Problems
-    from tiny_ci.config.values import Config
-    from tiny_ci.context import Context
-    from tiny_ci.host import Host
 
 DISABLING_FILE = "/etc/growroot-disabled"
 

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
+from tiny_ci.config.values import Config
+from tiny_ci.context import Context
 from tiny_ci.errors import Skip
 from tiny_ci.host import kernel, volumes
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from tiny_ci.config.values import Config
-    from tiny_ci.context import Context
 
 
 def targets(growpart: Config) -> list[str]:

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 from tiny_ci import table
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from tiny_ci.config.values import Config
-    from tiny_ci.context import Context
-    from tiny_ci.host import Host
+from tiny_ci.config.values import Config
+from tiny_ci.context import Context
+from tiny_ci.host import Host
 
 FOLDER = "/etc/ssh"
 OPENSSH_KEYS, DROPBEAR_KEYS = "host keys", "Dropbear host keys"

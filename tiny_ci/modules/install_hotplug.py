@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from tiny_ci import network_state
+from tiny_ci.config.problems import Problems
+from tiny_ci.config.values import Config
+from tiny_ci.context import Context
 from tiny_ci.errors import Skip
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from tiny_ci.config.problems import Problems
-    from tiny_ci.config.values import Config
-    from tiny_ci.context import Context
-    from tiny_ci.host import Host
-    from tiny_ci.session import Session
+from tiny_ci.host import Host
+from tiny_ci.session import Session
 
 RULE_FILE = "/etc/udev/rules.d/90-cloud-init-hook-hotplug.rules"
 SWITCH = "hotplug.enabled"

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import binascii
+from collections.abc import Iterator
 
+from tiny_ci.config.problems import Problems
+from tiny_ci.config.values import Config
+from tiny_ci.context import Context
 from tiny_ci.errors import Skip
+from tiny_ci.host import Host
 from tiny_ci.modules import dropbear, fingerprint, host_keys
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from tiny_ci.config.problems import Problems
-    from tiny_ci.config.values import Config
-    from tiny_ci.context import Context
-    from tiny_ci.host import Host
-
-    Hidden = tuple[list[str], list[str]]  # the types whose fingerprint, and whose key, stay unshown
+Hidden = tuple[list[str], list[str]]  # the types whose fingerprint, and whose key, stay unshown
 
 RULE = "#" * 61
 NAMES = {"ssh-ed25519": "ED25519", "ssh-rsa": "RSA", "ssh-dss": "DSA"}

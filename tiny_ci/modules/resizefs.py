@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
+from tiny_ci.context import Context
 from tiny_ci.host import volumes
 from tiny_ci.modules import growth
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from tiny_ci.context import Context
 
 
 def parse(config: Config, problems: Problems) -> tuple[list[str], bool] | None:

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
+from tiny_ci.config.problems import Problems
+from tiny_ci.config.values import Config
+from tiny_ci.context import Context
 from tiny_ci.errors import Skip
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from tiny_ci.config.problems import Problems
-    from tiny_ci.config.values import Config
-    from tiny_ci.context import Context
 
 
 def parse(config: Config, problems: Problems) -> bool:

@@ -27,7 +27,7 @@ def parse(config: Config, problems: Problems) -> Settings:
     accounts = user_entries.read(Config(config.value, Problems()))
     publish = config["ssh_publish_hostkeys"].only("enabled", "blacklist")
     if publish.given and publish["enabled"].flag(True):
-        problems.notice(publish, "does nothing: host keys are shown on the console alone")
+        problems.notice(publish, "acts only on GCE; elsewhere, host keys go to the console alone")
     config["ssh_quiet_keygen"].flag()  # ssh-keygen is always quiet here
     options = config["disable_root_opts"].line(authorized_keys.REDIRECT)
     return Settings(

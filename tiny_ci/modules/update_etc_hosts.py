@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
+from tiny_ci.context import Context
 from tiny_ci.errors import Skip
 from tiny_ci.host import kernel
 from tiny_ci.modules import hostname
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from tiny_ci.context import Context
 
 FILE = "/etc/hosts"
 HEADER = """\

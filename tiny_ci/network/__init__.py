@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from tiny_ci.host import Host
+from tiny_ci.host import Host
 
 
 def check(text: str, name: str) -> list[tuple[str, str]]:

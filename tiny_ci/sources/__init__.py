@@ -13,21 +13,17 @@ the network.
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tiny_ci import limits
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure, MustWait, Skip, Transient, describe
-from tiny_ci.host import kernel
+from tiny_ci.host import Host, kernel
+from tiny_ci.sources.record import Record
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
-    from typing import Any, TypeVar
-
-    from tiny_ci.host import Host
-    from tiny_ci.sources.record import Record
-
     Found = TypeVar("Found")
 
 # In the order in which they are tried.

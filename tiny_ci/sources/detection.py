@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from tiny_ci import sources
 from tiny_ci.errors import describe
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from tiny_ci.sources import Lookup
+from tiny_ci.sources import Lookup
 
 NOVA = ("openstack nova", "openstack compute")
 OPENSTACK_CLOUDS = ("opentelekomcloud", "sap ccloud vm", "huaweicloud", "samsung cloud platform")

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from tiny_ci.config.values import Config
-    from tiny_ci.host import Host
-    from tiny_ci.sources.record import Record
+from tiny_ci.config.values import Config
+from tiny_ci.host import Host
+from tiny_ci.sources.record import Record
 
 
 def spelled(metadata: Config, key: str) -> Config:

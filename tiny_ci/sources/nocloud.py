@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 from tiny_ci.config.text import decode, encode
 from tiny_ci.errors import Failure
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    from tiny_ci.sources import Lookup
-    from tiny_ci.sources.record import Record
+from tiny_ci.sources import Lookup
+from tiny_ci.sources.record import Record
 
 META, USER, VENDOR, NETWORK = NAMES = ("meta-data", "user-data", "vendor-data", "network-config")
 SHORT_KEYS = {"s": "seedfrom", "i": "instance-id", "h": "local-hostname"}

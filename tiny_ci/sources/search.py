@@ -6,12 +6,8 @@ from tiny_ci import sources
 from tiny_ci.config.problems import ERROR, NOTICE, WARNING
 from tiny_ci.errors import MustWait, Skip, describe
 from tiny_ci.sources import detection, none
-from tiny_ci.sources.record import NONE_ID
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from tiny_ci.sources.record import Record
-    from tiny_ci.state.report import Report
+from tiny_ci.sources.record import NONE_ID, Record
+from tiny_ci.state.report import Report
 
 WAITS = "timeout max_wait retries sec_between_retries"
 SERVICE = f"{WAITS} metadata_url metadata_urls"

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from tiny_ci.config.scalars import Bare
+from tiny_ci.host import Host
 from tiny_ci.state import codec
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from tiny_ci.host import Host
 
 FORMAT = 1
 # JSON has no type for these two. No config key starts with a NUL.

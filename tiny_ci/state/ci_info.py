@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-TYPE_CHECKING = False
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tiny_ci.host.links import Link
+
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from tiny_ci.host.links import Link
-
     Entries = Sequence[tuple[int, str, int, str]]
 
 DEVICES = ("Device", "Up", "Address", "Mask", "Scope", "Hw-Address")

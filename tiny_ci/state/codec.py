@@ -6,10 +6,8 @@ core is called directly. That core is private, so whatever it fails at goes to `
 
 from __future__ import annotations
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
+from collections.abc import Callable
+from typing import Any
 
 
 class _Decoding:

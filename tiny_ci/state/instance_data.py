@@ -4,18 +4,13 @@ from __future__ import annotations
 
 import os
 import sys
+from typing import Any
 
 from tiny_ci.config.scalars import Bare
-from tiny_ci.host import distro
+from tiny_ci.host import Host, distro
+from tiny_ci.sources.record import Record
 from tiny_ci.state import codec
 from tiny_ci.state.layout import RUN
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from tiny_ci.host import Host
-    from tiny_ci.sources.record import Record
 
 PUBLIC = f"{RUN}/instance-data.json"
 SENSITIVE = f"{RUN}/instance-data-sensitive.json"

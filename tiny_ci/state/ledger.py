@@ -9,11 +9,8 @@ from __future__ import annotations
 import os
 import time
 
+from tiny_ci.host import Host
 from tiny_ci.state import codec
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from tiny_ci.host import Host
 
 FORMAT = 1
 FILE = "ledger.jsonl"

@@ -5,11 +5,8 @@ from __future__ import annotations
 import fcntl
 import os
 
+from tiny_ci.host import Host
 from tiny_ci.state.layout import RUN
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from tiny_ci.host import Host
 
 LOCK = f"{RUN}/lock"
 HOLDER = f"{RUN}/lock-holder"  # for all to read; the lock is private, so no user can take it

@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import os
+from subprocess import Popen
 
+from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure
+from tiny_ci.host import Host
 from tiny_ci.state.layout import OUTPUT_LOG
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from subprocess import Popen
-
-    from tiny_ci.config.values import Config
-    from tiny_ci.host import Host
 
 DEFAULT = f"| tee -a {OUTPUT_LOG}"
 SECONDS_TO_DRAIN = 0.2  # a daemon that a script started may hold the pipe for ever

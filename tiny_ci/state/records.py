@@ -4,17 +4,13 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterator
 
 from tiny_ci.errors import describe
+from tiny_ci.host import Host
 from tiny_ci.sources.record import Record
 from tiny_ci.state import cache
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from tiny_ci.host import Host
-    from tiny_ci.state.layout import Layout
+from tiny_ci.state.layout import Layout
 
 RECORD = "record.json"
 INTAKE = "user-config.json"

@@ -7,13 +7,10 @@ import sys
 import time
 
 from tiny_ci.config.problems import ERROR, NOTICE, WARNING
+from tiny_ci.host import Host
 from tiny_ci.state.layout import LOG
 from tiny_ci.state.output import Sink, open_log
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from tiny_ci.host import Host
-    from tiny_ci.state.status import Status
+from tiny_ci.state.status import Status
 
 LOG_LEVELS = {ERROR: "ERROR", WARNING: "WARNING", NOTICE: "INFO"}
 

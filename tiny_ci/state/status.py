@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from tiny_ci.config.problems import ERROR, WARNING
-from tiny_ci.host import kernel
+from tiny_ci.host import Host, kernel
 from tiny_ci.state import codec
-from tiny_ci.state.layout import RUN
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from tiny_ci.host import Host
-    from tiny_ci.state.layout import Layout
+from tiny_ci.state.layout import RUN, Layout
 
 STAGE_KEYS = ("init-local", "init", "modules-config", "modules-final")
 STATUS, RESULT = "status.json", "result.json"

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from tiny_ci.host import kernel
+from tiny_ci.host import Host, kernel
 from tiny_ci.host.services import UNIT_FOLDERS
 from tiny_ci.state.layout import DISABLING_FILE, RUN
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from tiny_ci.host import Host
 
 
 class Stage:

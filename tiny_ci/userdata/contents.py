@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from tiny_ci.config import document, keys, merge
 from tiny_ci.config.problems import ERROR, NOTICE, WARNING, Problems
 from tiny_ci.config.scalars import as_typed, plain
@@ -10,10 +12,6 @@ from tiny_ci.errors import ConfigError
 from tiny_ci.userdata import kinds
 from tiny_ci.userdata.expand import is_for
 from tiny_ci.userdata.kinds import Part
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 RIGHTSCALE = b"CLOUD_INIT_REMOTE_HOOK="  # rightscale_userdata reads such user-data itself
 CODE = (kinds.SCRIPT, kinds.BOOTHOOK, kinds.HANDLER, *kinds.PERIODIC)

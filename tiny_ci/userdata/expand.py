@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from itertools import islice
+from typing import Any
 
 from tiny_ci import limits
 from tiny_ci.config import document, template
@@ -13,11 +15,6 @@ from tiny_ci.errors import Failure, Skip, describe, may_pass
 from tiny_ci.userdata import kinds
 from tiny_ci.userdata.kinds import Part
 from tiny_ci.userdata.packing import OverLimit, check_size, unpack
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
-    from typing import Any
 
 # Tools put these types on anything, so the content's own marker outranks them.
 VAGUE = (kinds.UNKNOWN, kinds.PLAIN, kinds.SCRIPT, kinds.JINJA, "application/octet-stream")

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from tiny_ci.config import template
 from tiny_ci.config.text import UTF16_MARKS, decode, encode
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 CONFIG, PATCH = "text/cloud-config", "text/cloud-config-jsonp"
 ARCHIVE, JINJA, MIME = "text/cloud-config-archive", "text/jinja2", "multipart/mixed"

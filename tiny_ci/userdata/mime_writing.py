@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 from binascii import b2a_base64
+from collections.abc import Sequence
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from tiny_ci.userdata.kinds import Part
+from tiny_ci.userdata.kinds import Part
 
 BOUNDARY = "==tiny-ci-boundary=="  # no line of base64 starts with a dash
 OWN_HEADERS = ("content-type", "content-disposition", "content-transfer-encoding", "mime-version")

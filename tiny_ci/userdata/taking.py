@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from itertools import count
+from typing import Any
 
 from tiny_ci.config import keys, layers
 from tiny_ci.config.problems import ERROR, NOTICE, WARNING, Problems
@@ -19,11 +21,6 @@ from tiny_ci.userdata import kinds, mime_writing
 from tiny_ci.userdata.contents import CODE, Contents
 from tiny_ci.userdata.expand import Expander
 from tiny_ci.userdata.kinds import Part
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any
 
 USER = "user-data"
 CONFIG_FILES = {

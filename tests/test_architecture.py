@@ -23,7 +23,7 @@ session
 config state sources
 fetch
 host
-table errors limits __init__ __version__
+table errors frugal limits __init__ __version__
 """.strip().splitlines()
 LEVEL = {part: level for level, line in enumerate(LAYERS) for part in line.split()}
 

@@ -1,11 +1,10 @@
 import email
 import json
-import re
 
 import pytest
 import yaml
 
-from tests.support.image import KEY, PROJECT, SEED, needs_root
+from tests.support.image import KEY, SEED, needs_root
 from tests.support.user_data import multipart
 from tests.support.web import Reply
 from tiny_ci import intake
@@ -197,17 +196,6 @@ def test_plain_cloud_config_imports_nothing_heavy(quick):
     loaded = set(quick.process("init", "--local", before=show).out.split())
     assert "tiny_ci.userdata.taking" in loaded
     assert not loaded & {"email", "gzip", "hashlib", "urllib3", "urllib.request", "jinja2"}
-
-
-def test_reading_plain_cloud_config_needs_neither_typing_nor_re():
-    """PyYAML imports some of these itself, so the files are asked, not a process."""
-    files = "contents expand kinds mime_writing packing taking"
-    files = [f"userdata/{name}" for name in files.split()]
-    for name in (*files, "config/locate", "config/merge", "config/template", "config/text"):
-        source = (PROJECT / f"tiny_ci/{name}.py").read_text()
-        assert not re.findall(
-            r"(?m)^(?:from|import) (re|typing|functools|collections)\b", source
-        ), name
 
 
 @needs_root

@@ -132,6 +132,14 @@ def test_a_module_list_replaces_the_stages_own_and_may_set_frequencies(image):
     ]
 
 
+def test_a_module_that_two_stages_list_runs_once(image):
+    image.configure("cloud_init_modules: [write_files]\ncloud_config_modules: [write_files]")
+
+    image.boot(A_FILE)
+
+    assert image.read("/var/log/cloud-init.log").count("Running module write_files ") == 1
+
+
 def test_removing_a_semaphore_by_hand_reruns_its_module(image):
     image.boot(A_FILE)
     image.add("/etc/a", "edited")

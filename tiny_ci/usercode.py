@@ -6,13 +6,14 @@ import errno
 import os
 import re
 import signal
+import stat
 from collections.abc import Sequence
 from subprocess import Popen
 
 from tiny_ci.context import Context, digest
 from tiny_ci.errors import Failure, ShuttingDown
 from tiny_ci.host import Host, programs, services
-from tiny_ci.host.tree import PROGRAM_FOLDERS
+from tiny_ci.host.tree import KERNEL_TREES, PROGRAM_FOLDERS
 from tiny_ci.session import APPLY, BOOT
 from tiny_ci.state.layout import RUN
 from tiny_ci.state.ledger import DONE, STARTED, Entry
@@ -183,22 +184,23 @@ def _environment(context: Context, entry: str) -> dict[str, str]:
     }
 
 
-def _small_text(host: Host, path: str) -> str:
+def _small_file(host: Host, path: str) -> bytes:
     try:
         info = host.stat(path)
-        fits = info and host.is_file(path) and info.st_size < LARGEST_SCRIPT_READ
-        return host.text(path) if fits else ""
+        fits = info and stat.S_ISREG(info.st_mode) and info.st_size < LARGEST_SCRIPT_READ
+        return (fits and host.read(path)) or b""
     except OSError:
-        return ""
+        return b""
 
 
 def _script_of(host: Host, argv: Sequence[str]) -> str:
-    text = _small_text(host, argv[0]) if len(argv) == 1 else ""
-    return text or " ".join(argv)
+    raw = _small_file(host, argv[0]) if len(argv) == 1 else b""
+    return raw.decode(errors="surrogateescape") or " ".join(argv)
 
 
 def _mentions_shutdown(host: Host, script: str) -> bool:
     """Whether the script, or one that it names, could be the cause of a shutdown."""
     named = set(re.findall(r"(?<![\w.])/[\w./+-]+", script)[:100])
-    texts = (_small_text(host, path) for path in named if not path.startswith(("/proc", "/sys")))
+    files = (_small_file(host, path) for path in named if not path.startswith(KERNEL_TREES))
+    texts = (raw.decode(errors="replace") for raw in files if b"\0" not in raw)
     return any(SHUTDOWN.search(text) for text in (script, *texts) if "\0" not in text)

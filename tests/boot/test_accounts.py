@@ -19,7 +19,8 @@ WITH_PASSWORD = f"{{name: ann, plain_text_passwd: '{PASSWORD}', lock_passwd: fal
 WAIT_FOR_SERVER = "until ss -ltn | grep -q ':22 '; do sleep 0.05; done"
 CUT_DOWN = """set -e
 cd /usr/lib/python3/dist-packages
-rm -r urllib3 yaml/_yaml*.so /usr/lib/python3.*/lib-dynload/_ssl.* /usr/lib/python3.*/ctypes
+rm -r urllib3 yaml/_yaml*.so /usr/lib/python3.*/lib-dynload/_ssl.*
+rm -r /usr/lib/python3.*/ctypes /usr/lib/python3.*/lib-dynload/_ctypes.*
 cd /usr/sbin
 rm -f useradd usermod groupadd adduser addgroup chpasswd
 for applet in adduser addgroup chpasswd; do ln -s busybox $applet; done
@@ -73,6 +74,36 @@ users:
     assert json.loads(machine.run("cloud-init status --format=json").stdout)["errors"] == [
         "ssh: host keys: ssh-keygen is not installed; add it to the image"
     ]
+
+
+def test_a_check_that_began_early_passes_only_the_text_that_it_saw(machine):
+    machine.write("etc/ssh/sshd_config.d/50-cloud-init.conf", "NoSuchOption yes\n")
+    machine.write("etc/ssh/sshd_not_to_be_run", "")
+    machine.seed("""#cloud-config
+ssh_pwauth: false
+users: [default, {name: bad, sudo: "ALL=(ALL NOPASSWD"}]
+""")
+
+    machine.boot()
+
+    sudo, sshd = json.loads(machine.run("cloud-init status --format=json").stdout)["errors"]
+    assert sudo.startswith("users_groups: sudo rules of bad: visudo refuses it (syntax error")
+    assert "sshd refuses the setting: line 1: Bad configuration option: NoSuchOption" in sshd
+    assert machine.out("visudo -cq && runuser -u debian -- sudo -n id -un") == "root\n"
+    assert machine.read("etc/ssh/sshd_config.d/50-cloud-init.conf") == "NoSuchOption yes\n"
+    machine.poweroff()
+
+    # The file gains a mistake after the check of the first text has begun.
+    machine.path("etc/ssh/sshd_config.d/50-cloud-init.conf").unlink()
+    machine.write(
+        "etc/shadow-maint/useradd-post.d/spoil",
+        "#!/bin/sh\nsleep 0.3\necho 'no rule' > /etc/sudoers.d/90-cloud-init-users\n",
+        0o755,
+    )
+    machine.seed("#cloud-config\nusers: [{name: new, sudo: ALL=(ALL) ALL}]\n", "i-2")
+    machine.boot()
+    (sudo,) = json.loads(machine.run("cloud-init status --format=json").stdout)["errors"]
+    assert sudo.startswith("users_groups: sudo rules of new: visudo refuses it")
 
 
 def test_image_with_dropbear_busybox_and_a_cut_down_python(make_machine):

@@ -9,6 +9,8 @@ def note(kind, name):
 def spy(event, arguments):
     if event == "subprocess.Popen":
         note("program", os.path.basename(arguments[1][0]))
+    elif event == "ctypes.dlsym/handle":
+        note("call", arguments[1])
     elif event == "compile" and arguments[1].endswith(".py"):
         note("compiled", arguments[1])
 note("start", sys.argv[1])
@@ -17,15 +19,15 @@ sys.addaudithook(spy)
 """
 ENDING = "[note('import', name) for name in set(sys.modules) - at_start]\n"
 HEAVY = {
-    "argparse", "dataclasses", "email", "hashlib", "jinja2", "logging", "pathlib", "shutil", "ssl",
-    "tempfile", "urllib", "urllib3",
+    "argparse", "ctypes", "dataclasses", "email", "hashlib", "jinja2", "json", "locale", "logging",
+    "pathlib", "shutil", "ssl", "tempfile", "typing", "urllib", "urllib3",
 }  # fmt: skip
 
 
 def traced_boot(machine):
     assert machine.boot() == "running"
     assert (typical.missing(machine), typical.runcmd_runs(machine)) == ([], 1)
-    found = {"start": [], "program": [], "import": [], "compiled": []}
+    found = {"start": [], "program": [], "call": [], "import": [], "compiled": []}
     for kind, name in map(str.split, machine.read("run/trace").splitlines()):
         found[kind].append(name)
     machine.poweroff()
@@ -45,9 +47,12 @@ def test_a_boot_pays_only_for_its_work(machine):
         "runcmd", "ssh-keygen", "ssh-keygen", "sshd", "tee", "useradd", "useradd", "visudo",
     ]  # fmt: skip
     assert HEAVY.intersection(first["import"]) == set()
+    assert len(first["import"]) <= 310  # in both starts together
     assert first["compiled"] == []
+    # One at the end of each stage, and one before the command.
+    assert first["call"] == ["syncfs"] * 5
 
-    assert (quiet["start"], quiet["program"]) == (["init"], [])
+    assert (quiet["start"], quiet["program"], quiet["call"]) == (["init"], [], [])
     ours = [name for name in quiet["import"] if name.startswith("tiny_ci")]
     assert set(quiet["import"]) - set(ours) <= {"__future__", "_json", "errno", "fcntl", "_socket"}
     assert len(ours) <= 65, sorted(ours)

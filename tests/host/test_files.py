@@ -188,3 +188,18 @@ def test_a_program_that_changes_the_system_is_only_listed_for_a_tree(host, tmp_p
 
     assert not (tmp_path / "ran").exists()
     assert host.changes[-1].skipped
+
+
+def test_a_flush_that_began_early_and_failed_is_reported_and_tried_again(image, host):
+    host.write("/srv/app/a", "text")
+    image.path("/srv/app").rename(image.path("/srv/moved"))
+    image.path("/srv/app").symlink_to("app")
+
+    host.begin_flush()
+
+    for _ in range(2):
+        with pytest.raises(OSError, match="levels of symbolic links"):
+            host.flush()
+    image.path("/srv/app").unlink()
+    host.flush()
+    assert (host.unflushed, host.flushes) == (set(), [])

@@ -34,11 +34,18 @@ for name in sys.argv[1:]:
     module = sys.modules[name]
     found["missing"] += [f"{name}.{each}" for each in missing_globals(module, module)]
     for key, kind in vars(module).items():
-        if isinstance(kind, type) and hasattr(kind, "_fields") and kind.__module__ == name:
-            required = len(kind._fields) - len(kind._field_defaults)
+        if isinstance(kind, type) and getattr(kind, "_fields", 0) and kind.__module__ == name:
+            required = len(kind._fields) - len(kind.__new__.__defaults__ or ())
             found["tuples"][f"{name}.{key}"] = repr(kind(*range(required))._replace())
 print(json.dumps(found))
 """
+LOAD = """
+before = set(sys.modules)
+for name in sys.argv[1:]:
+    __import__(f"tiny_ci.{name}")
+print(*set(sys.modules) - before)
+"""
+USUALLY_IDLE = "migrator rmc rightscale_userdata disable_ec2_metadata chef growpart resizefs"
 PLAN = """
 from tiny_ci.cli import main
 for file in sys.argv[2:]:
@@ -57,8 +64,8 @@ def both_ways(tmp_path_factory):
         f"import sys; sys.path.insert(0, {str(folder)!r}); import {bundle.LOADER}",
     )
 
-    def run(program, *words):
-        commands = ([sys.executable, "-c", start + program, *words] for start in starts)
+    def run(program, *words, flags=()):
+        commands = ([sys.executable, *flags, "-c", start + program, *words] for start in starts)
         return [subprocess.check_output(argv, text=True, cwd=folder) for argv in commands]
 
     return run
@@ -73,6 +80,14 @@ def test_no_name_is_lost_and_tuples_look_the_same_to_the_ledger(both_ways):
     assert byte_code == sources
     assert byte_code["missing"] == []
     assert "uid=1, gid=2" in byte_code["tuples"]["tiny_ci.host.passwd.Account"]
+
+
+def test_modules_that_are_usually_idle_import_nothing_heavy(both_ways):
+    names = [f"modules.{name}" for name in USUALLY_IDLE.split()]
+
+    loaded = both_ways(LOAD, *names, flags=["-S"])[1].split()
+
+    assert not {"typing", "re", "subprocess", "collections"} & {*loaded}
 
 
 def test_the_manuals_examples_are_planned_alike(both_ways, image, tmp_path):

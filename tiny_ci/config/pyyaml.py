@@ -1,30 +1,9 @@
-"""PyYAML, imported in half the time.
+"""PyYAML, imported in half the time."""
 
-Its import compiles a dozen patterns. A boot needs few of them, and never the slowest, which is for
-the reader that libyaml stands in for. So each is compiled only when it is first used.
-"""
-
-from __future__ import annotations
-
-import re
-from typing import Any
+from tiny_ci import frugal
 
 __all__ = ["yaml"]
 
-_compile = re.compile
-
-
-class _LatePattern:
-    def __init__(self, pattern: str, flags: int = 0) -> None:
-        self._source = pattern, flags
-
-    def __getattr__(self, name: str) -> Any:
-        found = vars(self)[name] = getattr(_compile(*self._source), name)
-        return found
-
-
-try:
-    vars(re)["compile"] = _LatePattern
+# The slowest pattern is for a reader that libyaml stands in for.
+with frugal.late_patterns(), frugal.late_module("base64"):
     import yaml
-finally:
-    vars(re)["compile"] = _compile

@@ -40,7 +40,7 @@ class Host(Files):
         self.running = root == "/"  # its kernel, disks and services can be looked at
         self.live = self.running and not dry  # and changed
         self.early = False  # before sysinit.target: no D-Bus, and no ordinary service runs yet
-        self.begun: dict[str, Popen[bytes]] = {}  # tools that work while we do, by a name
+        self.begun: dict[str, Popen[bytes]] = {}  # see `aside`
         self.meanwhile: list[Callable[[], object]] = []  # one is done in each wait for a tool
 
     def require_running(self) -> None:

@@ -140,7 +140,7 @@ def finish_user(host: Host, user: NewUser) -> None:
 
 def _is_in_use(host: Host, account: passwd.Account) -> bool:
     """A password comes only after the tool has ended well."""
-    row = passwd.row(host, passwd.password_file(host, account.name), account.name)
+    row = passwd.password_row(host, account.name)
     return not row or row[1].lstrip("!*") not in ("", "x")
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from tiny_ci.host import Host, programs
+from tiny_ci.host import Host, aside
+from tiny_ci.host.programs import Result
 
 COMMANDS = {"visudo": ("visudo", "-c", "-f"), "doas": ("doas", "-C"), "sshd": ("sshd", "-t", "-f")}
 COPY = "/run/cloud-init/checked-by-{}"
@@ -13,7 +14,7 @@ def begin(host: Host, checker: str, text: str) -> None:
     copy = COPY.format(checker)
     if host.live and host.has_tool(checker) and copy not in host.begun:
         host.jot(copy, text, 0o600)
-        host.begun[copy] = programs.start([*COMMANDS[checker], copy], programs.tool_environment())
+        aside.begin(host, copy, [*COMMANDS[checker], copy])
 
 
 def complaint(host: Host, checker: str, text: str, draft: str) -> str:
@@ -27,12 +28,12 @@ def _was_accepted(host: Host, checker: str, text: str) -> bool:
     copy = COPY.format(checker)
     if copy not in host.begun:
         return False
-    result, checked = programs.finish(host.begun.pop(copy)), host.text(copy)
+    result, checked = aside.collect(host, copy), host.text(copy)
     host.discard(copy)
     return checked == text and not _judged(checker, result, copy)
 
 
-def _judged(checker: str, result: programs.Result, path: str) -> str:
+def _judged(checker: str, result: Result, path: str) -> str:
     if not result.code:
         return ""
     lines = (result.err or result.out).splitlines() or [f"exit {result.code}"]

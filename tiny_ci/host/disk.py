@@ -18,6 +18,7 @@ from tiny_ci.host.labels import Labels
 
 Owner = tuple[int, int]
 
+KEEP = (-1, -1)  # as an owner
 CHUNK = 1 << 16
 # Hidden, and ignored by sudo, sshd, systemd and apt. A draft that a crash left is used again.
 DRAFT_SUFFIX = ".tiny-ci~"
@@ -83,7 +84,7 @@ class Disk:
         if not stat.S_ISREG(os.fstat(descriptor).st_mode):
             os.close(descriptor)
             raise WrongKindOfFile(f"{path} is not a regular file")
-        return open(descriptor, "rb")
+        return open(descriptor, "rb", buffering=0)
 
     def names(self, path: str) -> list[str]:
         descriptor = self.descriptor(path, os.O_RDONLY | os.O_DIRECTORY)
@@ -140,13 +141,13 @@ class Disk:
             os.close(descriptor)
 
     def append(self, path: str, content: bytes, mode: int, durable: bool) -> None:
-        with open(
-            self.descriptor(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, mode), "ab"
-        ) as file:
-            file.write(content)
-            file.flush()
+        descriptor = self.descriptor(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, mode)
+        try:
+            _write_all(descriptor, content)
             if durable:
-                os.fsync(file.fileno())
+                os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
     def set_access(self, path: str, mode: int, owner: Owner) -> None:
         descriptor = self.descriptor(path, os.O_RDONLY)
@@ -175,7 +176,7 @@ class Disk:
         with _Beside(self.root, path) as (folder, name):
             draft = self._clear_draft(folder, name)
             os.symlink(target, draft, dir_fd=folder)
-            if owner != (-1, -1):
+            if owner != KEEP:
                 os.chown(draft, *owner, dir_fd=folder, follow_symlinks=False)
             self.labels.give(path, f"/proc/self/fd/{folder}/{draft}")
             os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
@@ -210,16 +211,21 @@ def _remove(folder: int, name: str) -> None:
 
 def _fill(descriptor: int, content: BinaryIO) -> int:
     content.seek(0)
-    with open(descriptor, "wb", closefd=False) as file:
-        while chunk := content.read(CHUNK):
-            file.write(chunk)
+    while chunk := content.read(CHUNK):
+        _write_all(descriptor, chunk)
     return content.tell()
 
 
+def _write_all(descriptor: int, content: bytes) -> None:
+    while content:
+        content = content[os.write(descriptor, content) :]
+
+
 def _set_owner(descriptor: int, owner: Owner) -> None:
-    info = os.fstat(descriptor)
-    if owner[0] not in (-1, info.st_uid) or owner[1] not in (-1, info.st_gid):
-        os.fchown(descriptor, *owner)
+    if owner != KEEP:
+        info = os.fstat(descriptor)
+        if owner[0] not in (-1, info.st_uid) or owner[1] not in (-1, info.st_gid):
+            os.fchown(descriptor, *owner)
 
 
 def _set_mode(descriptor: int, mode: int) -> None:

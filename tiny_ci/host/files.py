@@ -11,13 +11,12 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from tiny_ci.errors import WrongKindOfFile
 from tiny_ci.host.change import Change, Unreported
-from tiny_ci.host.disk import CHUNK, Disk, Owner
+from tiny_ci.host.disk import CHUNK, KEEP, Disk, Owner
 from tiny_ci.host.tree import KERNEL_TREES, Tree
 
 if TYPE_CHECKING:
     from tiny_ci.host.flushing import Flush
 
-KEEP = (-1, -1)
 LARGEST_DIFF = 1 << 20
 
 

@@ -40,8 +40,9 @@ class Flush:
 def _load_syncfs() -> Callable[[int], int | None]:
     """A function that flushes a descriptor's filesystem, and gives an errno if that fails."""
     try:
-        import ctypes
-    except ImportError:
+        core = __import__("_ctypes")  # the rest of ctypes would take three times as long to load
+        flags = {"_flags_": core.FUNCFLAG_CDECL | core.FUNCFLAG_USE_ERRNO}
+        syncfs = type("Function", (core.CFuncPtr,), flags)(core.dlsym(core.dlopen(None), "syncfs"))
+    except (ImportError, AttributeError, OSError):
         return lambda descriptor: os.sync()
-    syncfs = ctypes.CDLL(None, use_errno=True).syncfs
-    return lambda descriptor: ctypes.get_errno() if syncfs(descriptor) else None
+    return lambda descriptor: core.get_errno() if syncfs(descriptor) else None

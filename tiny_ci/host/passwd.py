@@ -38,6 +38,10 @@ def password_file(host: Host, name: str) -> str:
     return SHADOW if row(host, SHADOW, name) else PASSWD
 
 
+def password_row(host: Host, name: str) -> list[str] | None:
+    return row(host, SHADOW, name) or row(host, PASSWD, name)
+
+
 def find(host: Host, name: str) -> Account | None:
     fields = row(host, PASSWD, name)
     if fields and len(fields) == 7 and fields[2].isdigit() and fields[3].isdigit():

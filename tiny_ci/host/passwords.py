@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host, account_files, account_tools, passwd
@@ -14,7 +15,7 @@ STAND_IN = "$dry-run$"
 def field(host: Host, name: str) -> str:
     account_files.require_privilege(host)
     passwd.require(host, name)
-    row = passwd.row(host, passwd.password_file(host, name), name)
+    row = passwd.password_row(host, name)
     if not row:
         raise Failure(f"{name} is not a local account", "set its password where it is kept")
     return row[1]
@@ -49,13 +50,15 @@ def set_plain(host: Host, name: str, password: str) -> bool:
     return True
 
 
-def lock(host: Host, name: str, keep_keys_working: bool) -> bool:
+def lock(host: Host, name: str, sshd_uses_pam: Callable[[Host], bool]) -> bool:
     """sshd without PAM refuses even keys to an account whose field starts with `!`."""
     current = field(host, name)
-    bare = current.lstrip(LOCKS)
-    if current.startswith("*") or (current.startswith("!") and not keep_keys_working):
+    if current.startswith("*"):
         return False
-    _store(host, name, f"*{bare}" if keep_keys_working or not bare else f"!{bare}", "locked")
+    bare, may_use_bang = current.lstrip(LOCKS), sshd_uses_pam(host)
+    if current.startswith("!") and may_use_bang:
+        return False
+    _store(host, name, f"!{bare}" if bare and may_use_bang else f"*{bare}", "locked")
     return True
 
 

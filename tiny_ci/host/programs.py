@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import os
-import subprocess
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
+from tiny_ci import frugal
 from tiny_ci.errors import Failure, Transient
 from tiny_ci.host.tree import PROGRAM_FOLDERS
+
+with frugal.late_module("locale"):  # it brings `re`, and only text mode needs it
+    import subprocess
 
 # What the system's tools print when the cause may pass.
 PASSING_SIGNS = (
@@ -87,10 +91,8 @@ def execute(
 
 def linger(process: subprocess.Popen[bytes], seconds: float) -> None:
     """Give a process a moment to end, and leave it running if it does not."""
-    try:
+    with suppress(subprocess.TimeoutExpired):
         process.wait(seconds)
-    except subprocess.TimeoutExpired:
-        return
 
 
 def execute_together(commands: Sequence[Sequence[str]]) -> list[Result]:

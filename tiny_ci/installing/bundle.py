@@ -61,7 +61,8 @@ def byte_code(packed: bytes) -> dict[str, bytes]:
     for path, text in files.items():
         if path.endswith(".py"):
             name = path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-            piece = zlib.compress(_compiled(text, path), 9 if path.startswith(SELDOM_READ) else 0)
+            piece = _compiled(text, path)
+            piece = zlib.compress(piece, 9) if path.startswith(SELDOM_READ) else piece
             index[name] = (len(piece), len(code), path.endswith("/__init__.py"))
             code += piece
     beside = f"os.path.dirname(__file__) + '/{code_file(packed)}'"
@@ -74,4 +75,6 @@ def byte_code(packed: bytes) -> dict[str, bytes]:
 
 def _compiled(text: bytes, path: str) -> bytes:
     tree = untyping.without_types(ast.parse(text))
+    for node in ast.walk(tree):  # a traceback needs only lines, and columns take much room
+        vars(node).update(col_offset=-1, end_col_offset=-1, end_lineno=getattr(node, "lineno", 0))
     return marshal.dumps(compile(tree, f"{ARCHIVE}/{path}", "exec", dont_inherit=True, optimize=2))

@@ -1,6 +1,6 @@
 """The start of a bundle: it imports our modules from one file of byte-code.
 
-That is a third the size of loose files, and spares each import its path search.
+That is half the size of loose files, and spares each import its path search.
 """
 
 from __future__ import annotations
@@ -9,6 +9,8 @@ import marshal
 import os
 import sys
 import zlib
+
+ZLIB_MARK = b"x"
 
 
 class Finder:
@@ -27,4 +29,6 @@ class Finder:
 
     def exec_module(self, module: object) -> None:
         size, offset, _ = self.index[vars(module)["__name__"]]
-        exec(marshal.loads(zlib.decompress(os.pread(self.file, size, offset))), vars(module))
+        piece = os.pread(self.file, size, offset)
+        code = marshal.loads(zlib.decompress(piece) if piece.startswith(ZLIB_MARK) else piece)
+        exec(code, vars(module))

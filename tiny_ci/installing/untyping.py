@@ -8,9 +8,17 @@ from __future__ import annotations
 
 import ast
 
+TUPLE_BODY = """
+__slots__ = ()
+_fields = {names}
+def __new__(cls, {parameters}):
+    return tuple.__new__(cls, ({values},))
+"""
+
 
 def without_types(tree: ast.Module) -> ast.Module:
     tree.body = [node for node in tree.body if not _is_for_the_checker(node)]
+    needed: list[ast.stmt] = []
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef):
             node.returns = None
@@ -19,11 +27,10 @@ def without_types(tree: ast.Module) -> ast.Module:
         elif isinstance(node, ast.AnnAssign):
             node.annotation = ast.Constant(None)
         elif isinstance(node, ast.ClassDef) and [*map(ast.unparse, node.bases)] == ["NamedTuple"]:
-            _derive_from_namedtuple(node)
+            _write_out_the_tuple(node)
+            needed = ast.parse("from tiny_ci.installing.tuples import Named").body
     used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-    tree.body = [node for node in tree.body if not _is_unused_import(node, used)]
-    if "namedtuple" in used:
-        tree.body[:0] = ast.parse("from collections import namedtuple").body
+    tree.body = needed + [node for node in tree.body if not _is_unused_import(node, used)]
     return ast.fix_missing_locations(tree)
 
 
@@ -31,14 +38,14 @@ def _is_for_the_checker(node: ast.stmt) -> bool:
     return isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
 
 
-def _derive_from_namedtuple(node: ast.ClassDef) -> None:
+def _write_out_the_tuple(node: ast.ClassDef) -> None:
     fields = [line for line in node.body if isinstance(line, ast.AnnAssign)]
-    names = [ast.unparse(field.target) for field in fields]
-    defaults = ", ".join(ast.unparse(field.value) for field in fields if field.value)
-    base = f"namedtuple({node.name!r}, {names}, defaults=[{defaults}])"
-    node.bases = [ast.parse(base, mode="eval").body]
-    node.body = [line for line in node.body if line not in fields]
-    node.body += ast.parse("__slots__ = ()").body
+    names = tuple(ast.unparse(field.target) for field in fields)
+    defaults = (f"={ast.unparse(field.value)}" if field.value else "" for field in fields)
+    parameters = ", ".join(name + default for name, default in zip(names, defaults))
+    made = TUPLE_BODY.format(names=names, parameters=parameters, values=", ".join(names))
+    node.bases = [ast.Name("Named", ast.Load())]
+    node.body = ast.parse(made).body + [line for line in node.body if line not in fields]
 
 
 def _is_unused_import(node: ast.stmt, used: set[str]) -> bool:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from tiny_ci.context import Context
 from tiny_ci.errors import ConfigError, Skip
-from tiny_ci.host import Host, passwd, programs
+from tiny_ci.host import Host, aside, passwd
 from tiny_ci.modules import host_keys, sshd
 from tiny_ci.modules.host_keys import Wanted, path_of
 from tiny_ci.state.layout import RUN
@@ -103,7 +103,7 @@ def _generate(host: Host, kinds: list[str]) -> dict[str, str]:
         return dict.fromkeys(_fresh_paths(kinds), "(new)\n")
     begin(host, kinds)
     try:
-        for result in [programs.finish(host.begun.pop(f"{FRESH}/{kind}")) for kind in kinds]:
+        for result in [aside.collect(host, f"{FRESH}/{kind}") for kind in kinds]:
             if result.code:
                 raise result.failure("ssh-keygen")
         return {path: host.text(fresh) for path, fresh in _fresh_paths(kinds).items()}
@@ -121,7 +121,7 @@ def begin(host: Host, kinds: list[str]) -> None:
             host.discard(*_fresh_paths([kind]).values())
             real = host.disk.prefix + host.resolve(path)
             argv = ["ssh-keygen", "-q", "-t", kind, "-N", "", "-C", comment, "-f", real]
-            host.begun[path] = programs.start(argv, programs.tool_environment())
+            aside.begin(host, path, argv)
 
 
 def _fresh_paths(kinds: list[str]) -> dict[str, str]:

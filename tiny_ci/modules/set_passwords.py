@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 from tiny_ci.config.problems import Problems
@@ -123,7 +124,7 @@ def _random_password() -> str:
 def _kind_of(password: str) -> str:
     if password in ("R", RANDOM):
         return RANDOM
-    return HASH if user_entries.HASH.fullmatch(password) else TEXT
+    return HASH if re.fullmatch(user_entries.HASH, password) else TEXT
 
 
 def _from_users(users: Config, problems: Problems) -> list[tuple[str, str, str]]:

@@ -25,8 +25,8 @@ def with_block(text: str, name: str, lines: list[str]) -> str:
     title = f"# User rules for {name}\n"
     block = title + "".join(f"{line}\n" for line in lines) if lines else ""
     own_line = rf"(?:\"?|(?:permit|deny)\b.*\s){re.escape(name)}\"?(?:[ \t].*)?(?:\n|\Z)"
-    old = re.search(rf"^{re.escape(title)}(?:{own_line})*", text, re.MULTILINE)
-    if old:
+    pattern = rf"^{re.escape(title)}(?:{own_line})*"
+    if title in text and (old := re.search(pattern, text, re.MULTILINE)):
         return text[: old.start()] + block + text[old.end() :]
     return f"{text.rstrip() or HEADER.rstrip()}\n\n{block}" if block else text
 

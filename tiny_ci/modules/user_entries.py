@@ -10,7 +10,7 @@ from tiny_ci.host.account_tools import NewUser
 from tiny_ci.modules import authorized_keys
 
 NAME = re.compile(r"(?!\d+$)\w[\w.@-]{0,255}\$?", re.ASCII)
-HASH = re.compile(r"\$(1|2[abxy]?|5|6|7|y|gy|sha1|md5|argon2\w*)[$,][^:\s]*\$[^:\s]+")
+HASH = r"\$(1|2[abxy]?|5|6|7|y|gy|sha1|md5|argon2\w*)[$,][^:\s]*\$[^:\s]+"
 KEYS = (
     *NewUser._fields,
     *("create_groups", "passwd", "plain_text_passwd", "hashed_passwd", "lock_passwd", "sudo"),
@@ -218,7 +218,7 @@ def hash_of(value: Config) -> str:
     hashed = value.line()
     if ":" in hashed:
         value.problems.error(value, "cannot hold a colon; make the hash with mkpasswd")
-    elif hashed.lstrip("!*") and not HASH.fullmatch(hashed.lstrip("!*")) and len(hashed) != 13:
+    elif hashed.lstrip("!*") and not re.fullmatch(HASH, hashed.lstrip("!*")) and len(hashed) != 13:
         value.problems.warn(value, "is no password hash, so no password will work; use mkpasswd")
     return hashed
 

@@ -151,8 +151,8 @@ def _set_password(wanted: tuple[str, Password | None, bool | None], context: Con
     (name, password, lock), host = wanted, context.host
     if lock is None or not passwd.row(host, passwd.PASSWD, name):
         return
-    has_own = passwords.has_password(host, name) and not _is_ours(name, context)
-    if password and password.only_if_new and has_own:
+    is_theirs = not _is_ours(name, context)
+    if password and password.only_if_new and is_theirs and passwords.has_password(host, name):
         if passwords.field(host, name).lstrip(passwords.LOCKS) != password.value:
             context.notice(f"'passwd' is ignored for {name}, who has one; use hashed_passwd")
     elif password and (password.value or not lock):
@@ -162,11 +162,11 @@ def _set_password(wanted: tuple[str, Password | None, bool | None], context: Con
         context.made("password", name)
     has_password = passwords.has_password(host, name)
     if lock:
-        locked = passwords.lock(host, name, keep_keys_working=not sshd.uses_pam(host))
+        locked = passwords.lock(host, name, sshd.uses_pam)
         if has_password and (locked or password):
             context.notice(f"the password of {name} is locked; set lock_passwd: false to use it")
     elif not has_password and passwords.field(host, name).startswith("!"):
-        passwords.lock(host, name, keep_keys_working=not sshd.uses_pam(host))
+        passwords.lock(host, name, sshd.uses_pam)
     elif not (password and password.value.startswith(("!", "*")) and password.is_hash):
         passwords.unlock(host, name)
 

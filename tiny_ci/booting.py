@@ -22,6 +22,7 @@ def run(boot: stages.Boot) -> None:
         boot.report.log("the machine is shutting down; the rest runs on the next boot", "INFO")
         boot.take(stages.record_the_work)
     finally:
+        boot.take(stages.end_unwanted_tools)
         boot.status.save()
         boot.report.close()
 

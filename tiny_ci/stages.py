@@ -206,12 +206,11 @@ def wait_for_the_system(boot: Boot) -> None:
     if boot.stage is units.FINAL and boot.by_unit and boot.host.live:
         from tiny_ci.host import readiness
 
-        # While systemd is being asked:
-        boot.host.meanwhile = [lambda: boot.take(import_the_modules, record_the_work)]
-        readiness.wait_for_services(boot.host)
+        readiness.wait_for_services(lambda: boot.take(import_the_modules, record_the_work))
 
 
 def import_the_modules(boot: Boot) -> None:
+    """All of them now, before a command of the user's can upgrade Python under us."""
     list(boot.plan(boot.stage))
 
 
@@ -244,21 +243,29 @@ def begin_flush(boot: Boot) -> None:
 
 def plan_the_next_stage(boot: Boot) -> None:
     """Importing its modules takes about as long as a flush does."""
-    _running_on(boot)
+    _plan_that_runs_on(boot)
 
 
 def begin_the_next_stage(boot: Boot) -> None:
-    if plan := _running_on(boot):
+    """Start its slow tools. `end_unwanted_tools` stops them if it does not run here after all."""
+    if plan := _plan_that_runs_on(boot):
         plan.begin()
 
 
-def _running_on(boot: Boot) -> runner.Plan | None:
+def _plan_that_runs_on(boot: Boot) -> runner.Plan | None:
     """The next stage's plan, if nothing in it has to wait for its own unit."""
     is_settled = boot.session.has_instance and (boot.taken_in or boot.stage is units.CONFIG)
     if not (boot.by_unit and is_settled) or boot.stage is units.FINAL:
         return None
     plan = boot.plan(units.STAGES[units.STAGES.index(boot.stage) + 1])
     return None if plan.first_to_wait() else plan
+
+
+def end_unwanted_tools(boot: Boot) -> None:
+    if boot.host.begun:
+        from tiny_ci.host import aside
+
+        aside.abandon(boot.host)
 
 
 def close_the_boot(boot: Boot) -> None:

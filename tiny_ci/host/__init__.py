@@ -41,7 +41,8 @@ class Host(Files):
         self.live = self.running and not dry  # and changed
         self.early = False  # before sysinit.target: no D-Bus, and no ordinary service runs yet
         self.begun: dict[str, Popen[bytes]] = {}  # see `aside`
-        self.meanwhile: list[Callable[[], object]] = []  # one is done in each wait for a tool
+        # One is done in each wait for a tool. None may flush: the tool may still be writing.
+        self.meanwhile: list[Callable[[], object]] = []
 
     def require_running(self) -> None:
         if not self.running:

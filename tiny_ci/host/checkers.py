@@ -36,7 +36,10 @@ def _was_accepted(host: Host, checker: str, text: str) -> bool:
 def _judged(checker: str, result: Result, path: str) -> str:
     if not result.code:
         return ""
-    lines = (result.err or result.out).splitlines() or [f"exit {result.code}"]
+    lines = (result.err or result.out).splitlines()
     if checker == "sshd":  # it also fails for want of host keys or of /run/sshd
         lines = [line for line in lines if path in line]
-    return lines[0].replace(path, "").lstrip(":0123456789 ") if lines else ""
+        if not lines:
+            return ""
+    reasons = (line.replace(path, "").lstrip(":0123456789 ") for line in lines)
+    return next(filter(None, reasons), f"exit {result.code}")

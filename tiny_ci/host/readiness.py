@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
-from tiny_ci.host import Host, addresses, links, services
+from tiny_ci.host import Host, addresses, links, programs, services
 
 WAITED = "/run/cloud-init/network-waited"
 CHANGED = "/run/cloud-init/network-changed"
@@ -101,7 +101,7 @@ def _comes_true(test: Callable[[], bool], deadline: float) -> bool:
     return True
 
 
-def wait_for_services(host: Host) -> None:
+def wait_for_services(meanwhile: Callable[[], object]) -> None:
     """Let services that are starting finish, so that the user's commands see a booted system.
 
     Ordering the final unit after multi-user.target would do that too, but any unit that follows
@@ -111,7 +111,8 @@ def wait_for_services(host: Host) -> None:
     ignored = ("tiny-ci-", "plymouth-", *WAIT_ONLINE.values())
 
     def is_quiet() -> bool:
-        jobs = (line.split() for line in host.query(argv, timeout=5).out.splitlines())
+        listed = programs.execute(argv, timeout=5, meanwhile=meanwhile).out
+        jobs = (line.split() for line in listed.splitlines())
         busy = [job[1] for job in jobs if job[3:] == ["running"] and job[1].endswith(".service")]
         return all(unit.startswith(ignored) for unit in busy)
 

@@ -244,3 +244,13 @@ def test_of_a_repeated_key_the_last_counts_and_a_notice_says_so(image):
     assert "user-data:3: key 'hostname' is repeated, and only this one counts; join the two" in (
         booted.notices
     )
+
+
+def test_work_is_flushed_and_recorded_where_no_thread_can_start(image):
+    """Old container runtimes refuse the call that makes one."""
+    image.seed("write_files: [{path: /srv/a, content: text}]")
+
+    run = image.process("init", before="import threading; threading.stack_size(1 << 60)")
+
+    assert run.code == 0, run.err
+    assert image.read("/var/lib/cloud/instance/sem/config_write_files")

@@ -203,3 +203,9 @@ def test_a_flush_that_began_early_and_failed_is_reported_and_tried_again(image, 
     image.path("/srv/app").unlink()
     host.flush()
     assert (host.unflushed, host.flushes) == (set(), [])
+
+
+def test_a_file_that_the_kernel_gives_a_page_at_a_time_is_read_whole():
+    """Seeds in /sys/firmware/qemu_fw_cfg come like this."""
+    with Host("/proc/self").open("/smaps") as file:
+        assert b"[stack]" in file.read(1 << 24)

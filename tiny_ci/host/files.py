@@ -156,9 +156,11 @@ class Files(Tree):
         self.begin_flush()
         while self.flushes:
             flush = self.flushes.pop()
-            if failure := flush.wait():
+            try:
+                flush.wait()
+            except BaseException:  # after Ctrl-C too, what is done still gets recorded
                 self.unflushed.update(flush.folders)
-                raise failure
+                raise
 
     def _put(
         self,

@@ -24,11 +24,16 @@ class Flush:
             except OSError as error:
                 self.failure = error
         self.thread = Thread(target=self._sync, args=(_load_syncfs(), dict(opened.values())))
-        self.thread.start()
+        try:
+            self.thread.start()
+        except RuntimeError:  # old container runtimes refuse threads
+            self.thread.run()
 
-    def wait(self) -> OSError | None:
-        self.thread.join()
-        return self.failure
+    def wait(self) -> None:
+        if self.thread.is_alive():
+            self.thread.join()
+        if self.failure:
+            raise self.failure
 
     def _sync(self, syncfs: Callable[[int], int | None], descriptors: dict[str, int]) -> None:
         for path, descriptor in descriptors.items():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import io
 import os
 import stat
 from typing import TYPE_CHECKING, BinaryIO
@@ -88,6 +89,10 @@ class Tree:
             return []
 
     def open(self, path: str) -> BinaryIO:
+        """Buffered, since a bare `read(size)` may stop short, as it does in /sys."""
+        return io.BufferedReader(self._open_bare(path))  # type: ignore[type-var]
+
+    def _open_bare(self, path: str) -> BinaryIO:
         path, info = self.find(path)
         if info is None:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
@@ -96,7 +101,7 @@ class Tree:
 
     def read(self, path: str) -> bytes | None:
         try:
-            with self.open(path) as file:
+            with self._open_bare(path) as file:
                 return file.read()
         except (FileNotFoundError, NotADirectoryError):
             return None

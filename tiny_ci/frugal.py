@@ -13,6 +13,8 @@ from typing import Any
 
 
 class _Late:
+    """Stands for `make(...)`, which is called only when one of its attributes is wanted."""
+
     __spec__ = None  # `import` looks at this
 
     def __init__(self, make: Callable[..., object], *arguments: object, **options: object) -> None:
@@ -25,6 +27,7 @@ class _Late:
 
 @contextmanager
 def late_patterns() -> Iterator[None]:
+    """In a `with` block, `re.compile` compiles nothing yet."""
     import re
 
     compile_now = re.compile
@@ -37,6 +40,7 @@ def late_patterns() -> Iterator[None]:
 
 @contextmanager
 def late_module(name: str) -> Iterator[None]:
+    """In a `with` block, `import name` loads nothing yet. The block must not use the module."""
     stand_in: Any = _Late(__import__, name)
     sys.modules.setdefault(name, stand_in)
     try:

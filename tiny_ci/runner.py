@@ -53,6 +53,7 @@ class Plan:
                 yield self._jobs[entry]
 
     def first_to_wait(self, needs: tuple[str, ...] = (table.NETWORK, table.SERVICES)) -> Job | None:
+        """The first job that cannot run without one of `needs`."""
         return next((job for job in self if job.row.needs in needs and self._waits(job)), None)
 
     def begin(self) -> None:
@@ -63,8 +64,9 @@ class Plan:
                 self._ask(job, "begin")
 
     def _waits(self, job: Job) -> bool:
-        is_sure = job.settings is not None and not hasattr(job.module, "waits")
-        return is_sure or bool(self._ask(job, "waits"))
+        if hasattr(job.module, "waits"):
+            return bool(self._ask(job, "waits"))
+        return job.settings is not None
 
     def _ask(self, job: Job, function: str) -> object:
         if job.settings is None or not hasattr(job.module, function):
@@ -130,7 +132,7 @@ def run(session: Session, job: Job) -> Outcome:
     )
     report.event("start", f"config-{name}", f"running config-{name} with frequency {job.frequency}")
     first_change = len(host.changes)
-    again = _begin(context, job.row)
+    again = _reopen(context, job.row)
     mistakes = [text for level, text in session.tell(job.problems) if level == ERROR]
     if mistakes:
         context.failures += mistakes
@@ -152,7 +154,7 @@ def run(session: Session, job: Job) -> Outcome:
     return outcome
 
 
-def _begin(context: Context, row: table.Row) -> bool:
+def _reopen(context: Context, row: table.Row) -> bool:
     """Whether this run takes the place of an earlier one: by hand, or for an edited seed."""
     if not context.resuming:
         return context.cause != APPLY and row.frequency != table.ALWAYS

@@ -142,8 +142,8 @@ def _run_and_record(
             context.ledger.set(context.name, entry, Entry(DONE, mark))
     elif not stop.asked:
         how = f"exited with {code}" if code > 0 else f"was killed by signal {-code}"
-        context.fail(entry, Failure(how, "its output is in cloud-init-output.log"
-                                    if context.cause == BOOT else ""), mark)  # fmt: skip
+        hint = "its output is in cloud-init-output.log" if context.cause == BOOT else ""
+        context.fail(entry, Failure(how, hint), mark)
     if stop.asked or asks_to_stop:  # a shutdown that it only scheduled may come at any moment
         _try_to_commit(context)
     return code == 0

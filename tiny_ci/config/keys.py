@@ -78,12 +78,10 @@ def checked(data: dict[str, Any], problems: Problems, from_image: bool = False) 
 def _check(key: str, value: Config, problems: Problems, from_image: bool) -> None:
     # An image's leftovers are not its user's fault, so they must not spoil every boot's status.
     complain = problems.notice if from_image else problems.warn
-    if key in NOT_SUPPORTED:
+    if key in NOT_SUPPORTED or key == "reporting":
         complain(value, "is not supported by tiny-ci, and is ignored")
     elif key not in KNOWN:
         problems.unknown_key(value, [*KNOWN, *NOT_SUPPORTED])
-    elif key == "reporting":
-        complain(value, "is not supported by tiny-ci, and is ignored")
     elif key in NO_EFFECT.split():
         problems.notice(value, "has no effect")
     elif key in IMAGE_KEYS.split() and not from_image:

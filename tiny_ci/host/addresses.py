@@ -10,6 +10,8 @@ DUMP, ERROR, DONE = 0x301, 2, 3
 FAMILIES = {_socket.AF_INET: 4, _socket.AF_INET6: 6}
 SCOPES = {0: "global", 200: "site", 253: "link", 254: "host"}
 MAIN_TABLE, UNICAST = 254, 1
+IFA_ADDRESS, IFA_LOCAL = 1, 2
+RTA_DST, RTA_OIF, RTA_GATEWAY = 1, 4, 5
 
 
 def addresses() -> list[tuple[int, str, int, str]]:
@@ -17,7 +19,7 @@ def addresses() -> list[tuple[int, str, int, str]]:
     return [
         (
             _number(head[4:8]),
-            _text(head[0], more.get(2) or more[1]),
+            _text(head[0], more.get(IFA_LOCAL) or more[IFA_ADDRESS]),
             head[1],
             SCOPES.get(head[3], "."),
         )
@@ -29,10 +31,10 @@ def routes() -> list[tuple[int, str, int, str]]:
     """The device index, destination, prefix length and gateway of each in the main table."""
     return [
         (
-            _number(more.get(4, b"")),
-            _text(head[0], more.get(1)),
+            _number(more.get(RTA_OIF, b"")),
+            _text(head[0], more.get(RTA_DST)),
             head[1],
-            _text(head[0], more.get(5)),
+            _text(head[0], more.get(RTA_GATEWAY)),
         )
         for head, more in _dump(GET_ROUTES, 12)
         if head[4] == MAIN_TABLE and head[7] == UNICAST

@@ -8,6 +8,7 @@ import stat
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from tiny_ci.errors import Failure
 from tiny_ci.host.tree import Tree
 
 if TYPE_CHECKING:
@@ -90,7 +91,6 @@ def _policy(contexts: str) -> Callable[[str, int], bytes | None]:
 
 
 def _ask_matchpathcon(contexts: str, path: str) -> bytes | None:
-    from tiny_ci.errors import Failure
     from tiny_ci.host import programs
 
     try:

@@ -14,7 +14,9 @@ from tiny_ci.context import Context, digest
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host, passwd
 from tiny_ci.host.sketch import Sketch
+from tiny_ci.modules import scripts as script_folders
 from tiny_ci.modules import shell
+from tiny_ci.request import Script
 from tiny_ci.session import APPLY, RESULTS, Session
 from tiny_ci.state import records
 from tiny_ci.state.ledger import DONE, MADE, STARTED, Entry, Ledger
@@ -97,10 +99,10 @@ def in_boot_order(session: Session, wanted: request.Request) -> Iterator[runner.
     try:
         for row, frequency in _listed(session):
             if row is SCRIPTS:
-                yield from _scripts(session, [s for s in wanted.scripts if s[0] < "runcmd"])
+                yield from _scripts(session, [s for s in wanted.scripts if s.name < "runcmd"])
                 if runcmd:
                     yield _module(session, wanted, *runcmd)
-                yield from _scripts(session, [s for s in wanted.scripts if s[0] >= "runcmd"])
+                yield from _scripts(session, [s for s in wanted.scripts if s.name >= "runcmd"])
             elif wanted.keys.isdisjoint(row.keys) or row.file == SCRIPTS.file:
                 continue
             elif row.name == "runcmd":
@@ -143,20 +145,21 @@ def _network(_: object, context: Context) -> None:
     context.failures += [text for level, text in list(problems)[told:] if level == ERROR]
 
 
-def _scripts(session: Session, scripts: list[tuple[str, bytes]]) -> Iterator[runner.Outcome]:
+def _scripts(session: Session, scripts: list[Script]) -> Iterator[runner.Outcome]:
     if scripts:
-        yield _step(session, SCRIPTS, _run_scripts, sorted(scripts, key=lambda script: script[0]))
+        yield _step(session, SCRIPTS, _run_scripts, sorted(scripts, key=lambda script: script.name))
 
 
-def _run_scripts(scripts: list[tuple[str, bytes]], context: Context) -> None:
+def _run_scripts(scripts: list[Script], context: Context) -> None:
     host = context.host
     path = f"{context.instance}/applying.{os.getpid()}"  # /run may be mounted noexec
-    for name, raw in scripts:
+    for name, raw, is_vendors in scripts:
+        prefix = _vendor_prefix(context.session) if is_vendors else []
         text, reported = raw.decode(errors="surrogateescape"), len(host.changes)
         if host.live and context.run_commands and digest(text) not in context.ledger.succeeded:
             context.keep_state(path, text, 0o700)
         try:
-            usercode.run(context, name, [path], {}, text)
+            usercode.run(context, name, [*prefix, path], {}, text)
         finally:
             host.discard(path)
         host.changes[reported:] = [c for c in host.changes[reported:] if c.kind == "command"]
@@ -172,11 +175,28 @@ def _count_what_boots_ran(session: Session) -> None:
     results = dict(line.partition(" ")[::2] for line in reversed(host.text(RESULTS).splitlines()))
     if results.get("bootcmd") == runner.CHANGED:
         succeeded.add(digest(shell.script(session.settings()["bootcmd"])))
-    if results.get("scripts_per_boot") == runner.CHANGED:
-        folder = f"{session.layout.cloud}/scripts/per-boot"
-        for path in (f"{folder}/{name}" for name in host.names(folder)):
-            with suppress(OSError):  # private, or no file
+    with suppress(OSError):  # they are private
+        if results.get("scripts_per_boot") == runner.CHANGED:
+            succeeded.update(digest(host.text(path)) for path in _per_boot_scripts(session))
+    with suppress(OSError):
+        prefix, folder = _vendor_prefix(session), f"{session.instance}/scripts/vendor"
+        for path in (f"{folder}/{name}" for name in host.names(folder) if prefix):
+            if digest(" ".join([*prefix, path])) in succeeded:  # as a boot records such a one
                 succeeded.add(digest(host.text(path)))
+
+
+def _per_boot_scripts(session: Session) -> Iterator[str]:
+    """Those that this boot ran: not one that has been added or edited since."""
+    host, folder = session.host, f"{session.layout.cloud}/scripts/per-boot"
+    end = host.stat(f"{session.instance}/boot-finished") or host.stat(RESULTS)
+    for path in (f"{folder}/{name}" for name in host.names(folder)):
+        info = host.stat(path)
+        if end and info and info.st_ctime_ns <= end.st_mtime_ns and host.which(path):
+            yield path
+
+
+def _vendor_prefix(session: Session) -> list[str]:
+    return script_folders.parse(session.settings(), Problems())
 
 
 def _guess_what_needs_root(session: Session) -> None:

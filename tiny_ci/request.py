@@ -36,9 +36,15 @@ INNER_MANNERS = {
 CREDENTIALS = ("passwd", "plain_text_passwd", "hashed_passwd", "ssh_authorized_keys")
 
 
+class Script(NamedTuple):
+    name: str
+    raw: bytes
+    is_vendors: bool = False
+
+
 class Request(NamedTuple):
     keys: set[str]  # which wake the modules
-    scripts: list[tuple[str, bytes]]
+    scripts: list[Script]
     own: Layer | None  # a file's config; None for the datasource's
     stored: Layer  # the instance's config without that file
 
@@ -48,7 +54,7 @@ def of_file(session: Session, name: str, raw: bytes) -> Request:
     session.given.append(given)
     session.use(session.intake)
     own = stack(*given["layers"])
-    return Request(set(own), given["scripts"], own, stored)
+    return Request(set(own), [Script(*each) for each in given["scripts"]], own, stored)
 
 
 def of_datasource(session: Session) -> Request:
@@ -73,7 +79,8 @@ def of_datasource(session: Session) -> Request:
             _lay_under(session, _vendors_parts(session, name, blobs, switches))
     from_record = {"hostname": record.hostname, "ssh_authorized_keys": record.public_keys}
     keys = {*session.config, *(key for key, value in from_record.items() if value)}
-    return Request(keys, [each for one in session.given for each in one["scripts"]], None, {})
+    scripts = [Script(*each) for one in session.given for each in one["scripts"]]
+    return Request(keys, scripts, None, {})
 
 
 def _lay_under(session: Session, given: dict[str, Any]) -> None:
@@ -98,10 +105,7 @@ def _vendors_parts(
         if part.kind not in disabled
     ]
     given = reading.fold(expander, parts, unmarked=WARNING)
-    if given["scripts"] and session.settings()["vendor_data"]["prefix"].value:
-        session.report.problem(NOTICE, f"{name}: scripts with a prefix are left to a boot")
-        given["scripts"] = []
-    return given
+    return {**given, "scripts": [(*each, True) for each in given["scripts"]]}
 
 
 def _expander(session: Session, record: Record | None) -> Expander:

@@ -1,7 +1,7 @@
 import json
 
 from tests.boot.harness.machine import FIRSTBOOT
-from tests.support.image import KEY
+from tests.support.image import KEY, SEED
 
 SEEDED = f"""#cloud-config
 password: first-secret
@@ -9,10 +9,12 @@ chpasswd: {{expire: false}}
 ssh_authorized_keys: [{KEY}]
 bootcmd: [echo bootcmd >> /srv/log]
 runcmd: [echo runcmd >> /srv/log]
+vendor_data: {{prefix: [env, WORD=prefixed]}}
 write_files:
 - {{path: /etc/sudoers.d/ops, content: "%ops ALL=(ALL) ALL\\n", validate: visudo -cf %s}}
 - {{path: /etc/private, content: x, permissions: '0600'}}
 """
+VENDOR_SCRIPT = "#!/bin/sh\necho {} $WORD >> /srv/vendor\n"
 GIVEN = """#cloud-config-archive
 - |
   #cloud-config
@@ -31,6 +33,7 @@ runcmd: [exit 3]
 
 def test_plan_apply_and_the_small_commands_on_a_running_machine(machine):
     machine.seed(SEEDED)
+    machine.write(f"{SEED[1:]}/vendor-data", VENDOR_SCRIPT.format("first"))
     assert machine.boot() == "running"
     machine.write("srv/given", GIVEN)
     machine.write("srv/refused", REFUSED)
@@ -40,6 +43,9 @@ def test_plan_apply_and_the_small_commands_on_a_running_machine(machine):
     # What the boot did is no drift, and its commands do not run again.
     machine.out("tiny-ci plan --exit-code")
     assert machine.out("tiny-ci apply").splitlines()[-1].startswith("0 changed")
+    machine.write(f"{SEED[1:]}/vendor-data", VENDOR_SCRIPT.format("edited"))
+    machine.out("tiny-ci apply; tiny-ci apply")
+    assert machine.read("srv/vendor") == "first prefixed\nedited prefixed\n"
 
     planned = machine.run("tiny-ci plan --exit-code /srv/given")
     assert (planned.returncode, "echo script" in planned.stdout) == (2, True)

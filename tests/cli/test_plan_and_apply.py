@@ -5,12 +5,16 @@ import pty
 import random
 import subprocess
 import sys
+import time
 
 import pytest
 
 from tests.support.image import KEY, PROJECT, SEED, Image, needs_root, with_marker
 from tests.support.privilege import without_privilege
 from tests.support.user_data import multipart
+from tiny_ci.context import digest
+from tiny_ci.host import Host
+from tiny_ci.state.ledger import DONE, Entry, Ledger
 
 A_FILE = "write_files: [{path: /etc/motd, content: hello}]\n"
 HASH = "$6$salt$" + "h" * 86
@@ -247,7 +251,7 @@ def test_user_data_that_the_image_refuses_is_not_applied(image):
         ("enabled: false", False, False),
         ("disabled_handlers: [text/x-shellscript]", True, False),
         ("disabled_handlers: [text/cloud-config]", False, True),
-        ("prefix: [/usr/bin/sandbox]", True, False),
+        ("prefix: [/usr/bin/sandbox]", True, True),
     ],
 )
 def test_vendor_data_obeys_its_switches_as_at_boot(image, switch, has_file, has_script):
@@ -271,12 +275,44 @@ def test_vendor_data_of_no_known_kind_does_not_hold_back_the_user_data(image):
 
 
 @pytest.mark.parametrize("command", ["plan", "apply"])
-def test_a_file_before_the_commands_name_is_not_ignored(image, given, command):
-    image.seed(A_FILE)
+def test_a_file_before_the_commands_name_is_its_file(image, given, command):
+    image.seed("hostname: seeded")
+    file = given(A_FILE)
 
-    run = image.cli("--file", given("hostname: a"), command)
+    for words in (["--file", file, command, "other"], ["-f", file, "-f", "other", command]):
+        refused = image.cli(*words)
+        assert (refused.code, refused.out, "takes one FILE" in refused.err) == (2, "", True)
+    run = image.cli("--file", file, command)
 
-    assert (run.code, run.out, image.read("/etc/motd")) == (2, "", None)
+    assert (run.code, "/etc/motd" in run.out, "hostname" in run.out) == (0, True, False)
+    assert image.cli("--file", file, command, file).code == 0
+
+
+def test_a_vendors_script_that_a_boot_ran_behind_a_prefix_is_not_due_again(image):
+    folder = "/var/lib/cloud/instances/i-1"
+    image.add(f"{SEED}/vendor-data", "#!/bin/vendor\n")
+    image.boot("users: []\nssh_genkeytypes: []\nvendor_data: {prefix: [nice]}")
+    assert "#!/bin/vendor" in image.cli("plan").out
+    ledger = Ledger(Host(str(image.root)), folder, f"{folder}/sem")
+    ran = digest(f"nice {folder}/scripts/vendor/part-001")
+    ledger.set_now("scripts_vendor", "part-001", Entry(DONE, ran))
+
+    assert "#!/bin/vendor" not in image.cli("plan").out
+    image.add(f"{SEED}/vendor-data", "#!/bin/vendor edited\n")
+    assert "#!/bin/vendor edited" in image.cli("plan").out
+
+
+def test_a_per_boot_script_counts_as_run_only_if_the_boot_saw_it(image, given):
+    folder, old, new = "/var/lib/cloud/scripts/per-boot", "#!/bin/old\n", "#!/bin/new\n"
+    image.add(f"{folder}/old", old, 0o755)
+    image.add(f"{folder}/not-executable", new)
+    image.boot("users: []\nssh_genkeytypes: []")
+    image.add("/run/cloud-init/module-results", "scripts_per_boot changed\n")
+    time.sleep(0.02)  # a file's times move in ticks
+    image.add(f"{folder}/new", new, 0o755)
+
+    assert "scripts_user: unchanged" in image.cli("plan", given(old)).out
+    assert "not run: command" in image.cli("plan", given(new)).out
 
 
 def test_a_plan_is_shown_in_a_locale_that_lacks_its_characters(image, given):

@@ -113,3 +113,12 @@ def test_the_list_of_modules_shows_each_ones_last_result(image):
     assert rows["timezone"] == ["config", "once-per-instance", "failed"]
     assert rows["set_hostname"] == ["init", "always", "unchanged"]
     assert rows["runcmd"] == ["config", "once-per-instance", "-"]
+
+
+def test_an_empty_file_option_is_as_if_left_out(image):
+    image.boot(A_FILE)
+    image.add("/etc/a", "edited")
+
+    assert image.cli("--file", "", "init").code == 0
+    assert image.cli("single", "-n", "write_files", "--file", "").code == 0
+    assert image.read("/etc/a") == "one"

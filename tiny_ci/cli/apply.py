@@ -44,9 +44,11 @@ def run(args: argparse.Namespace) -> int:
 
 
 def begin(host: Host, args: argparse.Namespace) -> tuple[Session, Request]:
-    if args.files:  # or the datasource's whole config would be applied in its place
-        args.parser.error("give FILE after the command's name, without --file")
-    return applying.begin(host, args.file, args.debug)
+    """A `--file` before the command's name is FILE too."""
+    paths = {*args.files, args.file} - {None}
+    if len(paths) > 1:
+        args.parser.error("takes one FILE, and --file names another")
+    return applying.begin(host, next(iter(paths), None), args.debug)
 
 
 def worth_telling(outcomes: Iterable[Outcome]) -> Iterator[Outcome]:

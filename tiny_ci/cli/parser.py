@@ -36,6 +36,7 @@ PROGRAMS = {
     "cloud-id": "print the cloud's name",
     "cloud-init-per": "run a command once, once per instance, or always",
 }
+TAKE_PATHS = ("plan", "apply", "copy")  # which may start with a dash, after `--`
 
 
 class Parser(argparse.ArgumentParser):
@@ -63,12 +64,12 @@ def add_common_options(parser: argparse.ArgumentParser) -> None:
 
 def add_file_option(parser: argparse.ArgumentParser) -> None:
     text = "lay this cloud-config over the rest; the first given wins"
-    add = parser.add_argument
-    add("-f", "--file", action="append", dest="files", type=_path, metavar="FILE", help=text)
+    parser.add_argument("-f", "--file", action="append", dest="files", metavar="FILE", help=text)
 
 
 def dispatch(argv: list[str]) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # the locale may lack a user's characters
+    # The locale may lack a user's characters. The C locale passes a file name's bytes through.
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")
     called = os.path.basename(argv[0])
     args = argparse.Namespace(root="/", debug=False, force=False, files=[])
@@ -78,8 +79,9 @@ def dispatch(argv: list[str]) -> int:
     else:
         prog = "cloud-init" if args.as_cloud_init else "tiny-ci"
         _main_parser(prog, argv[0]).parse_args(argv[1:], args)
-        name, *rest = args.command
-        prog = f"{prog} {name}"
+        prog, name, rest = f"{prog} {args.command}", args.command, args.rest
+        if name in TAKE_PATHS and argv[-len(rest) - 1] == "--":  # argparse has dropped it
+            rest = ["--", *rest]
     return run_command(prog, name, {**COMMANDS, **PROGRAMS}[name], rest, args)
 
 
@@ -114,6 +116,6 @@ def _main_parser(prog: str, path: str) -> Parser:
     parser.add_argument("--force", action="store_true", help="go on without a datasource")
     add_common_options(parser)
     add_file_option(parser)
-    # A name and all that follows it, with any `--` left in place for the command.
-    parser.add_argument("command", nargs=argparse.PARSER, choices=COMMANDS, metavar="COMMAND")
+    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND")
+    parser.add_argument("rest", nargs=argparse.REMAINDER, metavar="...", help="its arguments")
     return parser

@@ -9,7 +9,7 @@ from tiny_ci import identity, network
 from tiny_ci.context import Context
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host, account_files, fstab, passwd, services
-from tiny_ci.modules import authorized_keys, dropbear_setup, keygen, sshd, sudo
+from tiny_ci.modules import authorized_keys, dropbear_setup, keygen, secret_files, sshd, sudo
 from tiny_ci.session import RESULTS, Session
 from tiny_ci.state import cache, lock, records, status, units
 from tiny_ci.state.layout import LOG, OUTPUT_LOG, RUN
@@ -161,6 +161,12 @@ def _undo_file(host: Host, path: str, _: str) -> None:
     host.remove(path)
 
 
+def _undo_line(host: Host, subject: str, _: str) -> None:
+    path, _, mark = subject.rpartition(" ")
+    lines = host.text(path).splitlines(keepends=True)
+    _keep(host, path, "".join(line for line in lines if secret_files.mark(line) != mark))
+
+
 def _undo_key(host: Host, subject: str, _: str) -> None:
     path, _, blob = subject.rpartition(" ")
     lines = host.text(path).splitlines(keepends=True)
@@ -203,6 +209,7 @@ Step = Callable[[Session], None]
 UNDO = {
     "script": _undo_file,
     "secret": _undo_file,
+    "secret line": _undo_line,
     "key": _undo_key,
     "sudo": _undo_sudo,
     "sshd": _undo_sshd,

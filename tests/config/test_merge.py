@@ -45,8 +45,9 @@ def test_without_rules_a_later_key_replaces_and_says_so(image):
     assert problems[0][1].startswith("user-data[2]:1: runcmd: replaces")
 
 
-def test_bad_rule_is_a_warning_and_the_part_is_kept(image):
-    result, problems = merged(image, "merge_how: append")
+@pytest.mark.parametrize("rule", ["append", "list(append", "list((append)"])
+def test_bad_rule_is_a_warning_and_the_part_is_kept(image, rule):
+    result, problems = merged(image, f"merge_how: {rule}")
     assert result == "c y q"
     assert problems[0][0] == "warning" and problems[0][1].startswith("user-data[2]:4: merge_how")
 

@@ -190,12 +190,12 @@ def test_clean_all_removes_the_keys_and_passwords_but_no_other_setting(image):
         ("/etc/mcollective/server.cfg", "a = b\n", "mcollective: {conf: {plugin.psk: p}}"),
     ],
 )
-def test_clean_all_names_but_keeps_an_images_file_that_holds_a_password(image, path, own, config):
+def test_clean_all_takes_only_our_login_out_of_an_images_file(image, path, own, config):
     image.add(path, own)
     image.boot(f"users: []\nssh_genkeytypes: []\n{config}")
 
     cleaned = image.cli("clean", "--all")
 
-    assert own in (image.read(path) or "")
+    assert image.read(path).removesuffix("deb file:/new ./\n") == own
     assert image.mode(path) == 0o600
     assert f"private file {path}" in cleaned.out + cleaned.err

@@ -105,6 +105,32 @@ def test_a_stanza_named_after_the_distro_is_added_to_the_images_own(image):
     assert {"http://127.0.0.1/own/ trixie", "http://127.0.0.1/new/ sid"} < repositories(image)
 
 
+def test_a_stanza_that_is_the_distros_whole_file_already_is_not_added_again(image):
+    image.add(OWN, STANZAS)
+
+    result = image.apply(json.dumps({"apt": {"sources": {"debian": {"source": STANZAS}}}}))
+
+    assert (result.problems, result.changes) == ([], [])
+
+
+@needs_apt
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "Suites : sid\nComponents : main\n",
+        "Suites: sid\n \nComponents: main\n",
+        "Suites: sid\r\nComponents: main\r\n\r\nTypes: deb\r\nEnabled: off\r\n",
+        "Suites: sid\nComponents: main\n\n\nTypes: deb\nEnabled: 0\n",
+    ],
+)
+def test_a_stanza_may_be_typed_as_loosely_as_apt_allows(image, rest):
+    text = f"Types: deb\nURIs: http://127.0.0.1/a\n{rest}"
+
+    apply_twice(image, json.dumps({"apt": {"sources_list": text}}))
+
+    assert repositories(image) == {"http://127.0.0.1/a/ sid"}
+
+
 @needs_apt
 def test_a_mirror_replaces_the_images_sources(image):
     image.add("/etc/apt/sources.list", "deb http://127.0.0.1/old trixie main\n")

@@ -76,7 +76,7 @@ def _entries(source: Config) -> list[tuple[Config, str, list[str]]]:
         else:
             for rule in filter(str.strip, item.text().split("+")):
                 name, _, inside = rule.rstrip().partition("(")
-                is_closed = inside.endswith(")") and inside.count(")") == 1
+                is_closed = inside.endswith(")") and not {"(", ")"} & {*inside[:-1]}
                 entries.append(
                     (item, name if is_closed else "", inside[:-1].replace(",", " ").split())
                 )

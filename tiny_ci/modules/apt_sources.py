@@ -18,6 +18,7 @@ PROXY_FILE = "/etc/apt/apt.conf.d/90cloud-init-aptproxy"
 CONF_FILE = "/etc/apt/apt.conf.d/94cloud-init-config"
 MAIN_LIST = "/etc/apt/sources.list"
 TRUSTED_KEYS, NAMED_KEYS = "/etc/apt/trusted.gpg.d", "/etc/apt/cloud-init.gpg.d"
+WORDS_FOR_NO = ("no", "false", "off", "without", "disable", "0")  # apt's
 
 
 def configure(settings: Settings, context: Context, must_refresh: bool) -> None:
@@ -112,8 +113,10 @@ class Apt:
 
     def _write_sources(self, file: str, texts: list[str], append: bool) -> None:
         if stanzas := [text for text in texts if apt_mirrors.is_deb822(text)]:
-            beside = "-cloud-init" if append and f"{file}.sources" == self.main_stanzas else ""
-            secret_files.write_settings(self.context, f"{file}{beside}.sources", "\n".join(stanzas))
+            path, whole = f"{file}.sources", "\n".join(stanzas)
+            if append and path == self.main_stanzas and self.host.text(path) != whole:
+                path = f"{file}-cloud-init.sources"
+            secret_files.write_settings(self.context, path, whole)
         if new := [line for text in texts if text not in stanzas for line in text.splitlines()]:
             self._write_lines(f"{file}.list", new, append)
 
@@ -124,6 +127,7 @@ class Apt:
             if line.split() not in (old.split() for old in lines):
                 lines.append(line)
         secret_files.write_settings(self.context, path, "\n".join([*lines, ""]), is_ours)
+        secret_files.claim_lines(self.context, path, filter(secret_files.PASSWORD.search, new))
 
     def _write_keys(self, path: str, keys: list[Key]) -> None:
         found = []
@@ -179,11 +183,11 @@ def _check_lines(text: str) -> None:
 
 
 def _check_stanzas(text: str) -> None:
-    for stanza in re.split(r"\n\s*\n", re.sub(r"(?m)^#.*\n?", "", text).lower()):
-        found = re.findall(r"(?m)^([\w-]+):(.*(?:\n[ \t].*)*)", stanza)
+    for stanza in re.sub(r"(?m)^#.*\n?|\r", "", text).lower().split("\n\n"):
+        found = re.findall(r"(?m)^([\w-]+)[ \t]*:(.*(?:\n[ \t].*)*)", stanza)
         fields = {name: value.strip() for name, value in found}
         is_flat = fields.get("suites", "").endswith("/")
         needed = ("Types", "URIs", "Suites") + (() if is_flat else ("Components",))
         missing = [name for name in needed if not fields.get(name.lower())]
-        if fields and missing and fields.get("enabled") not in ("no", "false"):
+        if fields and missing and fields.get("enabled") not in WORDS_FOR_NO:
             raise ConfigError(f"a stanza has no {missing[0]}", "add that line")

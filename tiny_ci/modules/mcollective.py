@@ -10,6 +10,7 @@ from tiny_ci.context import Context
 from tiny_ci.modules import ini, provision, secret_files
 
 FILE = "/etc/mcollective/server.cfg"
+SECRET_KEYS = ("password", "psk")
 CERTIFICATES = {"public-cert": "public", "private-cert": "private"}
 
 
@@ -43,11 +44,12 @@ def run(settings: Settings, context: Context) -> None:
             changed |= secret_files.write(context, path, text)
         else:
             changed |= host.write(path, text, 0o644)
-    if keys := [key for values in settings.conf.values() for key in values]:
+    if pairs := [pair for values in settings.conf.values() for pair in values.items()]:
         text = ini.edit(host.text(FILE), settings.conf)
-        if any(key.endswith(("password", "psk")) for key in keys):
+        if logins := [f"{key} = {value}" for key, value in pairs if key.endswith(SECRET_KEYS)]:
             is_ours = text == ini.edit("", settings.conf)
             changed |= secret_files.write(context, FILE, text, is_ours)
+            secret_files.claim_lines(context, FILE, logins)
         else:
             changed |= host.write(FILE, text, 0o600)
     provision.keep_running(host, "mcollective", changed)

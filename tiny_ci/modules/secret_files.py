@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
-from tiny_ci.context import Context
+from tiny_ci.context import Context, digest
 
 PASSWORD = re.compile(r"://[^/\s]*@|password\s*=", re.IGNORECASE)
 
@@ -22,3 +23,13 @@ def write_settings(context: Context, path: str, text: str, ours: bool = True) ->
         write(context, path, text, ours)
     else:
         context.host.write(path, text)
+
+
+def claim_lines(context: Context, path: str, lines: Iterable[str]) -> None:
+    """Logins that `clean --all` is to take out of a file that it otherwise leaves."""
+    for line in lines:
+        context.made("secret line", f"{path} {mark(line)}")
+
+
+def mark(line: str) -> str:
+    return digest("".join(line.split()))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import stat
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ from typing import NamedTuple
 from tiny_ci.errors import Failure, describe
 from tiny_ci.host import Host, copying
 from tiny_ci.host.change import Change
+from tiny_ci.host.disk import CHUNK
 
 PRESERVE = -1
 
@@ -125,7 +127,9 @@ def _file(host: Host, source: str, target: str, options: Options) -> None:
     def validate(draft: str) -> None:
         copying.validate(host, options.validate, draft, not os.stat(draft).st_mode & 0o004)
 
-    with open(source, "rb") as content:
+    with open(source, "rb") as file:
+        # Files in /proc and /sys claim a size of 0 or of one page, whatever they hold.
+        content = io.BytesIO(file.read()) if info.st_size <= CHUNK else file
         if options.checksum:
             copying.verify(content, options.checksum)
         if options.force or not host.stat(target, options.follow):

@@ -202,3 +202,15 @@ def test_a_mistake_gets_one_line(image, src, words, cause):
     assert run.code
     assert [cause in line for line in run.err.splitlines()] == [True]
     assert image.snapshot() == before
+
+
+@pytest.mark.parametrize("source", ["/proc/version", "/sys/class/net/lo/address"])
+def test_a_kernels_file_is_compared_by_content_whatever_size_it_claims(image, source):
+    with open(source) as file:
+        text = file.read()
+
+    assert f"+{text}" in image.cli("copy", "--check", "--diff", source, "/a").out
+    runs = [image.cli("copy", source, "/a") for _ in range(2)]
+
+    assert [run.out for run in runs] == ["changed: /a\n", "unchanged: /a\n"]
+    assert image.read("/a") == text

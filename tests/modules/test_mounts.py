@@ -83,15 +83,20 @@ def test_mounts_that_wait_for_each_other_are_still_written(image):
 
 
 @pytest.mark.parametrize(
-    ("before", "places"),
+    ("before", "at_boot", "places"),
     [
-        ("", {"/mnt": "SCRATCH"}),
-        ("SCRATCH /mnt auto defaults,nofail,comment=cloudconfig 0 0", {"/mnt": "SCRATCH"}),
-        ("/dev/vdc /mnt auto comment=cloudconfig", {"/mnt": "/dev/vdc"}),
-        ("/dev/scratch /tmp auto comment=cloudconfig", {"/tmp": "/dev/scratch"}),
+        ("", [], {"/mnt": "SCRATCH"}),
+        ("", [["vdc"]], {"/mnt": "SCRATCH"}),
+        ("", [["ephemeral0"]], {}),
+        ("", [["ephemeral0", None]], {}),
+        ("SCRATCH /mnt auto defaults,nofail,comment=cloudconfig 0 0", [], {"/mnt": "SCRATCH"}),
+        ("/dev/vdc /mnt auto comment=cloudconfig", [], {"/mnt": "/dev/vdc"}),
+        ("/dev/scratch /tmp auto comment=cloudconfig", [["ephemeral0"]], {"/tmp": "/dev/scratch"}),
     ],
 )
-def test_apply_adds_the_scratch_disk_only_where_no_earlier_line_differs(image, before, places):
+def test_apply_adds_the_scratch_disk_only_where_nothing_earlier_differs(
+    image, before, at_boot, places
+):
     scratch = image.root.parent / "scratch"
     subprocess.run(["mkfs.ext4", "-q", scratch, "4M"], check=True, capture_output=True)
 
@@ -106,9 +111,10 @@ def test_apply_adds_the_scratch_disk_only_where_no_earlier_line_differs(image, b
     image.add("/etc/fstab", before.replace("SCRATCH", str(scratch)))
     session = Session(WithDisk(str(image.root)), APPLY)
     session.host.running = True  # but not live, so nothing is mounted
+    session.record.devices = {"ephemeral0": str(scratch)}
+    session.use({"layers": [{"mounts": at_boot}]})
 
-    settings = parse(device_aliases={"ephemeral0": str(scratch)})
-    mounts.run(settings, Context(session, "mounts", "always"))
+    mounts.run(parse(), Context(session, "mounts", "always"))
 
     fields = (row.replace(str(scratch), "SCRATCH").split() for row in rows(image))
     assert {point: device for device, point, *_ in fields} == places

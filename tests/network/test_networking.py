@@ -323,3 +323,20 @@ def test_network_settings_that_have_no_effect_are_named(image):
     assert (result.problems, bool(image.read(LAN))) == ([], True)
     for wanted in ("no renderer for eni", "network.activators: is ignored"):
         assert any(wanted in notice for notice in result.notices)
+
+
+def test_an_unforeseen_error_while_rendering_leaves_the_dhcp_fallback(image):
+    class Faulty(Host):
+        def write(self, path, *rest, **options):
+            if path == LAN:
+                raise ValueError("unforeseen")
+            return super().write(path, *rest, **options)
+
+    image.configure(yaml.safe_dump({"network": yaml.safe_load(STATIC)}))
+    session = Session(Faulty(str(image.root)))
+
+    networking.configure(session)
+
+    assert "DHCP=" in image.read(FALLBACK)
+    assert image.read(LAN) is None
+    assert session.report.failed

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from functools import partial
 
+from tiny_ci.config.problems import Problems
+from tiny_ci.config.stack import stack
+from tiny_ci.config.values import Config
 from tiny_ci.context import Context
 from tiny_ci.errors import ConfigError, Failure, Skip
 from tiny_ci.host import Host, blocks, fstab, kernel, services, swap, volumes
 from tiny_ci.host.fstab import Line
-from tiny_ci.modules import growing
+from tiny_ci.modules import growing, mounts
 from tiny_ci.modules.mounts import Settings, Swap
 from tiny_ci.session import APPLY, BOOT
 
@@ -25,7 +28,8 @@ def run(settings: Settings, context: Context) -> None:
     named, cancelled = _configured(settings, context)
     kept = [line for line in _lasting(before, settings, context) if line.device not in cancelled]
     lines = [line for line in named if _has_room(line, others, context)]
-    lines += _implicit(settings, [*named, *others, *kept], cancelled, host)
+    unwanted = cancelled | _cancelled_at_boot(context)
+    lines += _implicit(settings, [*named, *others, *kept], unwanted, host)
     lines = [line for line in lines if _has_folder(line, context)]
     fstab.state(host, kept + lines)
     for line in fstab.in_mount_order(lines):
@@ -43,6 +47,18 @@ def _lasting(before: list[Line], settings: Settings, context: Context) -> list[L
     if context.cause == APPLY:
         return ours
     return [line for line in ours if settings.swap and line.place == settings.swap.path]
+
+
+def _cancelled_at_boot(context: Context) -> set[str]:
+    """The file that is being applied hides the instance's own list, which still holds."""
+    session, problems = context.session, Problems()
+    if context.cause != APPLY or not session.intake:
+        return set()
+    stored = stack(*session.intake["layers"], context.record.config, session.system["config"])
+    settings = mounts.parse(Config(stored, problems), problems)
+    settings = settings._replace(aliases={**context.record.devices, **settings.aliases})
+    bare = (line for line in settings.lines if not line.point)
+    return {_device(line.device, settings, context.host) for line in bare}
 
 
 def _configured(settings: Settings, context: Context) -> tuple[list[Line], set[str]]:

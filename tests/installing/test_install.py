@@ -156,6 +156,14 @@ def test_the_man_page_is_clean_and_has_every_command(image):
         assert name in shown.stdout
 
 
+@pytest.fixture(scope="module")
+def completion(tmp_path_factory):
+    root = tmp_path_factory.mktemp("root")
+    install = [sys.executable, "-m", "tiny_ci", "install", "--root", root]
+    subprocess.run(install, cwd=PROJECT, check=True, capture_output=True)
+    return root / "usr/share/bash-completion/completions/tiny-ci"
+
+
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [
@@ -172,13 +180,11 @@ def test_the_man_page_is_clean_and_has_every_command(image):
         ("analyze --infile ", ""),
     ],
 )
-def test_bash_completes(image, typed, offered):
-    image.cli("install")
+def test_bash_completes(completion, typed, offered):
     script = (
         '. "$0"; COMP_WORDS=(tiny-ci "$@"); COMP_CWORD=$#; '
         '_tiny_ci tiny-ci "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[*]}"'
     )
-    completion = image.path("/usr/share/bash-completion/completions/tiny-ci")
     argv = ["bash", "-c", script, completion, *typed.split(" ")]
 
     printed = subprocess.check_output(argv, text=True)

@@ -1,4 +1,4 @@
-"""What release 1.0.0 stored opens whole. The image holds none of its work, so a redo would show."""
+"""What each release stored opens whole. The image holds none of its work, so a redo would show."""
 
 import shutil
 
@@ -22,6 +22,11 @@ def image(image):
     return image
 
 
+@pytest.fixture(params=["1.0.0", "1.1.0"])
+def release(request):
+    return request.param
+
+
 def touched_by_a_boot(image):
     before = image.snapshot()
     result = image.boot()
@@ -31,8 +36,8 @@ def touched_by_a_boot(image):
 
 
 @pytest.mark.parametrize("with_seed", [True, False], ids=["seed", "no seed"])
-def test_a_finished_instance_stays_itself_and_nothing_is_redone(image, with_seed):
-    stored.unpack("1.0.0-finished", image.path)
+def test_a_finished_instance_stays_itself_and_nothing_is_redone(image, release, with_seed):
+    stored.unpack(f"{release}-finished", image.path)
     if not with_seed:
         shutil.rmtree(image.path(SEED))
 
@@ -43,9 +48,9 @@ def test_a_finished_instance_stays_itself_and_nothing_is_redone(image, with_seed
     assert "hostname: web1" in image.cli("query", "userdata").out
 
 
-def test_its_entries_count_as_done_where_a_power_cut_took_the_semaphores(image):
+def test_its_entries_count_as_done_where_a_power_cut_took_the_semaphores(image, release):
     """This fails if the repr of something that the ledger has a digest of has changed."""
-    stored.unpack("1.0.0-finished", image.path)
+    stored.unpack(f"{release}-finished", image.path)
     shutil.rmtree(image.path(f"{INSTANCE}/sem"))
     lines = image.read(f"{INSTANCE}/ledger.jsonl").splitlines(keepends=True)
     image.add(f"{INSTANCE}/ledger.jsonl", "".join(x for x in lines if '"closed"' not in x))
@@ -59,8 +64,8 @@ def test_its_entries_count_as_done_where_a_power_cut_took_the_semaphores(image):
     assert {result.states[name] for name in modules} == {"unchanged"}
 
 
-def test_only_the_failed_entry_is_retried_and_the_script_stays_cut_short(image):
-    stored.unpack("1.0.0-unfinished", image.path)
+def test_only_the_failed_entry_is_retried_and_the_script_stays_cut_short(image, release):
+    stored.unpack(f"{release}-unfinished", image.path)
 
     result, touched = touched_by_a_boot(image)
 
@@ -68,9 +73,9 @@ def test_only_the_failed_entry_is_retried_and_the_script_stays_cut_short(image):
     assert (result.problems, result.states["scripts_per_instance"]) == ([CUT_SHORT], "unchanged")
 
 
-@pytest.mark.parametrize("name", ["1.0.0-finished", "1.0.0-unfinished"])
-def test_clean_knows_what_it_made(image, name):
-    stored.unpack(name, image.path)
+@pytest.mark.parametrize("end", ["finished", "unfinished"])
+def test_clean_knows_what_it_made(image, release, end):
+    stored.unpack(f"{release}-{end}", image.path)
     image.add("/etc/done", "done", 0o600)
 
     run = image.cli("clean", "--all")

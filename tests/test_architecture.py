@@ -12,18 +12,12 @@ PACKAGE = Path(tiny_ci.__file__).parent
 LAYERS = """
 __main__
 cli
-booting applying checking cleaning installing copier masking
-stages request
-runner reapply
-modules
-networking identity intake
-network userdata network_state
-context usercode
-session
+commands bundle
+boot modules support engine network userdata
 config state sources
 fetch
 host
-table errors frugal limits __init__ __version__
+record table errors frugal limits __init__ __version__
 """.strip().splitlines()
 LEVEL = {part: level for level, line in enumerate(LAYERS) for part in line.split()}
 

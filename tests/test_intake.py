@@ -7,10 +7,10 @@ import yaml
 from tests.support.image import KEY, SEED, needs_root
 from tests.support.user_data import multipart
 from tests.support.web import Reply
-from tiny_ci import intake
+from tiny_ci.boot import intake
+from tiny_ci.engine.session import Session
 from tiny_ci.errors import MustWait
 from tiny_ci.host import Host
-from tiny_ci.session import Session
 
 INSTANCE = "/var/lib/cloud/instance"
 BUSY = Reply(503, headers={"Retry-After": "3600"})

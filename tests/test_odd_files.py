@@ -9,9 +9,9 @@ import pytest
 from tests.network.samples import FALLBACK, enable
 from tests.support import clouds
 from tests.support.image import KEY, SEED, needs_root
-from tiny_ci import networking
+from tiny_ci.boot import networking
+from tiny_ci.engine.session import Session
 from tiny_ci.host import Host
-from tiny_ci.session import Session
 
 pytestmark = needs_root
 

@@ -48,9 +48,8 @@ def test_a_finished_instance_stays_itself_and_nothing_is_redone(image, release, 
     assert "hostname: web1" in image.cli("query", "userdata").out
 
 
-def test_its_entries_count_as_done_where_a_power_cut_took_the_semaphores(image, release):
-    """This fails if the repr of something that the ledger has a digest of has changed."""
-    stored.unpack(f"{release}-finished", image.path)
+def test_its_entries_count_as_done_where_a_power_cut_took_the_semaphores(image):
+    stored.unpack("1.0.0-finished", image.path)
     shutil.rmtree(image.path(f"{INSTANCE}/sem"))
     lines = image.read(f"{INSTANCE}/ledger.jsonl").splitlines(keepends=True)
     image.add(f"{INSTANCE}/ledger.jsonl", "".join(x for x in lines if '"closed"' not in x))

@@ -18,7 +18,7 @@ def older_package(folder):
     shutil.copytree(images.snapshot(images.PROJECT)[0], folder)
     shutil.copytree(images.PROJECT / "scripts", folder / "scripts")
     shutil.copy(images.PROJECT / "LICENSE", folder)
-    with open(folder / "tiny_ci/installing/image.py", "a") as source:
+    with open(folder / "tiny_ci/commands/installing.py", "a") as source:
         source.write('LAUNCHER += "# the older build\\n"\n')
     return build_package(folder, folder, SOURCE_DATE_EPOCH="1700000000")
 

@@ -12,7 +12,7 @@ import pytest
 from tests.support.image import KEY, PROJECT, SEED, Image, needs_root, with_marker
 from tests.support.privilege import without_privilege
 from tests.support.user_data import multipart
-from tiny_ci.context import digest
+from tiny_ci.engine.context import digest
 from tiny_ci.host import Host
 from tiny_ci.state.ledger import DONE, Entry, Ledger
 

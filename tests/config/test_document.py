@@ -5,7 +5,7 @@ import pytest
 from tests.support.user_data import read
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.modules import shell
+from tiny_ci.support import shell
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 from tests.support.image import needs_root
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
-from tiny_ci.host.tree import PlantedLink
+from tiny_ci.host.fs.tree import PlantedLink
 
 USER = 1234
 

@@ -4,8 +4,9 @@ import subprocess
 
 import pytest
 
-from tiny_ci.host import Host, fstab
-from tiny_ci.host.fstab import Line
+from tiny_ci.host import Host
+from tiny_ci.host.storage import fstab
+from tiny_ci.host.storage.fstab import Line
 
 THEIRS = [
     "# note",

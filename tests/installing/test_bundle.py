@@ -8,7 +8,7 @@ import pytest
 
 from tests.modules.test_examples import EXAMPLES, example
 from tests.support.image import PROJECT
-from tiny_ci.installing import bundle
+from tiny_ci.bundle import archive
 
 DESCRIBE = """
 import builtins, dis, json, types
@@ -57,11 +57,11 @@ for file in sys.argv[2:]:
 def both_ways(tmp_path_factory):
     """Gives what a program prints with the sources, and with the byte-code alone."""
     folder = tmp_path_factory.mktemp("bundle")
-    for name, content in bundle.byte_code(bundle.pack(bundle.sources())).items():
+    for name, content in archive.byte_code(archive.pack(archive.sources())).items():
         (folder / name).write_bytes(content)
     starts = (
         f"import sys; sys.path.insert(0, {str(PROJECT)!r})",
-        f"import sys; sys.path.insert(0, {str(folder)!r}); import {bundle.LOADER}",
+        f"import sys; sys.path.insert(0, {str(folder)!r}); import {archive.LOADER}",
     )
 
     def run(program, *words, flags=()):
@@ -72,14 +72,14 @@ def both_ways(tmp_path_factory):
 
 
 def test_no_name_is_lost_and_tuples_look_the_same_to_the_ledger(both_ways):
-    paths = (path for path in bundle.sources() if path.endswith(".py") and "__main__" not in path)
+    paths = (path for path in archive.sources() if path.endswith(".py") and "__main__" not in path)
     names = [path[:-3].removesuffix("/__init__").replace("/", ".") for path in paths]
 
     sources, byte_code = map(json.loads, both_ways(DESCRIBE, *names))
 
     assert byte_code == sources
     assert byte_code["missing"] == []
-    assert "uid=1, gid=2" in byte_code["tuples"]["tiny_ci.host.passwd.Account"]
+    assert "uid=1, gid=2" in byte_code["tuples"]["tiny_ci.host.accounts.user_db.Account"]
 
 
 def test_modules_that_are_usually_idle_import_nothing_heavy(both_ways):

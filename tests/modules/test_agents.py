@@ -7,7 +7,8 @@ import random
 import pytest
 import yaml
 
-from tiny_ci.modules import chef, ini, puppet
+from tiny_ci.modules import chef, puppet
+from tiny_ci.support import ini
 
 CHEF = "chef: {server_url: 'http://127.0.0.1', validation_name: v, %s}"
 

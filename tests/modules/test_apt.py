@@ -8,7 +8,7 @@ import pytest
 
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
-from tiny_ci.modules import apt_keys
+from tiny_ci.support.apt import apt_keys
 
 LISTS = "/etc/apt/sources.list.d"
 OWN = f"{LISTS}/debian.sources"

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from tiny_ci.modules.authorized_keys import Key, merged, parse_line
+from tiny_ci.support.ssh.authorized_keys import Key, merged, parse_line
 
 PIECES = [
     "ssh-rsa", "ssh-ed25519", "sk-ssh-ed25519@openssh.com", "AAAA", "BBBB", "#", '"', "\\", "\r",

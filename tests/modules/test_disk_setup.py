@@ -7,11 +7,13 @@ import pytest
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine.context import Context
+from tiny_ci.engine.session import Session
 from tiny_ci.errors import Transient
-from tiny_ci.host import Host, blocks, volumes
-from tiny_ci.modules import disk_entries, disk_guard, disk_setup
-from tiny_ci.session import Session
+from tiny_ci.host import Host
+from tiny_ci.host.storage import blocks, volumes
+from tiny_ci.modules import disk_setup
+from tiny_ci.support import disk_entries, disk_guard
 
 MIB = 1 << 20
 ID = "0123abcd-0000-4000-8000-000000000000"

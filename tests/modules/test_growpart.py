@@ -2,7 +2,8 @@ import pytest
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.host import Host, volumes
+from tiny_ci.host import Host
+from tiny_ci.host.storage import volumes
 from tiny_ci.modules import growpart, resizefs
 
 

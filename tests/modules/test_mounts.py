@@ -7,12 +7,13 @@ import pytest
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine.context import Context
+from tiny_ci.engine.session import APPLY, Session
 from tiny_ci.errors import ConfigError
-from tiny_ci.host import Host, swap
-from tiny_ci.host.swap import GIB, MIB
+from tiny_ci.host import Host
+from tiny_ci.host.storage import swap
+from tiny_ci.host.storage.swap import GIB, MIB
 from tiny_ci.modules import mounts
-from tiny_ci.session import APPLY, Session
 
 
 def rows(image):

@@ -1,7 +1,8 @@
 import pytest
 
 from tiny_ci.errors import Failure, Transient
-from tiny_ci.host import Host, installers, package_database
+from tiny_ci.host import Host
+from tiny_ci.host.packages import installers, package_db
 
 MODULE = "package_update_upgrade_install"
 STATUS = """\
@@ -164,10 +165,10 @@ def test_a_daemon_that_holds_the_output_open_is_not_waited_for(tmp_path):
 
 def test_changes_come_from_the_database(image):
     image.add("/var/lib/dpkg/status", STATUS)
-    before = package_database.dpkg(Host(str(image.root)))
+    before = package_db.dpkg(Host(str(image.root)))
     after = {"dpkg": {"1.22"}, "held": {"2"}, "new": {"1"}}
 
-    assert package_database.differences(before, after) == [
+    assert package_db.differences(before, after) == [
         ("foreign:armhf", "removed"),
         ("held", "1.10-3 to 2"),
         ("new", "installed 1"),

@@ -2,12 +2,12 @@ from urllib.parse import parse_qsl
 
 import pytest
 
-from tiny_ci.context import Context
+from tiny_ci.engine.context import Context
+from tiny_ci.engine.session import Session
 from tiny_ci.errors import Failure, Transient
 from tiny_ci.host import Host
 from tiny_ci.modules import phone_home
-from tiny_ci.session import Session
-from tiny_ci.sources.record import Record
+from tiny_ci.record import Record
 
 
 def post(image, url):

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from tiny_ci.modules import sshd
+from tiny_ci.support.ssh import sshd
 
 LINES = [
     "", "  ", "# PasswordAuthentication yes", "passwordauthentication=YES", "Port 22\r",

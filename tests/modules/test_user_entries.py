@@ -4,7 +4,8 @@ import pytest
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.modules import set_passwords, ssh, user_entries
+from tiny_ci.modules import set_passwords, ssh
+from tiny_ci.support import user_entries
 
 TOP = ("users", "user", "groups", "chpasswd", "password", "ssh_keys", "ssh_authorized_keys")
 KEYS = (*user_entries.KEYS, *["name"] * 9, "list", "users", "password", "type", "rsa_private")

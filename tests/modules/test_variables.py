@@ -2,7 +2,7 @@ import random
 import subprocess
 
 from tiny_ci.host import Host
-from tiny_ci.modules import variables
+from tiny_ci.support import variables
 
 LINES = ["# A=1", "", "A=1", "export A='2'", ' B="3"', "AB=4", "C=5"]
 

@@ -1,6 +1,7 @@
-from tiny_ci import runner, table
+from tiny_ci import table
+from tiny_ci.engine import runner
+from tiny_ci.engine.session import Session
 from tiny_ci.host import Host
-from tiny_ci.session import Session
 
 AMAZON = """
 write_metadata:

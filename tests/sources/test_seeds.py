@@ -7,10 +7,12 @@ import pytest
 
 from tests.support import clouds
 from tests.support.image import KEY, SEED
-from tiny_ci import identity, networking, sources
+from tiny_ci import sources
+from tiny_ci.boot import identity, networking
+from tiny_ci.engine.session import Session
 from tiny_ci.errors import Failure
-from tiny_ci.host import Host, seed_disks
-from tiny_ci.session import Session
+from tiny_ci.host import Host
+from tiny_ci.host.storage import seed_disks
 
 BOOT = "/boot/firmware"
 FROM_BOOT = f"datasource: {{NoCloud: {{seedfrom: 'file://{BOOT}/'}}}}\n"
@@ -222,7 +224,8 @@ def test_confirming_a_seed_directory_imports_nothing_heavy(image):
     seed(image, "instance-id: i-1\n")
     booted(image)
     check = (
-        "from tiny_ci import host, identity, session\n"
+        "from tiny_ci import host\nfrom tiny_ci.boot import identity\n"
+        "from tiny_ci.engine import session\n"
         "run = session.Session(host.Host(sys.argv[2]))\n"
         "before = set(sys.modules)\n"
         "identity.identify(run, online=False)\n"

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.image import PROJECT, Run
-from tiny_ci.host.tree import PROGRAM_FOLDERS
+from tiny_ci.host.fs.tree import PROGRAM_FOLDERS
 
 HASHES = [
     "$y$j9T$F5Jx5fExrKuPp53xLKQ..1$X3DX6M94c7o.9agCG9G317fhZg9SqC.5i5rd.RhAtQ7",

@@ -12,10 +12,12 @@ from pathlib import Path
 
 import pytest
 
-from tiny_ci import applying, cli, intake
+from tiny_ci import cli
+from tiny_ci.boot import intake
+from tiny_ci.commands import applying
+from tiny_ci.commands.request import Request
+from tiny_ci.engine.session import APPLY, Session
 from tiny_ci.host import Host
-from tiny_ci.request import Request
-from tiny_ci.session import APPLY, Session
 
 PROJECT = Path(__file__).parents[2]
 SEED = "/var/lib/cloud/seed/nocloud"

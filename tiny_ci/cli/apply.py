@@ -6,14 +6,14 @@ import argparse
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from tiny_ci import applying
 from tiny_ci.cli import diffs
+from tiny_ci.commands import applying
+from tiny_ci.commands.request import Request
+from tiny_ci.engine.runner import SKIPPED, Outcome
+from tiny_ci.engine.session import Session
 from tiny_ci.host import Host
-from tiny_ci.host.change import Change
-from tiny_ci.request import Request
-from tiny_ci.runner import SKIPPED, Outcome
-from tiny_ci.session import Session
-from tiny_ci.state.lock import Turn
+from tiny_ci.host.fs.change import Change
+from tiny_ci.state.lock import RunLock
 
 EXAMPLE = "tiny-ci apply --no-commands user-data"
 COUNTED = ("changed", "unchanged", "failed")
@@ -31,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     host, done = Host(args.root), []
-    with Turn(host):
+    with RunLock(host):
         session, wanted = begin(host, args)
         session.run_commands = not args.no_commands
         for outcome in worth_telling(applying.everything(session, wanted)):

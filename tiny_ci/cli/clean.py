@@ -6,15 +6,15 @@ import argparse
 from collections.abc import Callable
 from functools import partial
 
-from tiny_ci import cleaning
 from tiny_ci.cli import diffs
+from tiny_ci.commands import cleaning
 from tiny_ci.config.problems import ERROR
+from tiny_ci.engine.session import Session
 from tiny_ci.errors import Failure, Skip, describe
 from tiny_ci.host import Host
-from tiny_ci.host.change import Change
-from tiny_ci.session import Session
+from tiny_ci.host.fs.change import Change
 from tiny_ci.state.layout import RUN
-from tiny_ci.state.lock import Turn
+from tiny_ci.state.lock import RunLock
 
 EXAMPLE = "tiny-ci clean --all --root /mnt/image"
 
@@ -33,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     host = Host(args.root, args.dry_run)
-    with Turn(host):
+    with RunLock(host):
         host.changes.clear()
         session = Session(host)
         made = cleaning.made(session)

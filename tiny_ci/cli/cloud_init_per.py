@@ -7,9 +7,9 @@ import os
 import sys
 import time
 
+from tiny_ci.engine.session import Session
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host, programs
-from tiny_ci.session import Session
 
 EXAMPLE = "cloud-init-per once make-swap mkswap /dev/vdb"
 FREQUENCIES = ("once", "instance", "always")

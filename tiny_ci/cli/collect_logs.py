@@ -12,10 +12,11 @@ import tempfile
 import time
 from collections.abc import Iterator
 
-from tiny_ci import __version__, masking
+from tiny_ci import __version__
+from tiny_ci.commands import masking
+from tiny_ci.engine.session import Session
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
-from tiny_ci.session import Session
 from tiny_ci.state import instance_data, status
 from tiny_ci.state.layout import LOG, OUTPUT_LOG, RUN
 

@@ -10,13 +10,14 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from tiny_ci import copier
 from tiny_ci.cli import diffs
+from tiny_ci.commands import copying
 from tiny_ci.errors import Failure, NoSuchAccount
-from tiny_ci.host import Host, copying, passwd
-from tiny_ci.host.disk import DRAFT_SUFFIX
-from tiny_ci.host.files import LARGEST_DIFF
-from tiny_ci.host.sketch import Sketch
+from tiny_ci.host import Host, placing
+from tiny_ci.host.accounts import user_db
+from tiny_ci.host.fs.disk import DRAFT_SUFFIX
+from tiny_ci.host.fs.dry_run import DryRunDisk
+from tiny_ci.host.fs.files import LARGEST_DIFF
 
 EXAMPLE = "tiny-ci copy --backup --mode 0440 --validate 'visudo -cf %s' admins /etc/sudoers.d/"
 
@@ -34,9 +35,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--group", default="", help="a group's name or id")
     add("--no-force", action="store_true", help="leave what is there already")
     add("--follow", action="store_true", help="write through a link at DEST")
-    add("--validate", type=_typed(copying.validator_of), metavar="'CMD %s'",
+    add("--validate", type=_typed(placing.validator_of), metavar="'CMD %s'",
         help="write only what this command accepts")  # fmt: skip
-    add("--checksum", type=_typed(copying.checksum_of), metavar="sha256:HEX",
+    add("--checksum", type=_typed(placing.checksum_of), metavar="sha256:HEX",
         help="write only if SRC has this checksum; sha1 works too")  # fmt: skip
     add("--format", choices=("text", "json"), default="text", help="how to print the result")
 
@@ -47,13 +48,13 @@ def run(args: argparse.Namespace) -> int:
     host = _host(args, dry=args.check)
     target = os.path.join(os.getcwd() if host.running else "/", args.target)
     target = re.sub(r"/(\.?/)+", "/", re.sub(r"/\.$", "/", target))
-    options = copier.Options(
+    options = copying.Options(
         args.mode, args.directory_mode, _owner(host, args), not args.no_force, args.follow,
         args.backup, args.validate or (), args.checksum or "",
     )  # fmt: skip
     shown = _diffs(_host(args, dry=True), args.source, target, options) if args.diff else {}
     results = []
-    for copied in copier.copy(host, args.source, target, options):
+    for copied in copying.copy(host, args.source, target, options):
         results.append(_result(copied, shown.get(copied.path, [])))
         _print(results[-1], as_text=args.format == "text")
     host.flush()
@@ -68,28 +69,28 @@ def _host(args: argparse.Namespace, dry: bool) -> Host:
     host = Host(args.root, dry)
     host.disk.draft_suffix = f".{os.getpid()}{DRAFT_SUFFIX}"  # no lock keeps two copies apart
     host.privileged = host.privileged or bool(args.owner or args.group)  # the kernel decides
-    if isinstance(host.disk, Sketch):
+    if isinstance(host.disk, DryRunDisk):
         host.disk.largest_kept = LARGEST_DIFF if args.diff else 0
     return host
 
 
 def _owner(host: Host, args: argparse.Namespace) -> tuple[int, int]:
     try:
-        return passwd.owner(host, f"{args.owner}:{args.group}" if args.group else args.owner)
+        return user_db.owner(host, f"{args.owner}:{args.group}" if args.group else args.owner)
     except NoSuchAccount as error:
         raise Failure(str(error).rpartition(";")[0], "give one that exists, or an id") from None
 
 
-def _diffs(host: Host, source: str, target: str, options: copier.Options) -> dict[str, list[str]]:
+def _diffs(host: Host, source: str, target: str, options: copying.Options) -> dict[str, list[str]]:
     return {
         copied.path: [line for change in copied.changes for line in diffs.content(host, change)]
-        for copied in copier.copy(host, source, target, options)
+        for copied in copying.copy(host, source, target, options)
     }
 
 
-def _result(copied: copier.Copied, diff: list[str]) -> dict[str, Any]:
+def _result(copied: copying.Copied, diff: list[str]) -> dict[str, Any]:
     state = "failed" if copied.error else "changed" if copied.changes else "unchanged"
-    backups = (change.subject for change in copied.changes if change.detail == copying.BACKUP)
+    backups = (change.subject for change in copied.changes if change.detail == placing.BACKUP)
     return {
         "path": copied.path,
         "state": state,
@@ -129,4 +130,4 @@ def _mode(text: str) -> int:
 
 
 def _file_mode(text: str) -> int:
-    return copier.PRESERVE if text == "preserve" else _mode(text)
+    return copying.PRESERVE if text == "preserve" else _mode(text)

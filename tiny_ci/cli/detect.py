@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import argparse
 
-from tiny_ci import identity
+from tiny_ci.boot import identity
+from tiny_ci.engine.session import Session
 from tiny_ci.host import Host
-from tiny_ci.session import Session
 from tiny_ci.sources import detection
 from tiny_ci.state import units
 

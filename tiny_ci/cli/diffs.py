@@ -7,9 +7,9 @@ import os
 import sys
 from collections.abc import Collection
 
-from tiny_ci import masking
+from tiny_ci.commands import masking
 from tiny_ci.host import Host
-from tiny_ci.host.change import Change
+from tiny_ci.host.fs.change import Change
 
 COLOURS = {"+": 32, "-": 31, "@": 36}
 CONTEXT = 3

@@ -6,8 +6,8 @@ import argparse
 import sys
 
 from tiny_ci.cli import manual
+from tiny_ci.commands import installing
 from tiny_ci.host import Host
-from tiny_ci.installing import image
 
 EXAMPLE = "python3 -m tiny_ci install --root /mnt/image"
 
@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     host = Host(args.root)
-    for warning in image.install(host, manual.files()):
+    for warning in installing.install(host, manual.files()):
         print(f"warning: {warning}", file=sys.stderr)
     host.flush()
     print(f"tiny-ci is installed in {host.root}: {len(host.changes)} changed")

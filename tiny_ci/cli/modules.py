@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import argparse
 
-from tiny_ci import runner, table
+from tiny_ci import table
 from tiny_ci.cli import init
+from tiny_ci.engine import runner
+from tiny_ci.engine.session import Session
 from tiny_ci.host import Host
-from tiny_ci.session import Session
 
 EXAMPLE = "tiny-ci modules --list"
 STAGE_OF_MODE = {"init": "network", "config": "config", "final": "final"}

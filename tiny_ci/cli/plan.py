@@ -6,12 +6,12 @@ import argparse
 import json
 from typing import Any
 
-from tiny_ci import applying, masking
 from tiny_ci.cli import apply, diffs
+from tiny_ci.commands import applying, masking
+from tiny_ci.engine.runner import CHANGED, Outcome
+from tiny_ci.engine.session import Session
 from tiny_ci.host import Host
-from tiny_ci.host.change import Change
-from tiny_ci.runner import CHANGED, Outcome
-from tiny_ci.session import Session
+from tiny_ci.host.fs.change import Change
 
 EXAMPLE = "tiny-ci plan --root /mnt/image user-data"
 WOULD = {"changed": "would change", "failed": "would fail"}

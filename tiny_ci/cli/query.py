@@ -13,9 +13,9 @@ from typing import Any
 
 from tiny_ci.cli import instance
 from tiny_ci.config import template
+from tiny_ci.engine.session import Session
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
-from tiny_ci.session import Session
 from tiny_ci.state import instance_data
 
 EXAMPLE = "tiny-ci query v1.instance_id"

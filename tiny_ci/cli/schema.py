@@ -6,15 +6,17 @@ import argparse
 import re
 import sys
 
-from tiny_ci import checking, intake, limits
-from tiny_ci.checking import Found
+from tiny_ci import limits
+from tiny_ci.boot import intake
 from tiny_ci.cli import instance
+from tiny_ci.commands import validating
+from tiny_ci.commands.validating import Found
 from tiny_ci.config import template
 from tiny_ci.config.problems import NOTICE
 from tiny_ci.config.text import decode
+from tiny_ci.engine.session import APPLY, Session
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
-from tiny_ci.session import APPLY, Session
 from tiny_ci.userdata.packing import check_size
 
 EXAMPLE = "tiny-ci schema -c user-data --annotate"
@@ -43,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
         found = _network(decode(raw), name)
     else:
         data = instance.find(session.host, args.instance_data)
-        found = checking.user_data(session, name, raw, template.variables(data or {}))
+        found = validating.user_data(session, name, raw, template.variables(data or {}))
     documents = (session.intake or {}).get("documents") or [(name, decode(raw))]
     return _show(name, found, documents if args.annotate else [])
 
@@ -56,7 +58,7 @@ def _check_system(session: Session, annotate: bool) -> int:
     if not session.record.whole and not raw:
         raise Failure("the stored data cannot be read", "run it as root")
     found = [*stored["problems"], *session.system["problems"]]
-    found += checking.settings(session, session.config)
+    found += validating.settings(session, session.config)
     code = _show("user-data", found, session.documents() if annotate else [])
     if text := session.record.network_config:
         code |= _show(NETWORK, _network(text, NETWORK), [(NETWORK, text)] if annotate else [])

@@ -5,13 +5,15 @@ from __future__ import annotations
 import argparse
 from difflib import get_close_matches
 
-from tiny_ci import identity, intake, runner, sources, table
+from tiny_ci import sources, table
+from tiny_ci.boot import identity, intake
 from tiny_ci.cli.parser import add_file_option
 from tiny_ci.config.problems import NOTICE, WARNING
+from tiny_ci.engine import runner
+from tiny_ci.engine.session import BOOT, SINGLE, Session
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
-from tiny_ci.session import BOOT, SINGLE, Session
-from tiny_ci.state.lock import Turn
+from tiny_ci.state.lock import RunLock
 
 EXAMPLE = "tiny-ci single --name runcmd --trace"
 FREQUENCIES = {"instance": table.INSTANCE, **{name: name for name in runner.FREQUENCIES}}
@@ -30,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     row, host = _row(args.name), Host(args.root)
-    with Turn(host):
+    with RunLock(host):
         session = Session(host, BOOT if args.as_cloud_init else SINGLE, args.debug)
         session.trace = args.trace
         session.report.start_log()

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tiny_ci import booting, stages
+from tiny_ci.boot import process, stages
+from tiny_ci.engine.session import Session
 from tiny_ci.host import Host
-from tiny_ci.session import Session
 from tiny_ci.state import units
-from tiny_ci.state.lock import Turn
+from tiny_ci.state.lock import RunLock
 
 
 def run_stage(
@@ -20,9 +20,9 @@ def run_stage(
     debug: bool = False,
 ) -> int:
     stage = next(stage for stage in units.STAGES if stage.name == name)
-    with Turn(host):
+    with RunLock(host):
         session = Session(host, debug=debug)
         boot = stages.Boot(session, stage, by_unit)
         boot.files, boot.force = files, force
-        booting.run(boot)
+        process.run(boot)
     return int(session.report.failed)

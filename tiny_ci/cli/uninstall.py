@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 
 from tiny_ci.cli import manual
+from tiny_ci.commands import installing
 from tiny_ci.host import Host
-from tiny_ci.installing import image
 
 EXAMPLE = "tiny-ci uninstall --root /mnt/image"
 
@@ -17,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     host = Host(args.root)
-    image.uninstall(host, manual.files())
+    installing.uninstall(host, manual.files())
     host.flush()
     print(f"tiny-ci is removed from {host.root}; its state, logs and your config stay")
     return 0

@@ -12,8 +12,8 @@ from tiny_ci.config.text import decode
 from tiny_ci.config.values import Config
 from tiny_ci.errors import ConfigError, describe
 from tiny_ci.host import Host, distro, kernel
-from tiny_ci.sources.record import NONE_ID, Record
-from tiny_ci.state import instance_data, output, records
+from tiny_ci.record import NONE_ID, Record
+from tiny_ci.state import instance_data, instances, output
 from tiny_ci.state.layout import CLOUD_DIR, Layout
 
 Document = tuple[str, str]
@@ -43,7 +43,7 @@ def read(host: Host, record: Record | None = None) -> dict[str, Any]:
     plain = [(name, text) for name, text in found if not template.is_jinja(text)]
     result = _merged(host, plain)
     if len(plain) < len(found):
-        record = record or records.known(host, Layout(result["cloud_dir"]))
+        record = record or instances.known(host, Layout(result["cloud_dir"]))
         rendered, problems = _rendered(found, variables(host, record, result["config"]))
         result = _merged(host, rendered)
         result["problems"] += problems if record else []

@@ -11,9 +11,9 @@ from subprocess import Popen
 from typing import TYPE_CHECKING
 
 from tiny_ci.errors import Failure, Skip
-from tiny_ci.host.disk import Disk
-from tiny_ci.host.files import Files
-from tiny_ci.host.tree import PROGRAM_FOLDERS
+from tiny_ci.host.fs.disk import Disk
+from tiny_ci.host.fs.files import Files
+from tiny_ci.host.fs.tree import PROGRAM_FOLDERS
 
 if TYPE_CHECKING:
     from tiny_ci.host.programs import Result
@@ -32,9 +32,9 @@ class Host(Files):
             raise Failure(f"{GUARD} is set, so / is out of bounds", "use --root")
         disk = Disk(root)
         if dry:
-            from tiny_ci.host.sketch import Sketch
+            from tiny_ci.host.fs.dry_run import DryRunDisk
 
-            disk = Sketch(root)
+            disk = DryRunDisk(root)
         super().__init__(disk, dry)
         self.root = root
         self.running = root == "/"  # its kernel, disks and services can be looked at

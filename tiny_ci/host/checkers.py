@@ -13,7 +13,7 @@ def begin(host: Host, checker: str, text: str) -> None:
     """Start on the text that is expected, so that `complaint` need not wait for the answer."""
     copy = COPY.format(checker)
     if host.live and host.has_tool(checker) and copy not in host.begun:
-        host.jot(copy, text, 0o600)
+        host.write_volatile(copy, text, 0o600)
         aside.begin(host, copy, [*COMMANDS[checker], copy])
 
 

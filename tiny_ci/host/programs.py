@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tiny_ci import frugal
 from tiny_ci.errors import Failure, Transient
-from tiny_ci.host.tree import PROGRAM_FOLDERS
+from tiny_ci.host.fs.tree import PROGRAM_FOLDERS
 
 with frugal.late_module("locale"):  # it brings `re`, and only text mode needs it
     import subprocess

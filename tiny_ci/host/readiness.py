@@ -34,7 +34,7 @@ def wait_for_network(host: Host, limit: float) -> str:
     unit = _wait_online_unit(host)
     if not unit and not patience:
         return "not waiting for the network: there is no wait-online service"
-    host.jot(WAITED, "")
+    host.write_volatile(WAITED, "")
     start = time.monotonic()
     if not _comes_true(lambda: _has_carrier(host), start + min(limit, SECONDS_FOR_CARRIER)):
         return "not waiting for the network: no interface has a carrier"
@@ -46,13 +46,13 @@ def wait_for_network(host: Host, limit: float) -> str:
 
 def be_patient(host: Host, seconds: float) -> None:
     """The network's config is worth waiting this long for, whatever wait-online says."""
-    host.jot(PATIENCE, str(seconds))
+    host.write_volatile(PATIENCE, str(seconds))
 
 
 def wait_again(host: Host) -> None:
     """The network's config has changed, so an earlier wait says nothing."""
     host.discard(WAITED)
-    host.jot(CHANGED, "")
+    host.write_volatile(CHANGED, "")
 
 
 def _devices(host: Host) -> list[links.Link]:

@@ -7,12 +7,12 @@ import shlex
 from functools import partial
 from typing import NamedTuple
 
-from tiny_ci import usercode
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
-from tiny_ci.host import passwd
-from tiny_ci.modules import provision
+from tiny_ci.engine import usercode
+from tiny_ci.engine.context import Context
+from tiny_ci.host.accounts import user_db
+from tiny_ci.support import provision
 
 KEYS = (
     "install_method", "package_name", "run_user", "ansible_config", "galaxy", "pull",
@@ -100,7 +100,7 @@ def _options(entry: Config, *others: str) -> list[str]:
 
 def run(settings: Settings, context: Context) -> None:
     host = context.host
-    home = passwd.require(host, settings.user).home if settings.user else "/root"
+    home = user_db.require(host, settings.user).home if settings.user else "/root"
     programs = f"{home}/.local/bin"
     if not host.which("ansible-pull") and not host.which(f"{programs}/ansible-pull"):
         _install(settings, context)

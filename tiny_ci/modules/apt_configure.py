@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine.context import Context
 from tiny_ci.errors import Skip
 from tiny_ci.table import APT
 
 if TYPE_CHECKING:
-    from tiny_ci.modules.apt_settings import Settings
+    from tiny_ci.support.apt.apt_settings import Settings
 
 
 def parse(config: Config, problems: Problems) -> Settings | None:
@@ -20,7 +20,7 @@ def parse(config: Config, problems: Problems) -> Settings | None:
     if keys == ["preserve_sources_list"]:
         config["apt"]["preserve_sources_list"].flag()
         return None
-    from tiny_ci.modules import apt_settings
+    from tiny_ci.support.apt import apt_settings
 
     return apt_settings.parse(config)
 
@@ -31,7 +31,7 @@ def waits(settings: Settings, context: Context) -> bool:
 
 def run(settings: Settings, context: Context) -> None:
     require_apt(context)
-    from tiny_ci.modules import apt_sources
+    from tiny_ci.support.apt import apt_sources
 
     apt_sources.configure(settings, context, must_refresh=waits(settings, context))
 

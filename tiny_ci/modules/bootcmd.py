@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from tiny_ci import usercode
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
-from tiny_ci.modules import shell
+from tiny_ci.engine import usercode
+from tiny_ci.engine.context import Context
+from tiny_ci.support import shell
 
 
 def parse(config: Config, problems: Problems) -> str | None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context, digest
+from tiny_ci.engine.context import Context, digest
 from tiny_ci.errors import ConfigError, Failure
 from tiny_ci.host import Host
 

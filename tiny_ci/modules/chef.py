@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine.context import Context
 from tiny_ci.state import codec
 
 INSTALLER = "https://www.chef.io/chef/install.sh"
@@ -142,7 +142,7 @@ def _wanted(settings: Settings) -> str:
 
 
 def _install(settings: Settings, context: Context) -> None:
-    from tiny_ci.modules import provision
+    from tiny_ci.support import provision
 
     def omnibus() -> None:
         version = ["-v", settings.version] if settings.version else []

@@ -6,7 +6,7 @@ import sys
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine.context import Context
 from tiny_ci.host import Host
 
 IPV4, IPV6 = "169.254.169.254", "fd00:ec2::254"

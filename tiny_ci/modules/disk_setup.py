@@ -8,16 +8,18 @@ import shlex
 import uuid
 from typing import NamedTuple
 
-from tiny_ci import usercode
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine import usercode
+from tiny_ci.engine.context import Context
 from tiny_ci.errors import ConfigError, Transient
-from tiny_ci.host import Host, blocks, volumes
-from tiny_ci.host.blocks import Content
-from tiny_ci.modules import disk_entries, disk_guard, mounts
-from tiny_ci.modules.disk_entries import Filesystem, Table
-from tiny_ci.modules.disk_guard import DONE, STARTED
+from tiny_ci.host import Host
+from tiny_ci.host.storage import blocks, volumes
+from tiny_ci.host.storage.blocks import Content
+from tiny_ci.modules import mounts
+from tiny_ci.support import disk_entries, disk_guard
+from tiny_ci.support.disk_entries import Filesystem, Table
+from tiny_ci.support.disk_guard import DONE, STARTED
 
 ID_OPTIONS = {
     **dict.fromkeys(("ext2", "ext3", "ext4", "btrfs", "swap"), "-U {}"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tiny_ci import __version__
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine.context import Context
 from tiny_ci.errors import Failure
 from tiny_ci.host import kernel
 from tiny_ci.state.report import timestamp

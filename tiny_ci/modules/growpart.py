@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine.context import Context
 from tiny_ci.errors import Failure, Skip
-from tiny_ci.host import Host, volumes
-from tiny_ci.modules import growth
+from tiny_ci.host import Host
+from tiny_ci.host.storage import volumes
+from tiny_ci.support.grow import size_check
 
 DISABLING_FILE = "/etc/growroot-disabled"
 
@@ -18,32 +19,32 @@ def parse(config: Config, problems: Problems) -> tuple[list[str], str, bool] | N
         return None
     mode = given["mode"].choice(("auto", "growpart", "off"), "auto")
     insists = given["ignore_growroot_disabled"].flag()
-    return (growth.targets(given), mode, insists) if given.ok else None
+    return (size_check.targets(given), mode, insists) if given.ok else None
 
 
 def run(settings: tuple[list[str], str, bool], context: Context) -> None:
     targets, mode, insists = settings
     if not insists and context.host.exists(DISABLING_FILE):
         raise Skip(f"{DISABLING_FILE} exists")
-    growth.each(targets, lambda target, _: _grow(target, mode, context), context)
+    size_check.each(targets, lambda target, _: _grow(target, mode, context), context)
 
 
 def _grow(target: str, mode: str, context: Context) -> None:
     host = context.host
-    name, note = growth.due(target, _measure, context)
+    name, note = size_check.due(target, _measure, context)
     if not note:
         return
     partition = _backing(host, name)
     if not volumes.number(host, partition, "partition"):
         raise Skip(f"{target} is not on a partition")
-    from tiny_ci.modules import growing
+    from tiny_ci.support.grow import resizers
 
-    if not growing.grow_partition(host, partition):
+    if not resizers.grow_partition(host, partition):
         error = Skip if mode == "auto" else Failure
         raise error(f"{target} cannot grow; add growpart or sfdisk to the image")
     if partition != name:
-        growing.grow_encrypted(host, name, partition)
-    context.keep_state(growth.note_path(target, context), f"{name} {_measure(name, context)}")
+        resizers.grow_encrypted(host, name, partition)
+    context.keep_state(size_check.note_path(target, context), f"{name} {_measure(name, context)}")
 
 
 def _backing(host: Host, name: str) -> str:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine.context import Context
+from tiny_ci.engine.session import APPLY, BOOT
 from tiny_ci.errors import ConfigError, Skip
 from tiny_ci.host import Host, kernel
-from tiny_ci.session import APPLY, BOOT
 from tiny_ci.state import codec
 
 FILE = "/etc/hostname"

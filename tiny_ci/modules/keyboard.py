@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine.context import Context
 from tiny_ci.host import Host, services
-from tiny_ci.modules import variables
+from tiny_ci.support import variables
 
 DEBIAN_FILE, CONSOLE_FILE = "/etc/default/keyboard", "/etc/vconsole.conf"
 X11_FILE = "/etc/X11/xorg.conf.d/00-keyboard.conf"

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine.context import Context
 from tiny_ci.errors import Skip
 from tiny_ci.host import Host
-from tiny_ci.modules import dropbear, fingerprint, host_keys
+from tiny_ci.support.ssh import dropbear, fingerprint, host_keys
 
 Hidden = tuple[list[str], list[str]]  # the types whose fingerprint, and whose key, stay unshown
 
@@ -36,7 +36,7 @@ def run(hidden: Hidden, context: Context) -> None:
     framed = [RULE, *_between("FINGERPRINTS", prints), RULE] if prints else []
     text = "\n".join([*framed, *(_between("KEYS", lines) if lines else ())])
     try:
-        context.session.report.whisper(text)  # the journal would put a prefix on each line
+        context.session.report.show_on_console(text)  # the journal would put a prefix on each line
     except OSError:
         context.say(text)
     if host.live:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine.context import Context
 from tiny_ci.errors import ConfigError, Failure
 from tiny_ci.host import Host
-from tiny_ci.modules import variables
+from tiny_ci.support import variables
 
 NAME = re.compile(r"\w[\w.@-]*", re.ASCII)
 BUILT_IN = ("C", "POSIX", "C.utf8")
@@ -63,7 +63,7 @@ def _is_available(host: Host, name: str) -> bool:
 def _generate(name: str, context: Context) -> None:
     host = context.host
     if context.family == "debian" and not host.exists(SUPPORTED):
-        from tiny_ci.modules import provision
+        from tiny_ci.support import provision
 
         provision.manager(context).install(["locales"])
         if not host.live:

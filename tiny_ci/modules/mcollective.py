@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
-from tiny_ci.modules import ini, provision, secret_files
+from tiny_ci.engine.context import Context
+from tiny_ci.support import ini, provision, secret_files
 
 FILE = "/etc/mcollective/server.cfg"
 SECRET_KEYS = ("password", "psk")

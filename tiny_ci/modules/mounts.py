@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine.context import Context
 
 if TYPE_CHECKING:
-    from tiny_ci.host.fstab import Line
+    from tiny_ci.host.storage.fstab import Line
 
 DEFAULT_FIELDS = ("", "", "auto", "defaults,nofail", "0", "2")
 UNITS = {"": 0, "K": 10, "M": 20, "G": 30, "T": 40}
@@ -48,7 +48,7 @@ def waits(settings: Settings, context: Context) -> bool:
 def run(settings: Settings, context: Context) -> None:
     known = {**context.record.devices, **settings.aliases}
     if settings.lines or settings.swap or "ephemeral0" in known or "swap" in known:
-        from tiny_ci.modules import mounting
+        from tiny_ci.support import mounting
 
         mounting.run(settings._replace(aliases=known), context)
 
@@ -68,7 +68,7 @@ def _fields(item: Config) -> list[str]:
 
 
 def _line(item: Config) -> Line | None:
-    from tiny_ci.host.fstab import Line
+    from tiny_ci.host.storage.fstab import Line
 
     if not (fields := _fields(item)):
         return None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tiny_ci.config import template
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine.context import Context
 from tiny_ci.host import Host, services
 
 LISTS = ("pools", "servers", "peers", "allow")
@@ -114,7 +114,7 @@ def run(settings: Settings, context: Context) -> None:
     name, client = _client(settings, host)
     usual = 0 if context.family == "debian" else -1
     if not _is_installed(host, client) and (settings.packages or client.packages):
-        from tiny_ci.modules import provision
+        from tiny_ci.support import provision
 
         provision.manager(context).install(settings.packages or [client.packages[usual]])
     path = next(filter(host.is_file, client.files), client.files[usual])

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine.context import Context
+from tiny_ci.engine.session import BOOT
 from tiny_ci.errors import ConfigError, Failure, ShuttingDown, Skip, Transient
-from tiny_ci.host.change import Change
-from tiny_ci.host.packages import Packages, find_manager
-from tiny_ci.modules import provision, snap
-from tiny_ci.session import BOOT
+from tiny_ci.host.fs.change import Change
+from tiny_ci.host.packages.managers import Packages, find_manager
+from tiny_ci.modules import snap
 from tiny_ci.state.ledger import DONE, Entry
+from tiny_ci.support import provision
 
 REBOOT_FLAGS = ("/run/reboot-required", "/run/reboot-needed")
 Names = list[tuple[str, str]]  # each with its version, or a snap's flags

@@ -9,11 +9,12 @@ from urllib.parse import quote, urlencode
 from tiny_ci.config import template
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context, digest
+from tiny_ci.engine.context import Context, digest
+from tiny_ci.engine.session import APPLY
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
-from tiny_ci.modules import dropbear, host_keys, hostname
-from tiny_ci.session import APPLY
+from tiny_ci.modules import hostname
+from tiny_ci.support.ssh import dropbear, host_keys
 
 FIELDS = ("pub_key_rsa", "pub_key_ecdsa", "pub_key_ed25519", "instance_id", "hostname", "fqdn")
 KEY_FIELDS = {f"pub_key_{kind}": kind for kind in ("rsa", "ecdsa", "ed25519", "dsa")}

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine.context import Context
+from tiny_ci.engine.session import APPLY
 from tiny_ci.errors import Failure, Skip, describe
 from tiny_ci.modules.selinux import REBOOT_FLAG
-from tiny_ci.session import APPLY
 
 FLAGS = {"poweroff": "-P", "reboot": "-r", "halt": "-H"}
 FIRED = "power-state-changed"

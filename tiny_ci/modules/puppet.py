@@ -6,14 +6,16 @@ import shlex
 from functools import partial
 from typing import NamedTuple
 
-from tiny_ci import usercode
 from tiny_ci.config import document
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine import usercode
+from tiny_ci.engine.context import Context
 from tiny_ci.errors import Failure, Transient
-from tiny_ci.host import passwd, services
-from tiny_ci.modules import hostname, ini, provision, secret_files
+from tiny_ci.host import services
+from tiny_ci.host.accounts import user_db
+from tiny_ci.modules import hostname
+from tiny_ci.support import ini, provision, secret_files
 
 INSTALLER = "https://raw.githubusercontent.com/puppetlabs/install-puppet/main/install.sh"
 AIO = "/opt/puppetlabs/bin/puppet"
@@ -115,7 +117,7 @@ def _write_files(settings: Settings, program: str, context: Context) -> None:
         file = path("config")
         secret_files.write_settings(context, file, ini.edit(host.text(file), conf), ours=False)
     if settings.ca_cert:
-        folder, account = path("ssldir"), passwd.find(host, "puppet")
+        folder, account = path("ssldir"), user_db.find(host, "puppet")
         owner = (account.uid if account and program != AIO else -1, -1)
         host.mkdir(folder, 0o771, owner)
         host.write(f"{folder}/certs/ca.pem", settings.ca_cert, owner=owner)

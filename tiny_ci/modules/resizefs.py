@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
-from tiny_ci.host import volumes
-from tiny_ci.modules import growth
+from tiny_ci.engine.context import Context
+from tiny_ci.host.storage import volumes
+from tiny_ci.support.grow import size_check
 
 
 def parse(config: Config, problems: Problems) -> tuple[list[str], bool] | None:
@@ -16,22 +16,22 @@ def parse(config: Config, problems: Problems) -> tuple[list[str], bool] | None:
     if mode is False or not given.ok:
         return None
     growpart = Config(config["growpart"].value, Problems())  # its mistakes are growpart's to tell
-    listed = [] if growpart["mode"].as_flag is False else growth.targets(growpart)
+    listed = [] if growpart["mode"].as_flag is False else size_check.targets(growpart)
     return list(dict.fromkeys(["/", *listed])), background
 
 
 def run(settings: tuple[list[str], bool], context: Context) -> None:
     targets, background = settings
-    growth.each(targets, lambda target, _: _resize(target, background, context), context)
+    size_check.each(targets, lambda target, _: _resize(target, background, context), context)
 
 
 def _resize(target: str, background: bool, context: Context) -> None:
-    name, note = growth.due(target, _measure, context)
+    name, note = size_check.due(target, _measure, context)
     if note:
-        from tiny_ci.modules import growing
+        from tiny_ci.support.grow import resizers
 
-        path = growth.note_path(target, context)
-        growing.grow_filesystem(context, name, (path, note), background)
+        path = size_check.note_path(target, context)
+        resizers.grow_filesystem(context, name, (path, note), background)
 
 
 def _measure(name: str, context: Context) -> str:

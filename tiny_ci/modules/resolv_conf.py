@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine.context import Context
 from tiny_ci.host import services
 
 FILE = "/etc/resolv.conf"

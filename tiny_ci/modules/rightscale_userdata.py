@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine.context import Context
 
 HOOK = "CLOUD_INIT_REMOTE_HOOK"
 

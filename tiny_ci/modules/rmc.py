@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine.context import Context
 from tiny_ci.errors import Skip
 
 
@@ -20,6 +20,6 @@ def run(_: bool, context: Context) -> None:
     if not waits(True, context):
         raise Skip("IBM's RSCT is not installed")
     context.host.require_running()
-    from tiny_ci.modules import rsct
+    from tiny_ci.support import rsct
 
     (rsct.reset if context.name == "reset_rmc" else rsct.refresh)(context)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine.context import Context
 from tiny_ci.host import services
 
 KEYS = (
@@ -63,7 +63,7 @@ def run(settings: Settings, context: Context) -> None:
         context.attempt(wanted[0], lambda file, _: host.write(*file), wanted)
     is_changed = len(host.changes) > first_change
     if _must_install(settings, context):
-        from tiny_ci.modules import provision
+        from tiny_ci.support import provision
 
         provision.manager(context).install(settings.packages)
         services.enable(host, "rsyslog")

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from tiny_ci.config import document
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine.context import Context
 from tiny_ci.host import services
-from tiny_ci.modules import provision, secret_files
+from tiny_ci.support import provision, secret_files
 
 KEYS = (
     "pkg_name", "service_name", "config_dir", "conf", "grains", "public_key", "private_key",

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
-from tiny_ci.host.disk import DRAFT_SUFFIX
+from tiny_ci.engine.context import Context
+from tiny_ci.host.fs.disk import DRAFT_SUFFIX
 
 FOLDERS = {
     "scripts_vendor": "{instance}/scripts/vendor",

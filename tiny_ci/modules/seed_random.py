@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context, digest
+from tiny_ci.engine.context import Context, digest
 from tiny_ci.errors import Failure
 
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine.context import Context
 from tiny_ci.errors import ConfigError
 from tiny_ci.host import Host
-from tiny_ci.modules import variables
+from tiny_ci.support import variables
 
 FILE, SWITCH = "/etc/selinux/config", "/sys/fs/selinux/enforce"
 # Amazon Linux's own power_state reboots if this exists.

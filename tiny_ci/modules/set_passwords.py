@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine.context import Context
+from tiny_ci.engine.session import APPLY
 from tiny_ci.errors import Failure
-from tiny_ci.host import passwd, passwords
-from tiny_ci.modules import host_keys, sshd, user_entries
-from tiny_ci.session import APPLY
+from tiny_ci.host.accounts import passwords, user_db
+from tiny_ci.support import user_entries
+from tiny_ci.support.ssh import host_keys, sshd
 
 TEXT, HASH, RANDOM = "text", "hash", "RANDOM"
 RANDOM_ALPHABETS = ("abcdefghijkmnpqrstuvwxyz", "ABCDEFGHJKLMNPQRSTUVWXYZ", "23456789", "+-=_.,%@")
@@ -67,7 +68,7 @@ def run(settings: Settings, context: Context) -> None:
     if host_keys.for_openssh(context.host):
         context.attempt("ssh_pwauth", sshd.allow_passwords, settings.over_ssh, _sshd_says)
     if host_keys.for_dropbear(context.host):
-        from tiny_ci.modules import dropbear_setup
+        from tiny_ci.support.ssh import dropbear_setup
 
         context.attempt(
             "ssh_pwauth for Dropbear", dropbear_setup.allow_passwords, settings.over_ssh
@@ -76,7 +77,7 @@ def run(settings: Settings, context: Context) -> None:
 
 def state(wanted: tuple[object, ...], context: Context) -> object:
     """The user's password, if there is one: a new account's `*` is not an administrator's work."""
-    row = passwd.row(context.host, passwd.SHADOW, str(wanted[0]))
+    row = user_db.row(context.host, user_db.SHADOW, str(wanted[0]))
     return row[1].lstrip(passwords.LOCKS) if row else ""
 
 
@@ -107,7 +108,9 @@ def _set(wanted: Wanted, context: Context) -> None:
 
 def _show(name: str, password: str, context: Context) -> None:
     try:
-        context.session.report.whisper(f"Set the following 'random' passwords\n{name}:{password}")
+        context.session.report.show_on_console(
+            f"Set the following 'random' passwords\n{name}:{password}"
+        )
     except OSError:
         raise Failure("there is no console to show a random one on", "give a password") from None
 

@@ -6,13 +6,13 @@ import shlex
 from functools import partial
 from typing import NamedTuple
 
-from tiny_ci import usercode
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine import usercode
+from tiny_ci.engine.context import Context
 from tiny_ci.errors import Failure
-from tiny_ci.modules import provision
 from tiny_ci.state.layout import RUN
+from tiny_ci.support import provision
 
 SNAPS = "/var/lib/snapd/snaps"
 SECONDS_TO_SEED = 600
@@ -65,7 +65,7 @@ def _acknowledge(text: str, context: Context) -> None:
     draft = f"{RUN}/snapd.assertions"
     if host.text(kept) != text:
         if host.live:
-            host.jot(draft, text, 0o600)
+            host.write_volatile(draft, text, 0o600)
         if host.run(["snap", "ack", draft]):
             context.keep_state(kept, text, 0o600)
 

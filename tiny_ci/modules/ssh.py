@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine.context import Context
+from tiny_ci.engine.session import APPLY, BOOT
 from tiny_ci.host import Host
-from tiny_ci.modules import authorized_keys, host_keys, keygen, sshd, user_entries
-from tiny_ci.modules.host_keys import DROPBEAR_KEYS, OPENSSH_KEYS
-from tiny_ci.session import APPLY, BOOT
+from tiny_ci.support import user_entries
+from tiny_ci.support.ssh import authorized_keys, host_keys, keygen, sshd
+from tiny_ci.support.ssh.host_keys import DROPBEAR_KEYS, OPENSSH_KEYS
 
 
 class Settings(NamedTuple):
@@ -88,7 +89,7 @@ def _give_host_keys(wanted: tuple[str, host_keys.Wanted, bool], context: Context
     entry, keys, delete_old = wanted
     replace, make_missing = keygen.replace, keygen.make_missing
     if entry == DROPBEAR_KEYS:
-        from tiny_ci.modules import dropbear_setup
+        from tiny_ci.support.ssh import dropbear_setup
 
         replace, make_missing = dropbear_setup.replace, dropbear_setup.make_missing
     if context.cause != BOOT:

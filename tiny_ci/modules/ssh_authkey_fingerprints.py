@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine.context import Context
 from tiny_ci.errors import describe
-from tiny_ci.host import passwd
-from tiny_ci.modules import authorized_keys, fingerprint, user_entries
+from tiny_ci.host.accounts import user_db
 from tiny_ci.state import ci_info
+from tiny_ci.support import user_entries
+from tiny_ci.support.ssh import authorized_keys, fingerprint
 
 HASHES = ("md5", "sha1", "sha224", "sha256", "sha384", "sha512", "sha3_256", "sha3_512")
 
@@ -40,7 +41,7 @@ def run(settings: Settings, context: Context) -> None:
 
 def _table(name: str, algorithm: str, context: Context) -> str:
     host = context.host
-    account = passwd.find(host, name)
+    account = user_db.find(host, name)
     path = authorized_keys.path_for(host, account) if account else ""
     lines = host.text(path).splitlines() if account and host.is_file(path) else []
     rows = [

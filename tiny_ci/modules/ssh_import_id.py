@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine.context import Context
 from tiny_ci.errors import Failure, Transient
-from tiny_ci.host import passwd
-from tiny_ci.modules import authorized_keys, user_entries
+from tiny_ci.host.accounts import user_db
+from tiny_ci.support import user_entries
+from tiny_ci.support.ssh import authorized_keys
 
 PROGRAM = "ssh-import-id"
 SECONDS, TRIES = 60, 2
@@ -41,7 +42,7 @@ def run(wanted: list[tuple[str, str]], context: Context) -> None:
 def _import(wanted: tuple[str, str], context: Context) -> None:
     (name, identity), host = wanted, context.host
     host.require_running()
-    passwd.require(host, name)
+    user_db.require(host, name)
     argv = [PROGRAM, "-o", "-", identity]  # it only prints, so that we write what differs
     if host.dry:
         host.run(argv)

@@ -4,20 +4,14 @@ from __future__ import annotations
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
-from tiny_ci.host import account_files, account_tools, accounts, passwd, passwords
-from tiny_ci.host.account_tools import NewUser
-from tiny_ci.modules import (
-    authorized_keys,
-    host_keys,
-    set_passwords,
-    sshd,
-    sudo,
-    user_entries,
-    write_files,
-)
-from tiny_ci.modules.user_entries import Accounts, Password, User
+from tiny_ci.engine.context import Context
+from tiny_ci.host.accounts import account_files, account_tools, accounts, passwords, user_db
+from tiny_ci.host.accounts.account_tools import NewUser
+from tiny_ci.modules import set_passwords, write_files
 from tiny_ci.state.ledger import DONE, RETRY, STARTED, Entry
+from tiny_ci.support import sudoers, user_entries
+from tiny_ci.support.ssh import authorized_keys, host_keys, sshd
+from tiny_ci.support.user_entries import Accounts, Password, User
 
 
 def parse(config: Config, problems: Problems) -> Accounts:
@@ -29,7 +23,7 @@ def waits(wanted: Accounts, context: Context) -> bool:
 
 
 def begin(wanted: Accounts, context: Context) -> None:
-    sudo.begin(_sudo_rules(wanted.users), context.host)
+    sudoers.begin(_sudo_rules(wanted.users), context.host)
 
 
 def run(wanted: Accounts, context: Context) -> None:
@@ -41,7 +35,7 @@ def run(wanted: Accounts, context: Context) -> None:
         if context.attempt(f"user {user.name}", _make_user, (user.new, user.create_groups), _line)
     ]
     # An administrator may have removed one since an earlier boot.
-    users = [user for user in made if passwd.find(context.host, user.name)]
+    users = [user for user in made if user_db.find(context.host, user.name)]
     for group, members in wanted.groups.items():
         for name in members:
             if context.ledger.state(context.name, f"user {name}") != RETRY:
@@ -55,13 +49,15 @@ def run(wanted: Accounts, context: Context) -> None:
             context.attempt(entry, _set_password, password, set_passwords.state)
         _install_keys(user, wanted.default, context)
         if user.doas:
-            context.attempt(f"doas rules of {user.name}", sudo.grant_doas, (user.name, user.doas))
-    sudo.grant(_sudo_rules(users), context)
+            context.attempt(
+                f"doas rules of {user.name}", sudoers.grant_doas, (user.name, user.doas)
+            )
+    sudoers.grant(_sudo_rules(users), context)
     for snap_user in wanted.snap_users:
         context.attempt(f"snap user {snap_user[0]}", _make_snap_user, snap_user)
 
 
-def _sudo_rules(users: list[User]) -> sudo.Rules:
+def _sudo_rules(users: list[User]) -> sudoers.Rules:
     return {user.name: user.sudo for user in users if user.sudo}
 
 
@@ -71,14 +67,14 @@ def _make_group(name: str, context: Context) -> None:
 
 def _join(wanted: tuple[str, str], context: Context) -> None:
     group, name = wanted
-    if passwd.find(context.host, name) or not context.host.privileged:
+    if user_db.find(context.host, name) or not context.host.privileged:
         accounts.add_member(context.host, group, name)
     else:
         context.warn(f"there is no user {name!r} to add to group {group}; add it under 'users'")
 
 
 def _line(wanted: tuple[NewUser, bool], context: Context) -> object:
-    return passwd.find(context.host, wanted[0].name)
+    return user_db.find(context.host, wanted[0].name)
 
 
 def _make_user(wanted: tuple[NewUser, bool], context: Context) -> None:
@@ -86,7 +82,7 @@ def _make_user(wanted: tuple[NewUser, bool], context: Context) -> None:
     account_files.require_privilege(host)
     making = f"making {user.name}"
     half_made = ledger.state(context.name, making) == STARTED
-    exists = passwd.find(host, user.name)
+    exists = user_db.find(host, user.name)
     if exists and not half_made and not _is_ours(user.name, context):
         _tell_what_is_left(user, exists, context)
         return
@@ -102,7 +98,7 @@ def _make_user(wanted: tuple[NewUser, bool], context: Context) -> None:
         try:
             accounts.add_user(host, user)
         except Exception:
-            if not passwd.find(host, user.name):  # so an account made by hand later is not ours
+            if not user_db.find(host, user.name):  # so an account made by hand later is not ours
                 ledger.set(context.name, making, Entry(DONE))
             raise
     context.made("account", user.name)
@@ -134,11 +130,11 @@ def _is_ours(name: str, context: Context) -> bool:
     return ("account", name) in context.session.ledger().made
 
 
-def _tell_what_is_left(user: NewUser, account: passwd.Account, context: Context) -> None:
+def _tell_what_is_left(user: NewUser, account: user_db.Account, context: Context) -> None:
     has = {"gecos": account.gecos, "homedir": account.home, "shell": account.shell}
     left = [key for key, value in has.items() if getattr(user, key) not in ("", value)]
     left += ["uid"] * (user.uid not in ("", str(account.uid)))
-    if any(user.name not in passwd.members(context.host, group) for group in user.groups):
+    if any(user.name not in user_db.members(context.host, group) for group in user.groups):
         left.append("groups")
     if left:
         context.notice(
@@ -149,7 +145,7 @@ def _tell_what_is_left(user: NewUser, account: passwd.Account, context: Context)
 def _set_password(wanted: tuple[str, Password | None, bool | None], context: Context) -> None:
     """With `lock` None, set_passwords has the last word, and nothing here may undo it."""
     (name, password, lock), host = wanted, context.host
-    if lock is None or not passwd.row(host, passwd.PASSWD, name):
+    if lock is None or not user_db.row(host, user_db.PASSWD, name):
         return
     is_theirs = not _is_ours(name, context)
     if password and password.only_if_new and is_theirs and passwords.has_password(host, name):

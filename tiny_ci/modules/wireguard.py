@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from tiny_ci import usercode
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine import usercode
+from tiny_ci.engine.context import Context
 from tiny_ci.errors import ConfigError
 from tiny_ci.host import services
-from tiny_ci.modules import provision, secret_files
+from tiny_ci.support import provision, secret_files
 
 FOLDER = "/etc/wireguard"
 NAME = re.compile(r"[A-Za-z0-9_=+.-]{1,15}")

@@ -7,13 +7,14 @@ from typing import BinaryIO
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine.context import Context
+from tiny_ci.engine.session import APPLY, SINGLE
 from tiny_ci.errors import Failure, NoSuchAccount, Skip
-from tiny_ci.host import copying, passwd
-from tiny_ci.modules import file_entries
-from tiny_ci.modules.file_entries import File, Piece
-from tiny_ci.session import APPLY, SINGLE
+from tiny_ci.host import placing
+from tiny_ci.host.accounts import user_db
 from tiny_ci.state.ledger import WAITING, Entry
+from tiny_ci.support import file_entries
+from tiny_ci.support.file_entries import File, Piece
 
 NAME = "write_files"
 
@@ -39,7 +40,7 @@ def run(files: list[File], context: Context) -> None:
             never = f"{NAME}: {file.path} waits for an account that was never made"
             context.ledger.set(NAME, file.path, Entry(WAITING, detail=never))
         else:
-            context.host.skipped("file", file.path, passwd.NEEDS_ROOT)
+            context.host.skipped("file", file.path, user_db.NEEDS_ROOT)
 
 
 def write_waiting(context: Context, last_chance: bool) -> None:
@@ -75,19 +76,19 @@ def _finished_by_deferred(files: list[File], context: Context) -> set[str]:
 
 
 def _homes_to_come(context: Context) -> tuple[str, ...]:
-    from tiny_ci.modules import user_entries
+    from tiny_ci.support import user_entries
 
     users = user_entries.read(context.session.settings()).users
     return tuple(
         user.new.home.rstrip("/") + "/"
         for user in users
-        if user.new.has_home and not passwd.find(context.host, user.name)
+        if user.new.has_home and not user_db.find(context.host, user.name)
     )
 
 
 def _lacks_owner(file: File, context: Context) -> bool:
     try:
-        passwd.owner(context.host, file.owner)
+        user_db.owner(context.host, file.owner)
     except (NoSuchAccount, Skip):
         return True
     return False
@@ -100,7 +101,7 @@ def _state(file: File, context: Context) -> object:
 
 def _write(file: File, context: Context) -> None:
     host = context.host
-    owner = passwd.owner(host, file.owner)
+    owner = user_db.owner(host, file.owner)
     with ExitStack() as downloads:
         parts = [_content(piece, context, downloads) for piece in file.pieces]
         content = parts[0]
@@ -109,7 +110,7 @@ def _write(file: File, context: Context) -> None:
             if file.append and host.is_file(file.path):
                 content = appended(host.read(file.path) or b"", content)
         check = (lambda draft: _validate(file, draft, context)) if file.validate else None
-        copying.place(host, file.path, content, file.mode, owner, backup=file.backup, check=check)
+        placing.place(host, file.path, content, file.mode, owner, backup=file.backup, check=check)
     if not file.mode & 0o004:
         context.made("holds secret", file.path)
 
@@ -121,7 +122,7 @@ def _validate(file: File, draft: str, context: Context) -> None:
     elif not context.session.run_commands:
         raise Skip("it must be validated, and commands are left out of this run")
     elif host.live:
-        copying.validate(host, file.validate, draft, is_private=not file.mode & 0o004)
+        placing.validate(host, file.validate, draft, is_private=not file.mode & 0o004)
 
 
 def appended(old: bytes, more: bytes) -> bytes:
@@ -155,6 +156,6 @@ def _content(piece: Piece, context: Context, downloads: ExitStack) -> bytes | Bi
             context.warn(f"{error}; 'content' is written instead")
         else:
             if checksum:
-                copying.verify(content, checksum)
+                placing.verify(content, checksum)
             return content
     return piece.content or b""

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
-from tiny_ci.modules import file_entries, write_files
+from tiny_ci.engine.context import Context
+from tiny_ci.modules import write_files
+from tiny_ci.support import file_entries
 
 waits = write_files.waits
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
-from tiny_ci.host import passwd
-from tiny_ci.modules import file_entries
+from tiny_ci.engine.context import Context
+from tiny_ci.host.accounts import user_db
+from tiny_ci.support import file_entries
 
 LITERAL, METADATA, IDENTITY = "literal", "metadata", "identity"
 
@@ -61,7 +61,7 @@ def _write(file: File, context: Context) -> None:
         value = _look_up(candidate, context)
         if isinstance(value, (str, int, float)) and (value != "" or candidate.allow_empty):
             context.host.write(
-                file.path, str(value), file.mode, passwd.owner(context.host, file.owner)
+                file.path, str(value), file.mode, user_db.owner(context.host, file.owner)
             )
             return
     context.warn(f"the metadata has no value for {file.path}; end its data with a plain default")

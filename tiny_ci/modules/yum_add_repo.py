@@ -6,9 +6,9 @@ import re
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine.context import Context
 from tiny_ci.errors import Skip
-from tiny_ci.modules import ini, provision, secret_files
+from tiny_ci.support import ini, provision, secret_files
 
 HEADER = "# Written by tiny-ci from yum_repos.\n"
 LOCATIONS = ("baseurl", "metalink", "mirrorlist")

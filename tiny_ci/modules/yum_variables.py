@@ -6,7 +6,7 @@ import re
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine.context import Context
 from tiny_ci.modules.yum_add_repo import require_yum
 
 

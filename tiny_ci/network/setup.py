@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from tiny_ci import network_state
 from tiny_ci.config.problems import ERROR, Problems
 from tiny_ci.config.values import Config
-from tiny_ci.context import Context
+from tiny_ci.engine.context import Context
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host, links, readiness, services
-from tiny_ci.network import model, renderers, wifi
+from tiny_ci.network import applied, model, renderers, wifi
 from tiny_ci.network.model import Network
 from tiny_ci.network.renderers import NETPLAN, NETWORKD
 
@@ -52,10 +51,10 @@ class Setup:
             self.context.notice(f"no DHCP fallback is written: {NO_RENDERER}")
 
     def _stay_reachable(self) -> None:
-        if not self.state.get("files") or network_state.is_damaged(self.host, self.state):
+        if not self.state.get("files") or applied.is_damaged(self.host, self.state):
             if self.in_use:
                 self.fall_back()
-        elif network_state.is_for_other_hardware(self.host, self.state):
+        elif applied.is_for_other_hardware(self.host, self.state):
             self.fall_back(beside=True)
 
     def _read(self, origin: str, given: Any) -> Network | None:
@@ -65,15 +64,15 @@ class Setup:
 
         session, for_netplan = self.context.session, self.renderer == NETPLAN
         names = {link.mac: link.name for link in links.physical(self.host)}
-        if origin == network_state.IMAGE:
+        if origin == applied.IMAGE:
             problems = Problems()
             network = reading.read(Config({"network": given}, problems), for_netplan, names)
             told = session.tell(problems)
         else:
-            if origin != network_state.DATASOURCE:
+            if origin != applied.DATASOURCE:
                 from tiny_ci.network import kernel_line
 
-                is_packed = origin == network_state.KERNEL
+                is_packed = origin == applied.KERNEL
                 given = (kernel_line.unpack if is_packed else kernel_line.from_initramfs)(given)
             network, told = reading.from_text(given, origin, for_netplan, names)
             for level, text in told:
@@ -92,11 +91,11 @@ class Setup:
         old = [] if beside else renderers.stale(host, name, network, files)
         differs = old or any(host.text(path) != file.text for path, file in files.items())
         if differs and self.state:  # whatever cuts this short, the next boot starts again
-            network_state.store(self.context, {**self.state, "done": False, "files": []})
+            applied.store(self.context, {**self.state, "done": False, "files": []})
         changed = renderers.install(host, name, files, old)
         if not beside:
             self.state.update(facts, files=list(files))
-            network_state.hold(self.context, self.state)
+            applied.hold(self.context, self.state)
         if not self.in_use:
             renderers.turn_on(host, name)
         self._activate(network, changed)

@@ -21,7 +21,7 @@ from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure, MustWait, Skip, Transient, describe
 from tiny_ci.host import Host, kernel
-from tiny_ci.sources.record import Record
+from tiny_ci.record import Record
 
 if TYPE_CHECKING:
     Found = TypeVar("Found")

@@ -8,9 +8,9 @@ from xml.etree import ElementTree
 
 from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure, describe
-from tiny_ci.host import seed_disks
+from tiny_ci.host.storage import seed_disks
+from tiny_ci.record import Record
 from tiny_ci.sources import Lookup, byte_swapped
-from tiny_ci.sources.record import Record
 from tiny_ci.sources.service import LINK_LOCAL, Service, from_base64, from_json, identified
 
 WIRESERVER = "http://168.63.129.16"

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure, describe
-from tiny_ci.host import seed_disks
+from tiny_ci.host.storage import seed_disks
+from tiny_ci.record import Record
 from tiny_ci.sources import Lookup, metadata
-from tiny_ci.sources.record import Record
 
 LABEL = "config-2"
 EC2_METADATA = "ec2/latest/meta-data.json"

@@ -9,8 +9,8 @@ from typing import Any
 
 from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure, Skip
+from tiny_ci.record import Record
 from tiny_ci.sources import Lookup, detection, metadata
-from tiny_ci.sources.record import Record
 from tiny_ci.sources.service import LINK_LOCAL, Service, from_json, identified
 
 URLS = (LINK_LOCAL, "http://[fd00:ec2::254]")

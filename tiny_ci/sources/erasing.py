@@ -6,10 +6,10 @@ import errno
 
 from tiny_ci.config.text import decode
 from tiny_ci.errors import Skip
-from tiny_ci.host import seed_disks
+from tiny_ci.host.storage import seed_disks
+from tiny_ci.record import Record
 from tiny_ci.sources import Lookup, nocloud
 from tiny_ci.sources.nocloud import NETWORK, USER
-from tiny_ci.sources.record import Record
 
 
 def erase(lookup: Lookup, record: Record) -> list[str]:

@@ -9,8 +9,8 @@ from datetime import datetime
 from tiny_ci.config.text import encode
 from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure
+from tiny_ci.record import Record
 from tiny_ci.sources import Lookup
-from tiny_ci.sources.record import Record
 from tiny_ci.sources.service import Service, from_base64, from_json, identified
 
 URL = "http://metadata.google.internal/computeMetadata/v1"

@@ -8,8 +8,8 @@ from tiny_ci.config import document
 from tiny_ci.config.text import decode, encode
 from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure
+from tiny_ci.record import Record
 from tiny_ci.sources import Lookup, metadata
-from tiny_ci.sources.record import Record
 from tiny_ci.sources.service import LINK_LOCAL, Service, identified
 
 URL = f"{LINK_LOCAL}/hetzner/v1/metadata"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tiny_ci.config.values import Config
 from tiny_ci.host import Host
-from tiny_ci.sources.record import Record
+from tiny_ci.record import Record
 
 
 def spelled(metadata: Config, key: str) -> Config:

@@ -7,8 +7,8 @@ from typing import Any
 
 from tiny_ci.config.text import decode, encode
 from tiny_ci.errors import Failure
+from tiny_ci.record import Record
 from tiny_ci.sources import Lookup
-from tiny_ci.sources.record import Record
 
 META, USER, VENDOR, NETWORK = NAMES = ("meta-data", "user-data", "vendor-data", "network-config")
 SHORT_KEYS = {"s": "seedfrom", "i": "instance-id", "h": "local-hostname"}
@@ -29,7 +29,7 @@ class Seed:
         self.device, self.pattern = device, pattern
         if not device:
             return self._load(lookup, "")
-        from tiny_ci.host.seed_disks import Mounted
+        from tiny_ci.host.storage.seed_disks import Mounted
 
         with Mounted(lookup.host, device) as top:
             return self._load(lookup, top)
@@ -158,7 +158,7 @@ def stored_seeds(lookup: Lookup, record: Record) -> list[Seed]:
 def from_path(lookup: Lookup, pattern: str) -> Seed:
     seed = Seed("seedfrom", pattern.removesuffix("/%s")).load(lookup, "", pattern)
     if not seed.files:
-        from tiny_ci.host import seed_disks
+        from tiny_ci.host.storage import seed_disks
 
         seed.load(lookup, *seed_disks.unmounted_under(lookup.host, pattern, not lookup.known))
     return seed
@@ -203,6 +203,6 @@ def _label(lookup: Lookup) -> str:
 
 
 def _disks(lookup: Lookup, patient: bool, expected: bool = False) -> list[str]:
-    from tiny_ci.host import seed_disks
+    from tiny_ci.host.storage import seed_disks
 
     return seed_disks.labelled(lookup.host, _label(lookup), patient, expected)

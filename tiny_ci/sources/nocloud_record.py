@@ -9,9 +9,9 @@ from tiny_ci.config.problems import Problems
 from tiny_ci.config.text import decode
 from tiny_ci.config.values import Config
 from tiny_ci.errors import ConfigError, Failure, Transient, describe
+from tiny_ci.record import Record
 from tiny_ci.sources import Lookup, metadata, nocloud
 from tiny_ci.sources.nocloud import META, NETWORK, USER, VENDOR, Seed
-from tiny_ci.sources.record import Record
 
 DEFAULT_ID = "nocloud"
 # The statuses that mean "no such file". A bucket that may not be listed answers 403.

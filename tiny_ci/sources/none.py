@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from tiny_ci.config.text import encode
+from tiny_ci.record import NONE_ID, Record
 from tiny_ci.sources import Lookup, metadata
-from tiny_ci.sources.record import NONE_ID, Record
 
 
 def read(lookup: Lookup) -> Record:

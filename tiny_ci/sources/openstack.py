@@ -7,8 +7,8 @@ from collections.abc import Callable
 from tiny_ci.config.text import decode, encode
 from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure
+from tiny_ci.record import Record
 from tiny_ci.sources import Lookup, metadata
-from tiny_ci.sources.record import Record
 from tiny_ci.sources.service import LINK_LOCAL, Service, from_base64, from_json, identified
 
 IPV6_URL = "http://[fe80::a9fe:a9fe%25{}]"

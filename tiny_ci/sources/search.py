@@ -5,8 +5,8 @@ from __future__ import annotations
 from tiny_ci import sources
 from tiny_ci.config.problems import ERROR, NOTICE, WARNING
 from tiny_ci.errors import MustWait, Skip, describe
+from tiny_ci.record import NONE_ID, Record
 from tiny_ci.sources import detection, none
-from tiny_ci.sources.record import NONE_ID, Record
 from tiny_ci.state.report import Report
 
 WAITS = "timeout max_wait retries sec_between_retries"

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from tiny_ci.errors import Failure, Transient, describe
+from tiny_ci.record import Record
 from tiny_ci.sources import Lookup
-from tiny_ci.sources.record import Record
 
 if TYPE_CHECKING:
     from tiny_ci.fetch import Reply

@@ -8,7 +8,7 @@ from typing import Any
 
 from tiny_ci.config.scalars import Bare
 from tiny_ci.host import Host, distro
-from tiny_ci.sources.record import Record
+from tiny_ci.record import Record
 from tiny_ci.state import codec
 from tiny_ci.state.layout import RUN
 
@@ -80,11 +80,11 @@ def publish(host: Host, record: Record, system: dict[str, Any], config: dict[str
     public = _redacted(data, "", hidden)
     config = _for_json(config, "", [])
     data.update(sensitive_keys=hidden, system_info=config.get("system_info"))
-    host.jot(PUBLIC, codec.dumps({**public, "sensitive_keys": hidden}) + "\n")
-    host.jot(SENSITIVE, codec.dumps(data) + "\n", 0o600)
-    host.jot(COMBINED, codec.dumps(config) + "\n", 0o600)
+    host.write_volatile(PUBLIC, codec.dumps({**public, "sensitive_keys": hidden}) + "\n")
+    host.write_volatile(SENSITIVE, codec.dumps(data) + "\n", 0o600)
+    host.write_volatile(COMBINED, codec.dumps(config) + "\n", 0o600)
     named = f"{RUN}/cloud-id-{record.cloud_id.replace('/', '_')}"
-    host.jot(named, f"{record.cloud_id}\n")
+    host.write_volatile(named, f"{record.cloud_id}\n")
     host.symlink(f"{RUN}/cloud-id", named)
 
 

@@ -12,7 +12,7 @@ LOCK = f"{RUN}/lock"
 HOLDER = f"{RUN}/lock-holder"  # for all to read; the lock is private, so no user can take it
 
 
-class Turn:
+class RunLock:
     """Hold the lock for the length of a `with` block."""
 
     def __init__(self, host: Host) -> None:
@@ -34,7 +34,7 @@ class Turn:
             os.write(2, b"tiny-ci: waiting for another run to end\n")
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         self.descriptor = descriptor
-        host.jot(HOLDER, f"{os.getpid()}\n")
+        host.write_volatile(HOLDER, f"{os.getpid()}\n")
 
     def __exit__(self, *_: object) -> None:
         if self.descriptor is not None:

@@ -32,7 +32,7 @@ def open_log(host: Host, path: str) -> int:
         groups = (line.split(":") for line in host.text("/etc/group").splitlines())
         adm = next((int(g[2]) for g in groups if g[0] == "adm" and g[2:] and g[2].isdigit()), -1)
         host.mkdir(os.path.dirname(path))
-        host.jot(path, "", 0o640, owner=(-1, adm))
+        host.write_volatile(path, "", 0o640, owner=(-1, adm))
     return host.disk.descriptor(host.resolve(path), os.O_WRONLY | os.O_APPEND)
 
 

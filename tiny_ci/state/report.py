@@ -79,7 +79,7 @@ class Report:
         self.err.write(text + "\n")
         self.log(text, "INFO")
 
-    def whisper(self, text: str) -> None:
+    def show_on_console(self, text: str) -> None:
         """A secret, for the terminal or the console alone: standard output may be the journal."""
         at_boot = self.host.live and self.status and not os.isatty(1)
         descriptor = os.open("/dev/console", os.O_WRONLY | os.O_NOCTTY) if at_boot else os.dup(1)

@@ -77,7 +77,7 @@ class Status:
         text, stored = codec.dumps({"v1": v1}) + "\n", f"{self.layout.data}/{name}"
         try:
             self.host.mkdir(self.layout.data)
-            self.host.jot(stored, text)
+            self.host.write_volatile(stored, text)
             self.host.symlink(f"{RUN}/{name}", f"../..{stored}")
         except OSError:
             self.host.write(f"{RUN}/{name}", text, 0o644, follow=False)

@@ -8,8 +8,8 @@ from typing import Any
 
 from tiny_ci.config import layers
 from tiny_ci.config.problems import ERROR, NOTICE
+from tiny_ci.engine.session import Session
 from tiny_ci.host import Host
-from tiny_ci.session import Session
 from tiny_ci.userdata import kinds
 from tiny_ci.userdata.contents import CODE, Contents
 from tiny_ci.userdata.expand import Expander

@@ -1,0 +1,1 @@
+"""The installed form: the package as one file of byte-code."""

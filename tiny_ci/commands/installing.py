@@ -1,0 +1,179 @@
+"""What `install` puts into an image, and `uninstall` takes out."""
+
+from __future__ import annotations
+
+import marshal
+import os
+import re
+import sys
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+
+from tiny_ci.bundle import archive
+from tiny_ci.bundle.archive import ARCHIVE, LIBRARY
+from tiny_ci.errors import Failure
+from tiny_ci.host import Host
+from tiny_ci.host.storage import fstab
+from tiny_ci.modules import install_hotplug
+from tiny_ci.state import units
+
+PYTHON = "/usr/bin/python3"
+COMMAND = "/usr/bin/tiny-ci"
+OTHER_NAMES = ("/usr/bin/cloud-init", "/usr/bin/cloud-id", "/usr/bin/cloud-init-per")
+CLOUD_CFG = "/etc/cloud/cloud.cfg"
+UNIT_KINDS = (".service", ".socket", ".target")
+# Python's usual start-up and shutdown, and its cycle collector, are a fifth of a quiet reboot.
+LAUNCHER = f"""\
+#!{PYTHON} -IS
+import gc, os, site, sys
+gc.set_threshold(200_000)
+sys.path += ["{LIBRARY}/" + sys.implementation.cache_tag, *site.getsitepackages()]
+try:
+    import {archive.LOADER}
+except Exception:  # another Python than at the install: slower until the next one
+    sys.path.insert(0, "{ARCHIVE}")
+from tiny_ci.cli import main
+status = main()
+sys.stdout and sys.stdout.flush()
+os._exit(status)
+"""
+COMPILE_IN_IMAGE = f"""\
+import marshal, sys
+sys.path.insert(0, "{ARCHIVE}")
+from tiny_ci.bundle import archive
+sys.stdout.buffer.write(marshal.dumps(archive.byte_code(open("{ARCHIVE}", "rb").read()), 2))
+"""
+
+
+def install(host: Host, manuals: Mapping[str, bytes]) -> list[str]:
+    """Returns warnings."""
+    if host.stat(OTHER_NAMES[0], follow=False) and host.link(OTHER_NAMES[0]) != "tiny-ci":
+        raise Failure("cloud-init is installed here", "remove it first; its /etc/cloud can stay")
+    sources = archive.sources()
+    packed = archive.pack(sources)
+    files, links = _files(host, sources), _links(host, sources)
+    before = _installed_sources(host) or sources
+    for path in {*_files(host, before), *_links(host, before)} - {*files, *links}:
+        host.remove(path)
+    host.write(ARCHIVE, packed, 0o644)
+    warnings = [*_compile(host, packed), *_shortcomings(host)]
+    for path, content in {**files, **manuals}.items():
+        host.write(path, content, 0o755 if path == COMMAND else 0o644, follow=False)
+    for path, target in links.items():
+        host.symlink(path, target)
+    host.mkdir(f"{CLOUD_CFG}.d")
+    if not host.exists(CLOUD_CFG):
+        host.write(CLOUD_CFG, sources["conf/cloud.cfg"])
+    return warnings
+
+
+def uninstall(host: Host, manuals: Mapping[str, bytes]) -> None:
+    """The state, the logs and any config that is not ours stay."""
+    if not host.exists(ARCHIVE):
+        raise Failure(f"tiny-ci is not installed in {host.root}")
+    sources = _installed_sources(host) or archive.sources()
+    made: dict[str, bytes | str] = {**_links(host, sources), **_files(host, sources), **manuals}
+    made[CLOUD_CFG] = sources["conf/cloud.cfg"]
+    for path, content in made.items():
+        # A cloud-init that was installed since has taken over the names that both use.
+        if "tiny-ci" in path or content == (host.link(path) or host.read(path)):
+            host.remove(path)
+    host.remove(install_hotplug.RULE_FILE)
+    host.remove(LIBRARY)
+    for folder in (f"{CLOUD_CFG}.d", *map(os.path.dirname, made)):
+        if "cloud" in folder and not host.names(folder):  # the others are the image's own
+            host.remove(folder)
+
+
+def _installed_sources(host: Host) -> dict[str, bytes]:
+    """Empty if they are missing or damaged."""
+    try:
+        return archive.unpack(host.read(ARCHIVE) or b"")
+    except (zipfile.BadZipFile, zlib.error):
+        return {}
+
+
+def _systemd_folder(host: Host) -> str:
+    is_split = host.is_file("/lib/systemd/systemd") and not host.exists("/usr/lib/systemd/systemd")
+    return "/lib/systemd" if is_split else "/usr/lib/systemd"
+
+
+def _units(sources: Mapping[str, bytes]) -> dict[str, bytes]:
+    return {os.path.basename(n): text for n, text in sources.items() if n.endswith(UNIT_KINDS)}
+
+
+def _wanted_by(sources: Mapping[str, bytes]) -> dict[str, str]:
+    found = {n: re.search(rb"^WantedBy=(.+)", text, re.M) for n, text in _units(sources).items()}
+    return {name: line[1].decode() for name, line in sorted(found.items()) if line}
+
+
+def _files(host: Host, sources: Mapping[str, bytes]) -> dict[str, bytes]:
+    systemd = _systemd_folder(host)
+    # A boot without a machine id applies presets, and some distros' disable all they do not name.
+    preset = "".join(f"enable {name}\n" for name in _wanted_by(sources))
+    return {
+        COMMAND: LAUNCHER.encode(),
+        f"{systemd}/system-preset/50-tiny-ci.preset": preset.encode(),
+        **{f"{systemd}/system/{name}": text for name, text in _units(sources).items()},
+    }
+
+
+def _links(host: Host, sources: Mapping[str, bytes]) -> dict[str, str]:
+    folder = f"{_systemd_folder(host)}/system"
+    return {
+        **dict.fromkeys(OTHER_NAMES, "tiny-ci"),
+        **{f"{folder}/{alias}": stage.unit for stage in units.STAGES for alias in stage.aliases},
+        **{
+            f"/etc/systemd/system/{target}.wants/{name}": f"{folder}/{name}"
+            for name, target in _wanted_by(sources).items()
+        },
+    }
+
+
+def _python_minor(host: Host) -> int | None:
+    version = re.search(r"python3\.(\d+)$", host.resolve(PYTHON))
+    return int(version[1]) if version else None
+
+
+def _compile(host: Host, packed: bytes) -> Iterator[str]:
+    own = sys.implementation.cache_tag
+    minor = _python_minor(host)
+    tag = f"cpython-3{minor}" if minor else own
+    folder, wanted = f"{LIBRARY}/{tag}", {archive.code_file(packed), f"{archive.LOADER}.pyc"}
+    if set(host.names(folder)) != wanted:
+        made = archive.byte_code(packed) if tag == own else _compile_in_image(host)
+        for name, content in made.items():
+            host.flush()  # the loader comes last, once what it names is on disk
+            host.write(f"{folder}/{name}", content, 0o644)
+        for stale in set(host.names(folder)) - set(made):
+            host.remove(f"{folder}/{stale}")
+        if not made:
+            yield (
+                "the image's Python cannot be run from here, so nothing is byte-compiled and "
+                "boots will be slow; run `tiny-ci install` inside the image"
+            )
+    for other in set(host.names(LIBRARY)) - {tag, os.path.basename(ARCHIVE)}:
+        host.remove(f"{LIBRARY}/{other}")
+
+
+def _compile_in_image(host: Host) -> dict[str, bytes]:
+    result = host.tool(["chroot", host.root, PYTHON, "-IBS", "-c", COMPILE_IN_IMAGE])
+    return {} if result.code else dict(marshal.loads(result.raw))
+
+
+def _shortcomings(host: Host) -> Iterator[str]:
+    libraries = [
+        f"{top}/{name}/{kind}-packages"
+        for top in ("/usr/lib", "/usr/lib64", "/usr/local/lib", "/usr/local/lib64")
+        for name in host.names(top, "python3")
+        for kind in ("site", "dist")
+    ]
+    if not host.which(PYTHON):
+        yield f"the image has no {PYTHON}; install Python 3.9 or later, and PyYAML"
+    elif (minor := _python_minor(host)) and minor < 9:
+        yield f"{PYTHON} in the image is 3.{minor}, so no boot will work; it must be 3.9 or later"
+    elif not any(host.is_dir(f"{library}/yaml") for library in libraries):
+        yield f"{PYTHON} in the image has no PyYAML; install it (Debian: python3-yaml)"
+    for point in fstab.stalling_entries(host):
+        yield f"/etc/fstab orders {point} after tiny-ci, which makes a cycle; add nofail to it"

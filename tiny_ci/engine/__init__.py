@@ -1,0 +1,1 @@
+"""From a config to jobs, and running them. Nothing here names a module."""

@@ -1,0 +1,160 @@
+"""Users and groups."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from tiny_ci.errors import ConfigError
+from tiny_ci.host import Host
+from tiny_ci.host.accounts import account_files, account_tools, dry_run, homes, user_db
+from tiny_ci.host.accounts.account_files import Rows, run_tool
+from tiny_ci.host.accounts.account_tools import NewUser
+
+SHADOW_INACTIVE, SHADOW_EXPIRY = 6, 7
+
+
+def add_group(host: Host, name: str) -> bool:
+    if user_db.group_id(host, name) is not None:
+        _complete_gshadow(host, name)
+        return False
+    run_tool(host, [*account_tools.of(host).add_group, name])
+    _complete_gshadow(host, name)
+    if host.dry:
+        dry_run.add_group(host, name)
+    host.changed("account", f"group {name}", "created")
+    return True
+
+
+def add_member(host: Host, group: str, name: str) -> bool:
+    group = user_db.group_name(host, group)
+    if name in user_db.members(host, group):
+        return False
+    user_db.require(host, name)
+    run_tool(host, [w.format(user=name, group=group) for w in account_tools.of(host).add_member])
+    if host.dry:
+        dry_run.add_member(host, group, name)
+    host.changed("account", f"user {name}", f"added to {group}")
+    return True
+
+
+def add_user(host: Host, user: NewUser) -> None:
+    """Make an account that has no password, yet is not locked against keys."""
+    if not user.primary_group and user_db.group_id(host, user.name) is not None:
+        user = user if user.no_user_group else user._replace(primary_group=user.name)
+    left_home = host.exists(user.home)
+    if host.dry:
+        dry_run.add_user(host, user)
+    elif account_tools.of(host).complete:
+        flags = ["--create-home" if user.has_home else "--no-create-home"]
+        if not (user.primary_group or user.no_user_group or host.exists(homes.LOGIN_DEFS)):
+            flags.append("--user-group")
+        _run_add_user(host, user, flags)
+    else:
+        _add_user_in_steps(host, user)
+    host.changed("account", f"user {user.name}", "created")
+    account = user_db.require(host, user.name)
+    if user.has_home:
+        host.unflushed.add(account.home)
+        if left_home and homes.is_unclaimed(host, account):
+            homes.furnish(host, account)  # useradd leaves a home alone if a file was put there
+
+
+def _run_add_user(host: Host, user: NewUser, flags: list[str]) -> None:
+    tools = account_tools.of(host)
+    argv = [*tools.add_user, *flags]
+    for field, option in tools.options.items():
+        if value := getattr(user, field):
+            text = ",".join(value) if isinstance(value, tuple) else value
+            argv += [option] if value is True else [option, text]
+    run_tool(host, [*argv, "--", user.name])
+
+
+def _add_user_in_steps(host: Host, user: NewUser) -> None:
+    """As useradd does, this checks all that it can first, and makes the home last."""
+    ageing = {
+        SHADOW_INACTIVE: user.inactive.replace("-1", ""),
+        SHADOW_EXPIRY: _day(user.expiredate),
+    }
+    primary = user.primary_group or ("users" if user.no_user_group else "")
+    for group in filter(None, (*user.groups, primary)):
+        if not user_db.row(host, user_db.GROUP, user_db.group_name(host, group)):
+            raise user_db.missing(host, "group", group)
+    # adduser would put the one in `nogroup`, and refuse the other.
+    if not primary and (user.system or user_db.group_name(host, user.uid) != user.uid):
+        primary = user.name
+        run_tool(host, ["addgroup", *["-S"] * user.system, "--", primary])
+    _run_add_user(host, user._replace(primary_group=user_db.group_name(host, primary)), [])
+    with host.unreported():
+        _complete_gshadow(host, user.name)
+        for group in user.groups:
+            add_member(host, group, user.name)
+        file = user_db.password_file(host, user.name)
+        account_files.set_field(host, file, user.name, 1, "*")
+        for index, value in ageing.items():
+            if value and file != user_db.SHADOW:
+                raise ConfigError("expiredate and inactive need /etc/shadow", "add it to the image")
+            if value:
+                account_files.set_field(host, file, user.name, index, value)
+        if user.has_home and not host.exists(user.home):
+            homes.furnish(host, user_db.require(host, user.name))
+
+
+def _day(date: str) -> str:
+    """A date as /etc/shadow counts it."""
+    if date in ("", "-1") or date.isdecimal():
+        return date.replace("-1", "")
+    from datetime import date as Date
+
+    try:
+        return str((Date(*map(int, date.split("-"))) - Date(1970, 1, 1)).days)
+    except (TypeError, ValueError):
+        raise ConfigError("expiredate is no date", "write it as YYYY-MM-DD") from None
+
+
+def change_user(host: Host, user: NewUser) -> None:
+    """Bring the groups, the shell and the GECOS field of an existing account into line."""
+    account = user_db.require(host, user.name)
+    for group in user.groups:
+        add_member(host, group, user.name)
+    for field, index in (("gecos", 4), ("shell", 6)):
+        wanted = getattr(user, field)
+        if wanted and wanted != getattr(account, field):
+            account_files.set_field(host, user_db.PASSWD, user.name, index, wanted)
+            host.changed("account", f"user {user.name}", f"{field} changed")
+
+
+def finish_user(host: Host, user: NewUser) -> None:
+    """Make whole an account of ours that an interrupted tool left half made."""
+    account = user_db.find(host, user.name)
+    _complete_gshadow(host, user.name)
+    if not (account and _is_in_use(host, account)):
+        # Nobody can have logged in yet, so making it again loses nothing.
+        for path in filter(host.exists, account_files.FILES):
+            account_files.edit(host, path, partial(_without, path=path, name=user.name))
+        add_user(host, user._replace(uid=str(account.uid)) if account else user)
+    account = user_db.require(host, user.name)
+    home = host.stat(account.home)
+    is_theirs = not home or home.st_uid == account.uid or homes.is_unclaimed(host, account)
+    if user.has_home and is_theirs:
+        homes.furnish(host, account)
+
+
+def _is_in_use(host: Host, account: user_db.Account) -> bool:
+    """A password comes only after the tool has ended well."""
+    row = user_db.password_row(host, account.name)
+    return not row or row[1].lstrip("!*") not in ("", "x")
+
+
+def _without(rows: Rows, path: str, name: str) -> Rows:
+    if path not in (user_db.GROUP, user_db.GSHADOW):
+        return [fields for fields in rows if fields[0] != name]
+    return [[*f[:-1], ",".join(m for m in f[-1].split(",") if m != name)] for f in rows]
+
+
+def _complete_gshadow(host: Host, name: str) -> None:
+    """The tools write /etc/group first, and may have been stopped there."""
+    if host.live or (host.privileged and not host.dry):
+        is_local = user_db.row(host, user_db.GROUP, name) and host.exists(user_db.GSHADOW)
+        if is_local and not user_db.row(host, user_db.GSHADOW, name):
+            added = [name, "!", "", ",".join(user_db.members(host, name))]
+            account_files.edit(host, user_db.GSHADOW, lambda rows: [*rows, added])

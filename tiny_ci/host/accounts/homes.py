@@ -1,0 +1,51 @@
+"""Home folders that the account tool has left unmade, or half made."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+from tiny_ci.host import Host
+from tiny_ci.host.accounts import user_db
+
+SKELETON, LOGIN_DEFS = "/etc/skel", "/etc/login.defs"
+
+
+def is_unclaimed(host: Host, account: user_db.Account) -> bool:
+    """Whether root's folder was meant as this home. One such as /srv is not ours to give away."""
+    info = host.stat(account.home)
+    is_usual = "/home/" in account.home and os.path.basename(account.home) == account.name
+    return info is not None and info.st_uid == 0 and (is_usual or not info.st_mode & 0o777)
+
+
+def furnish(host: Host, account: user_db.Account) -> None:
+    """Give the home to its user, with whatever of the skeleton is missing or cut short."""
+    host.mkdir(account.home, _home_mode(host), account.owner)
+    info = host.stat(account.home)
+    if info and (info.st_uid != account.uid or not info.st_mode & 0o700):
+        host.set_access(account.home, _home_mode(host), account.owner)
+    _copy_skeleton(host, SKELETON, account.home, account.owner)
+
+
+def _copy_skeleton(host: Host, source: str, target: str, owner: tuple[int, int]) -> None:
+    for name in host.names(source):
+        old, new = f"{source}/{name}", f"{target}/{name}"
+        info, there = host.stat(old, follow=False), host.stat(new, follow=False)
+        mode = stat.S_IMODE(info.st_mode) if info else 0
+        if (link := host.link(old)) is not None:
+            if not there:
+                host.symlink(new, link, owner)
+        elif host.is_dir(old):
+            host.mkdir(new, mode, owner)
+            host.set_access(new, mode, owner)
+            _copy_skeleton(host, old, new, owner)
+        elif host.is_file(old) and (content := host.read(old) or b"").startswith(
+            host.read(new) or b""
+        ):
+            host.write(new, content, mode, owner)
+
+
+def _home_mode(host: Host) -> int:
+    lines = (line.split() for line in host.text(LOGIN_DEFS).splitlines())
+    defined = {words[0]: words[1] for words in lines if len(words) == 2 and words[1].isdigit()}
+    return int(defined.get("HOME_MODE", "0"), 8) or 0o777 & ~int(defined.get("UMASK", "22"), 8)

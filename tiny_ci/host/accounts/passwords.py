@@ -1,0 +1,110 @@
+"""Passwords. A secret goes to a tool's standard input or into /etc/shadow, and nowhere else."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+
+from tiny_ci.errors import Failure
+from tiny_ci.host import Host
+from tiny_ci.host.accounts import account_files, account_tools, user_db
+
+LOCKS = "!*"
+STAND_IN = "$dry-run$"
+
+
+def field(host: Host, name: str) -> str:
+    account_files.require_privilege(host)
+    user_db.require(host, name)
+    row = user_db.password_row(host, name)
+    if not row:
+        raise Failure(f"{name} is not a local account", "set its password where it is kept")
+    return row[1]
+
+
+def has_password(host: Host, name: str) -> bool:
+    return field(host, name).lstrip(LOCKS) not in ("", "x")
+
+
+def set_hash(host: Host, name: str, hashed: str) -> bool:
+    """A lock on the same password is left to `lock` and `unlock`."""
+    current = field(host, name)
+    bare = hashed.lstrip(LOCKS)
+    is_locked = hashed != "" and current != current.lstrip(LOCKS)
+    if current == hashed or (is_locked and current.lstrip(LOCKS) == bare):
+        return False
+    _store(host, name, hashed, "password set")
+    _set_day(host, name, str(max(int(time.time() // 86400), 1)))
+    return True
+
+
+def set_plain(host: Host, name: str, password: str) -> bool:
+    if _matches(password, field(host, name).lstrip(LOCKS)):
+        return False
+    if host.dry:
+        return set_hash(host, name, STAND_IN)
+    # In a tree, naming the method keeps the running system's PAM out of it.
+    tools = account_tools.of(host)
+    method = ["--crypt-method=SHA512"] if tools.complete and not host.running else []
+    account_files.run_tool(host, [*tools.set_password, *method], f"{name}:{password}\n")
+    host.changed("account", f"user {name}", "password set")
+    return True
+
+
+def lock(host: Host, name: str, sshd_uses_pam: Callable[[Host], bool]) -> bool:
+    """sshd without PAM refuses even keys to an account whose field starts with `!`."""
+    current = field(host, name)
+    if current.startswith("*"):
+        return False
+    bare, may_use_bang = current.lstrip(LOCKS), sshd_uses_pam(host)
+    if current.startswith("!") and may_use_bang:
+        return False
+    _store(host, name, f"!{bare}" if bare and may_use_bang else f"*{bare}", "locked")
+    return True
+
+
+def unlock(host: Host, name: str) -> bool:
+    current = field(host, name)
+    bare = current.lstrip(LOCKS)
+    if bare and bare != current:
+        _store(host, name, bare, "unlocked")
+    return bool(bare) and bare != current
+
+
+def expire(host: Host, name: str) -> bool:
+    row = user_db.row(host, user_db.SHADOW, name)
+    if not row:
+        raise Failure(f"cannot expire the password of {name}", "the image needs /etc/shadow")
+    if row[2:3] == ["0"]:
+        return False
+    _set_day(host, name, "0")
+    host.changed("account", f"user {name}", "password must be changed at the next login")
+    return True
+
+
+def _store(host: Host, name: str, value: str, detail: str) -> None:
+    account_files.set_field(host, user_db.password_file(host, name), name, 1, value)
+    host.changed("account", f"user {name}", detail)
+
+
+def _set_day(host: Host, name: str, day: str) -> None:
+    account_files.set_field(host, user_db.SHADOW, name, 2, day)
+
+
+def _matches(password: str, hashed: str) -> bool:
+    """Where libcrypt cannot be reached, the password counts as different."""
+    if not hashed.startswith("$"):
+        return False
+    try:
+        import ctypes
+    except ImportError:
+        return False
+    for library in ("libcrypt.so.1", "libcrypt.so.2", None):
+        try:
+            crypt = ctypes.CDLL(library).crypt
+        except (OSError, AttributeError):
+            continue
+        crypt.restype = ctypes.c_char_p
+        wanted = hashed.encode(errors="replace")
+        return bool(crypt(password.encode(errors="surrogateescape"), wanted) == wanted)
+    return False

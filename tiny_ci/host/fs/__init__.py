@@ -1,0 +1,1 @@
+"""Files: reading without following a stranger's link, and writing only what differs."""

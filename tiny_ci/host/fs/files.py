@@ -1,0 +1,262 @@
+"""Stating what files should be. Each method changes only what differs, and says if it did."""
+
+from __future__ import annotations
+
+import errno
+import io
+import os
+import stat
+from collections.abc import Callable
+from typing import TYPE_CHECKING, BinaryIO
+
+from tiny_ci.errors import WrongKindOfFile
+from tiny_ci.host.fs.change import Change, Unreported
+from tiny_ci.host.fs.disk import CHUNK, KEEP, Disk, Owner
+from tiny_ci.host.fs.tree import KERNEL_TREES, Tree
+
+if TYPE_CHECKING:
+    from tiny_ci.host.fs.flushing import Flush
+
+LARGEST_DIFF = 1 << 20
+
+
+class Files(Tree):
+    def __init__(self, disk: Disk, dry: bool) -> None:
+        super().__init__(disk)
+        self.dry = dry
+        self.privileged = dry or os.geteuid() == 0  # a dry run shows what root would do
+        self.changes: list[Change] = []
+        self.unflushed: set[str] = set()
+        self.flushes: list[Flush] = []  # under way
+
+    def changed(self, kind: str, subject: str, detail: str = "") -> Change:
+        if kind not in ("file", "directory") or detail == "removed":
+            self.plain_folders.clear()
+        self.changes.append(Change(kind, subject, detail))
+        return self.changes[-1]
+
+    def skipped(self, kind: str, subject: str, reason: str) -> None:
+        self.changes.append(Change(kind, subject, reason, skipped=True))
+
+    def unreported(self) -> Unreported:
+        """What a `with` block changes is a detail of a larger change, or our own affair."""
+        return Unreported(self.changes)
+
+    def write(
+        self,
+        path: str,
+        content: str | bytes | BinaryIO,
+        mode: int | None = None,
+        owner: Owner = KEEP,
+        *,
+        new_mode: int = 0o644,
+        check: Callable[[str], None] | None = None,
+        follow: bool = True,
+    ) -> bool:
+        """Make `path` a file with this content. Missing folders are made, for `owner`.
+
+        Without `mode`, a file keeps its mode and a new one gets `new_mode`; -1 in `owner` keeps
+        that part. `check` gets the real path of the finished draft, and raises to refuse it.
+        Without `follow`, a link at `path` is replaced.
+        """
+        source = _stream(content)
+        real, old = self.find(path, follow)
+        if old and stat.S_ISDIR(old.st_mode):
+            raise WrongKindOfFile(f"{path} is a directory", "name a file")
+        if old and not stat.S_ISLNK(old.st_mode) and _is_special(real, old):
+            return self._feed(real, source, old)
+        old = old if old and stat.S_ISREG(old.st_mode) else None
+        self.refuse_planted_hard_link(real, old)
+        if mode is None:
+            mode = stat.S_IMODE(old.st_mode) if old else new_mode
+        if old and self._holds(real, old, source):
+            return self.set_access(real, mode, owner)
+        owner = self._allowed(path, owner)
+        self._make_parents(real, owner)
+        before = self._shown(real)
+        self._put(real, source, mode, _filled(owner, old) if self.privileged else KEEP, old, check)
+        change = self._touched("file", real, "updated" if old else "created")
+        change.before, change.after = before, self._shown(real)
+        return True
+
+    def set_access(self, path: str, mode: int | None = None, owner: Owner = KEEP) -> bool:
+        real, old = self.find(path)
+        if old is None:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+        self.refuse_planted_hard_link(real, old)
+        old_mode, old_owner = stat.S_IMODE(old.st_mode), (old.st_uid, old.st_gid)
+        mode, owner = old_mode if mode is None else mode, _filled(self._allowed(path, owner), old)
+        differences = [f"mode {old_mode:04o} to {mode:04o}"] * (mode != old_mode)
+        differences += ["owner {}:{} to {}:{}".format(*old_owner, *owner)] * (owner != old_owner)
+        if differences:
+            self.disk.set_access(real, mode, owner)
+            kind = "directory" if stat.S_ISDIR(old.st_mode) else "file"
+            self._touched(kind, real, ", ".join(differences))
+        return bool(differences)
+
+    def mkdir(self, path: str, mode: int = 0o755, owner: Owner = KEEP) -> bool:
+        """Make a folder if it is missing; one that is there keeps its mode and owner."""
+        real, old = self.find(path)
+        if old and stat.S_ISDIR(old.st_mode):
+            return False
+        self._make_parents(real, KEEP)
+        self._make_folder(real, mode, self._allowed(path, owner))
+        return True
+
+    def symlink(self, path: str, target: str, owner: Owner = KEEP) -> bool:
+        if self.link(path) == target:
+            return False
+        real = self.resolve(path, follow=False)
+        self._make_parents(real, KEEP)
+        self.disk.make_link(real, target, self._allowed(path, owner))
+        self._touched("link", real, f"to {target}")
+        return True
+
+    def remove(self, path: str) -> bool:
+        """Remove a file, a link, or a folder with all that it holds."""
+        real, old = self.find(path, follow=False)
+        if old:
+            self._remove_tree(real)
+            self._touched("directory" if stat.S_ISDIR(old.st_mode) else "file", real, "removed")
+        return old is not None
+
+    def write_volatile(
+        self, path: str, content: str | bytes, mode: int = 0o644, owner: Owner = KEEP
+    ) -> None:
+        """Write a note on this boot. It is neither reported nor flushed: losing it is harmless."""
+        real, owner = self.resolve(path), owner if self.privileged else KEEP
+        self.disk.put(real, _stream(content), mode, owner, replacing=False)
+
+    def discard(self, *paths: str) -> None:
+        """Remove such notes, where that can be done."""
+        for path in paths:
+            try:
+                real, info = self.find(path, follow=False)
+                if info:
+                    self.disk.remove(real)
+            except OSError:
+                continue
+
+    def flush_names(self, folder: str) -> None:
+        """Put on disk which files a folder holds."""
+        self.disk.flush_names(self.resolve(folder))
+
+    def append(self, path: str, content: str, mode: int, durable: bool = False) -> None:
+        """Add to a log or a ledger."""
+        self.disk.append(self.resolve(path), content.encode(errors="replace"), mode, durable)
+
+    def begin_flush(self) -> None:
+        """Start putting every change so far on disk. Only `flush` says that it is there."""
+        if self.unflushed and not self.dry:
+            from tiny_ci.host.fs.flushing import Flush
+
+            self.flushes.append(Flush(self, self.unflushed))
+        self.unflushed = set()
+
+    def flush(self) -> None:
+        """Put every change so far on disk."""
+        self.begin_flush()
+        while self.flushes:
+            flush = self.flushes.pop()
+            try:
+                flush.wait()
+            except BaseException:  # after Ctrl-C too, what is done still gets recorded
+                self.unflushed.update(flush.folders)
+                raise
+
+    def _put(
+        self,
+        path: str,
+        source: BinaryIO,
+        mode: int,
+        owner: Owner,
+        old: os.stat_result | None,
+        check: Callable[[str], None] | None,
+    ) -> None:
+        try:
+            self.disk.put(path, source, mode, owner, replacing=bool(old), check=check)
+        except OSError as error:
+            # A bind mount cannot be renamed over, and may lie in a read-only folder.
+            if not old or not (
+                error.errno == errno.EBUSY or (error.errno == errno.EROFS and not check)
+            ):
+                raise
+            self.disk.set_access(path, mode, owner)
+            self.disk.overwrite(path, source)
+
+    def _feed(self, path: str, source: BinaryIO, old: os.stat_result) -> bool:
+        if self.disk.prefix:
+            self.skipped("setting", path, "an image tree has no devices or kernel")
+            return False
+        if not stat.S_ISREG(old.st_mode) and old.st_uid not in self.trusted:
+            raise WrongKindOfFile(f"{path} is a device or pipe of user {old.st_uid}", "remove it")
+        source.seek(0)
+        is_readable = stat.S_ISREG(old.st_mode) and old.st_mode & 0o400
+        if is_readable and (self.read(path) or b"").split() == source.read().split():
+            return False
+        self.disk.overwrite(path, source)
+        self.changed("setting", path, "written")
+        return True
+
+    def _holds(self, path: str, old: os.stat_result, source: BinaryIO) -> bool:
+        if source.seek(0, os.SEEK_END) != old.st_size:
+            return False
+        source.seek(0)
+        with self.disk.open(path) as file:
+            while chunk := source.read(CHUNK):
+                if file.read(CHUNK) != chunk:
+                    return False
+        return True
+
+    def _shown(self, path: str) -> bytes | None:
+        """The content for a dry run's diff, unless it is private or too large."""
+        if not self.dry:
+            return None
+        info = self.disk.stat(path)
+        if not (info and stat.S_ISREG(info.st_mode)):
+            return b""
+        return self.read(path) if info.st_mode & 0o004 and info.st_size <= LARGEST_DIFF else None
+
+    def _allowed(self, path: str, owner: Owner) -> Owner:
+        if self.privileged:
+            return owner
+        if owner[0] not in (-1, 0, os.geteuid()) or owner[1] not in (-1, 0, os.getegid()):
+            self.skipped("file", path, "changing an owner needs root")
+        return KEEP
+
+    def _make_parents(self, path: str, owner: Owner) -> None:
+        parent = os.path.dirname(path)
+        if not self.disk.stat(parent):
+            self._make_parents(parent, owner)
+            self._make_folder(parent, 0o755, owner)
+
+    def _make_folder(self, path: str, mode: int, owner: Owner) -> None:
+        self.disk.make_folder(path, mode, owner)
+        self._touched("directory", path, "created")
+
+    def _remove_tree(self, path: str) -> None:
+        info = self.disk.stat(path)
+        for name in self.disk.names(path) if info and stat.S_ISDIR(info.st_mode) else ():
+            self._remove_tree(f"{path}/{name}")
+        self.disk.remove(path)
+
+    def _touched(self, kind: str, path: str, detail: str) -> Change:
+        if not path.startswith("/run/"):
+            self.unflushed.add(os.path.dirname(path))
+        return self.changed(kind, path, detail)
+
+
+def _stream(content: str | bytes | BinaryIO) -> BinaryIO:
+    if isinstance(content, str):
+        content = content.encode(errors="surrogateescape")
+    return io.BytesIO(content) if isinstance(content, bytes) else content
+
+
+def _is_special(path: str, info: os.stat_result) -> bool:
+    return path.startswith(KERNEL_TREES) or not stat.S_ISREG(info.st_mode)
+
+
+def _filled(owner: Owner, old: os.stat_result | None) -> Owner:
+    if old is None:
+        return owner
+    return old.st_uid if owner[0] < 0 else owner[0], old.st_gid if owner[1] < 0 else owner[1]

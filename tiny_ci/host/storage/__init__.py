@@ -1,0 +1,1 @@
+"""Block devices, fstab and swap."""

@@ -1,0 +1,1 @@
+"""Code that several modules share. Nothing here imports a module."""

@@ -1,0 +1,1 @@
+"""apt's mirrors, keys and sources."""

@@ -1,0 +1,1 @@
+"""Growing partitions and filesystems."""

@@ -1,0 +1,1 @@
+"""OpenSSH and Dropbear: host keys, authorized keys and server settings."""

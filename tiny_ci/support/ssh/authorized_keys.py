@@ -1,0 +1,148 @@
+"""Users' authorized_keys files."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from tiny_ci.config.values import Config
+from tiny_ci.engine.context import Context
+from tiny_ci.host import Host
+from tiny_ci.host.accounts import user_db
+from tiny_ci.support.ssh import host_keys, sshd
+
+KEY_LINE = re.compile(
+    r"""(?:(?P<options>(?:[^\s"]|"(?:\\.|[^"\\])*")+)\s+)??"""
+    r"(?P<kind>(?:sk-)?(?:ssh-(?:rsa|dss|ed25519|xmss)|ecdsa-sha2-nistp\d+)[\w.@-]*)"
+    r"\s+(?P<blob>\S+)\s*(?P<comment>.*)"
+)
+REDIRECT = (
+    "no-port-forwarding,no-agent-forwarding,no-X11-forwarding,"
+    'command="echo \'Please login as the user \\"$USER\\" rather than the user '
+    '\\"$DISABLE_USER\\".\';echo;sleep 10;exit 142"'
+)
+DROPBEAR_OPTIONS = (
+    "no-port-forwarding", "no-agent-forwarding", "no-x11-forwarding", "no-pty", "restrict",
+    "permitopen", "command",
+)  # fmt: skip
+# Under Dropbear, a key without one of these can do no more than with it.
+NEEDLESS_OPTIONS = (
+    "agent-forwarding", "port-forwarding", "x11-forwarding", "pty", "user-rc", "no-user-rc",
+    "environment", "tunnel", "no-touch-required",
+)  # fmt: skip
+
+
+class Key(NamedTuple):
+    options: str
+    kind: str
+    blob: str
+    comment: str
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, self))
+
+
+def parse_line(line: str) -> Key | None:
+    line = line.strip()
+    found = None if line.startswith("#") or "\n" in line else KEY_LINE.fullmatch(line)
+    return Key(*found.groups("")) if found else None
+
+
+def read(value: Config) -> tuple[str, ...]:
+    """The key lines under a config key; any other line gets a warning."""
+    keys = []
+    for item in [item for _, item in value.pairs()] if value.is_mapping else value.items():
+        if item.is_mapping and len(item.value) == 1:  # a comment that holds ': '
+            ((start, rest),) = item.pairs()
+            text = f"{start}: {rest.text()}"
+        else:
+            text = item.text()
+        for line in filter(None, map(str.strip, text.splitlines())):
+            if parse_line(line):
+                keys.append(line)
+            elif not line.startswith("#"):
+                value.problems.warn(item, "is no SSH public key; paste a .pub file's one line")
+    return tuple(keys)
+
+
+def merged(text: str, keys: Iterable[Key]) -> str:
+    """`text` with these keys in it. A line for the same key is replaced, and all others stay."""
+    wanted = {key.blob: key for key in keys}
+    lines, seen = text.split("\n") if text else [""], set()
+    for index, line in enumerate(lines):
+        if (old := parse_line(line)) and old.blob in wanted:
+            seen.add(old.blob)
+            lines[index] = line if old == wanted[old.blob] else str(wanted[old.blob])
+    added = "".join(f"{key}\n" for blob, key in wanted.items() if blob not in seen)
+    text = "\n".join(lines)
+    return text + "\n" * bool(added and lines[-1]) + added
+
+
+def redirection(options: str, instead: str, name: str) -> str:
+    return options.replace("$DISABLE_USER", name).replace("$USER", instead)
+
+
+def path_for(host: Host, account: user_db.Account) -> str:
+    """The first file that sshd reads for this user alone."""
+    tokens = {"%%": "%", "%h": account.home, "%u": account.name, "%U": str(account.uid)}
+    listed = sshd.effective(host, "AuthorizedKeysFile")[0] if host_keys.for_openssh(host) else ""
+    for pattern in listed.split():
+        is_own = not pattern.startswith("/") or re.search("%[huU]", pattern)
+        if is_own and pattern != "none":
+            return os.path.join(account.home, re.sub("%[%huU]", lambda t: tokens[t[0]], pattern))
+    return os.path.join(account.home, ".ssh/authorized_keys")
+
+
+def install(wanted: tuple[str, tuple[str, ...], str], context: Context) -> None:
+    """`wanted` is a user's name, their key lines, and options that replace the keys' own."""
+    (name, lines, options), host = wanted, context.host
+    account = user_db.require(host, name)
+    parsed = filter(None, map(parse_line, lines))
+    keys = [key._replace(options=options or key.options) for key in parsed]
+    if not host_keys.for_openssh(host):
+        keys = [fit for key in keys if (fit := _for_dropbear(key, name, context))]
+    path = path_for(host, account)
+    if path.startswith(account.home.rstrip("/") + "/"):
+        host.mkdir(account.home, 0o700, account.owner)
+        _make_private_folder(host, os.path.dirname(path), account)
+    else:
+        host.mkdir(os.path.dirname(path))
+    old = host.stat(path)
+    # sshd ignores a file that others can write, or that the user cannot read.
+    mode = old.st_mode & 0o755 if old else 0o600
+    owner = (-1, -1) if old and old.st_uid == 0 and mode & 0o004 else account.owner
+    host.write(path, merged(host.text(path), keys), mode, owner)
+    for key in keys:
+        context.made("key", f"{path} {key.blob}")
+
+
+def state(wanted: tuple[str, tuple[str, ...], str], context: Context) -> object:
+    account = user_db.find(context.host, wanted[0])
+    return account and context.host.read(path_for(context.host, account))
+
+
+def _for_dropbear(key: Key, user: str, context: Context) -> Key | None:
+    """Dropbear ignores a key with an option that it does not know."""
+    kept = []
+    for option in re.findall(r"""(?:[^,"]|"(?:\\.|[^"\\])*")+""", key.options):
+        name = option.partition("=")[0].lower()
+        if name in DROPBEAR_OPTIONS:
+            kept.append(option)
+        elif name in NEEDLESS_OPTIONS:
+            context.warn(f"Dropbear has no key option {name!r}, so a key of {user} goes without it")
+        else:
+            context.warn(f"Dropbear cannot enforce {name!r}, so that key of {user} is left out")
+            return None
+    return key._replace(options=",".join(kept))
+
+
+def _make_private_folder(host: Host, folder: str, account: user_db.Account) -> None:
+    if folder.rstrip("/") == account.home.rstrip("/"):
+        return
+    _make_private_folder(host, os.path.dirname(folder), account)
+    host.mkdir(folder, 0o700, account.owner)
+    info = host.stat(folder)
+    if info and (info.st_mode & 0o022 or not (info.st_uid == account.uid or info.st_mode & 0o001)):
+        host.set_access(folder, 0o700, account.owner)

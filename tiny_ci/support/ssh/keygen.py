@@ -1,0 +1,145 @@
+"""Making and installing OpenSSH's host keys."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tiny_ci.engine.context import Context
+from tiny_ci.errors import ConfigError, Skip
+from tiny_ci.host import Host, aside
+from tiny_ci.host.accounts import user_db
+from tiny_ci.state.layout import RUN
+from tiny_ci.support.ssh import host_keys, sshd
+from tiny_ci.support.ssh.host_keys import Wanted, path_of
+
+SCRATCH = f"{RUN}/key-scratch"
+FRESH = f"{RUN}/new-host-keys"
+
+
+def replace(wanted: Wanted, delete_old: bool, context: Context) -> None:
+    """The new keys are ready before an old one goes, so a failure leaves sshd with keys."""
+    host = context.host
+    files = _key_files(wanted, wanted.kinds, context)
+    stale = [path for path in _present(host) if delete_old and path not in files]
+    _install(files, stale, context)
+
+
+def remove_all(host: Host) -> None:
+    """Remove every host key, OpenSSH's and Dropbear's."""
+    from tiny_ci.support.ssh import dropbear
+
+    for path in (*_present(host), *dropbear.present_keys(host)):
+        host.remove(path)
+
+
+def _present(host: Host) -> list[str]:
+    names = host.names(host_keys.FOLDER, "ssh_host_")
+    return [f"{host_keys.FOLDER}/{name}" for name in names if "key" in name]
+
+
+def make_missing(wanted: Wanted, context: Context) -> None:
+    host = context.host
+    incomplete = host_keys.incomplete(host, wanted)
+    kept = [kind for kind in incomplete if host_keys.has_private(host, kind)]
+    files = _key_files(wanted, [kind for kind in incomplete if kind not in kept], context)
+    for kind in kept:
+        files[path_of(kind, "public")] = _public_half(host, host.text(path_of(kind)))
+    _install(files, [], context)
+
+
+def _install(files: dict[str, str], stale: list[str], context: Context) -> None:
+    host, changed = context.host, False
+    key_group = user_db.row(host, user_db.GROUP, "ssh_keys")  # Red Hat's ssh-keysign reads by it
+    private_owner = (0, int(key_group[2]) if key_group else 0)
+    for path, text in sorted(files.items(), reverse=True):  # the private half makes a key count
+        access = (0o644, (0, 0)) if path.endswith(".pub") else (0o600, private_owner)
+        changed = host.write(path, text, *access) or changed
+    for path in stale:
+        changed = host.remove(path) or changed
+    if changed:
+        sshd.reload(context)
+
+
+def _key_files(wanted: Wanted, kinds: list[str], context: Context) -> dict[str, str]:
+    """A given key that is no key is reported, and a new one keeps the machine reachable."""
+    host, files = context.host, {}
+    for kind in kinds:
+        if private := wanted.given.get(f"{kind}_private"):
+            try:
+                files[path_of(kind, "public")] = _public_half(host, private)
+            except ConfigError as error:
+                context.fail(f"ssh_keys.{kind}_private", error)
+                continue
+            for part in host_keys.SUFFIXES:
+                if text := wanted.given.get(f"{kind}_{part}"):
+                    files[path_of(kind, part)] = text
+    new = [kind for kind in kinds if path_of(kind) not in files and host_keys.can_make(host, kind)]
+    return {**files, **_generate(host, new)}
+
+
+def _require_keygen(host: Host) -> None:
+    if not host.has_tool("ssh-keygen") and not (host.running and host.which("sshd")):
+        raise Skip("ssh-keygen is not installed")
+
+
+@contextmanager
+def scratch(host: Host) -> Iterator[str]:
+    """A private folder in memory, by the path that a tool of the running system needs."""
+    with host.unreported():
+        host.remove(SCRATCH)
+        host.mkdir(SCRATCH, 0o700)
+        try:
+            yield host.disk.prefix + host.resolve(SCRATCH)
+        finally:
+            host.remove(SCRATCH)
+
+
+def _generate(host: Host, kinds: list[str]) -> dict[str, str]:
+    if not kinds:
+        return {}
+    _require_keygen(host)
+    if host.dry:
+        return dict.fromkeys(_fresh_paths(kinds), "(new)\n")
+    begin(host, kinds)
+    try:
+        for result in [aside.collect(host, f"{FRESH}/{kind}") for kind in kinds]:
+            if result.code:
+                raise result.failure("ssh-keygen")
+        return {path: host.text(fresh) for path, fresh in _fresh_paths(kinds).items()}
+    finally:
+        host.discard(*_fresh_paths(kinds).values())
+
+
+def begin(host: Host, kinds: list[str]) -> None:
+    """Start making new keys, in memory. Called early, they are made while the users are."""
+    with host.unreported():
+        host.mkdir(FRESH, 0o700)
+    comment = f"root@{os.uname().nodename}" if host.running else "root"
+    for kind in kinds:
+        if (path := f"{FRESH}/{kind}") not in host.begun:
+            host.discard(*_fresh_paths([kind]).values())
+            real = host.disk.prefix + host.resolve(path)
+            argv = ["ssh-keygen", "-q", "-t", kind, "-N", "", "-C", comment, "-f", real]
+            aside.begin(host, path, argv)
+
+
+def _fresh_paths(kinds: list[str]) -> dict[str, str]:
+    return {
+        path_of(kind, part): f"{FRESH}/{kind}{host_keys.SUFFIXES[part]}"
+        for kind in kinds
+        for part in ("private", "public")
+    }
+
+
+def _public_half(host: Host, private: str) -> str:
+    _require_keygen(host)
+    if host.dry:
+        return "(new)\n"
+    with scratch(host) as folder:
+        host.write_volatile(f"{SCRATCH}/given", private, 0o600)
+        result = host.tool(["ssh-keygen", "-y", "-P", "", "-f", f"{folder}/given"])
+    if result.code:
+        raise ConfigError("ssh-keygen cannot read the key", "give it whole, with no passphrase")
+    return " ".join([*result.out.split()[:2], "root@localhost\n"])

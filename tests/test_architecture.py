@@ -13,8 +13,7 @@ LAYERS = """
 __main__
 cli
 commands bundle
-boot modules support engine network userdata
-config state sources
+boot modules support engine network userdata state config sources
 fetch
 host
 record table errors frugal limits __init__ __version__

@@ -11,7 +11,7 @@ from tiny_ci import network
 from tiny_ci.boot import networking
 from tiny_ci.engine.session import APPLY, Session
 from tiny_ci.host import Host
-from tiny_ci.network import applied
+from tiny_ci.state import network_state
 
 LAN = f"{NETWORKD}/10-cloud-init-lan.network"
 OTHER = STATIC.replace("192.0.2.5/", "192.0.2.6/")
@@ -201,7 +201,7 @@ def test_an_instance_that_cloud_init_set_up_keeps_its_files_and_device_names(ima
     boot(image, STATIC)
 
     assert image.read(LAN) == "# cloud-init's\n"
-    assert applied.stored(session_of(image))["renames"] == [["lan0", {"macaddress": MAC}]]
+    assert network_state.stored(session_of(image))["renames"] == [["lan0", {"macaddress": MAC}]]
 
 
 def test_with_another_manager_the_fallback_is_a_notice_and_a_config_is_an_error(image):

@@ -8,10 +8,9 @@ from tiny_ci.engine.context import Context, digest
 from tiny_ci.engine.session import Session
 from tiny_ci.errors import Failure, MustWait, Skip, describe
 from tiny_ci.host import kernel, links
-from tiny_ci.network import applied
-from tiny_ci.network.applied import DATASOURCE, is_damaged, is_for_other_hardware
-from tiny_ci.state import cache, instances
+from tiny_ci.state import cache, instances, network_state
 from tiny_ci.state.layout import RUN
+from tiny_ci.state.network_state import DATASOURCE, is_damaged, is_for_other_hardware
 from tiny_ci.table import ALWAYS
 
 DISABLED = "disabled"
@@ -25,25 +24,25 @@ def configure(session: Session) -> None:
     origin, given = winner(session)
     if origin == DISABLED:
         return
-    context, state = Context(session, "network", ALWAYS), applied.stored(session)
+    context, state = Context(session, "network", ALWAYS), network_state.stored(session)
     if not state:
         _take_over(context, state, given)
     if not session.has_instance:
         _reach_the_datasource(context, state, origin, given)
     elif host.text(TRIED) != session.instance:
-        if origin == DATASOURCE and EACH_BOOT & set(applied.asked_events(session) or ()):
+        if origin == DATASOURCE and EACH_BOOT & set(network_state.asked_events(session) or ()):
             given = _fresh(context)
         if _is_due(session, state, given):
             _render(context, state, origin, given)
         host.write_volatile(TRIED, session.instance)
-    applied.hold(context, state)
+    network_state.hold(context, state)
 
 
 def apply_now(session: Session) -> None:
     """Render the config that wins, changing only what differs."""
     origin, given = winner(session)
     if origin != DISABLED and (given or (session.has_instance and session.record.whole)):
-        _render(Context(session, "network", ALWAYS), applied.stored(session), origin, given)
+        _render(Context(session, "network", ALWAYS), network_state.stored(session), origin, given)
 
 
 def show(session: Session) -> None:
@@ -68,14 +67,14 @@ def winner(session: Session) -> tuple[str, Any]:
     if is_upgraded or packed[-1:] == [DISABLED]:
         return DISABLED, None
     if packed and packed[-1]:
-        return applied.KERNEL, packed[-1]
+        return network_state.KERNEL, packed[-1]
     if any(word.startswith(("ip=", "ip6=")) for word in words):
         names = [name for name in host.names("/run", ("net-", "net6-")) if name.endswith(".conf")]
         if names:
-            return applied.INITRAMFS, "\0".join(host.text(f"/run/{name}") for name in names)
+            return network_state.INITRAMFS, "\0".join(host.text(f"/run/{name}") for name in names)
     if own := session.system["config"].get("network"):
         is_off = isinstance(own, dict) and own.get("config") == DISABLED
-        return DISABLED if is_off else applied.IMAGE, own
+        return DISABLED if is_off else network_state.IMAGE, own
     return DATASOURCE, session.record.network_config if session.has_instance else ""
 
 
@@ -119,7 +118,7 @@ def _take_over(context: Context, state: dict[str, Any], given: Any) -> None:
         text = context.host.text(f"{folder}/network-config.json") or record.network_config
         state.update(inherited(context.host, text), done=True, instance=record.instance_id)
         state["digest"] = digest(given)
-        applied.store(context, state)
+        network_state.store(context, state)
 
 
 def _is_due(session: Session, state: dict[str, Any], given: Any) -> bool:
@@ -127,7 +126,7 @@ def _is_due(session: Session, state: dict[str, Any], given: Any) -> bool:
         return True
     if not given and not session.record.whole:
         return False  # the config is unknown, which is not to say that there is none
-    if EACH_BOOT & set(applied.events(session)):
+    if EACH_BOOT & set(network_state.events(session)):
         return True
     if not state.get("done") or state.get("instance") != session.record.instance_id:
         return True
@@ -152,7 +151,7 @@ def _reach_the_datasource(context: Context, state: dict[str, Any], origin: str, 
         # A disk that was copied from another machine could reach no datasource otherwise.
         state["done"] = False
         Setup(context, state).fall_back(beside=True)
-        applied.store(context, state)
+        network_state.store(context, state)
 
 
 def _render(context: Context, state: dict[str, Any], origin: str, given: Any) -> None:
@@ -167,4 +166,4 @@ def _render(context: Context, state: dict[str, Any], origin: str, given: Any) ->
         host.flush()  # the files must be on disk before the word that they are
     instance = session.record.instance_id if session.has_instance else ""
     state.update(done=done and session.has_instance, instance=instance, digest=digest(given))
-    applied.store(context, state)
+    network_state.store(context, state)

@@ -11,7 +11,7 @@ from tiny_ci.engine.session import APPLY, Session
 from tiny_ci.errors import Failure, Transient
 from tiny_ci.host import Host, links
 from tiny_ci.modules import install_hotplug
-from tiny_ci.network import applied
+from tiny_ci.state import network_state
 from tiny_ci.state.lock import RunLock
 
 EXAMPLE = "tiny-ci devel hotplug-hook -s net handle -d /sys/class/net/eth1 -u add"
@@ -66,7 +66,7 @@ def _follow(host: Host, mac: str) -> int:
         if not install_hotplug.is_enabled(session):
             session.report.say("hotplug is not enabled, so nothing is done")
             return 0
-        if networking.winner(session)[0] != applied.DATASOURCE:
+        if networking.winner(session)[0] != network_state.DATASOURCE:
             session.report.say("the datasource's network config is not in use, so nothing is done")
             return 0
         if not session.record.whole:
@@ -74,7 +74,7 @@ def _follow(host: Host, mac: str) -> int:
         networking.read_again(session, online=True)
         networking.apply_now(session)
         host.flush()
-        macs = applied.stored(session).get("macs")
+        macs = network_state.stored(session).get("macs")
     if mac and macs and mac not in macs and not session.report.failed:
         raise Transient(f"the datasource's network config does not name {mac}")
     return int(session.report.failed)

@@ -8,7 +8,7 @@ from tiny_ci.engine.context import Context
 from tiny_ci.engine.session import Session
 from tiny_ci.errors import Skip
 from tiny_ci.host import Host
-from tiny_ci.network import applied
+from tiny_ci.state import network_state
 
 RULE_FILE = "/etc/udev/rules.d/90-cloud-init-hook-hotplug.rules"
 SWITCH = "hotplug.enabled"
@@ -21,7 +21,7 @@ ACTION=="add", SUBSYSTEM=="net", DEVPATH!="/devices/virtual/*", \\
 
 
 def parse(config: Config, problems: Problems) -> list[str]:
-    return applied.read_events(config) or []
+    return network_state.read_events(config) or []
 
 
 def run(events: list[str], context: Context) -> None:
@@ -35,7 +35,7 @@ def run(events: list[str], context: Context) -> None:
 
 def is_enabled(session: Session) -> bool:
     switch = session.host.text(f"{session.layout.cloud}/{SWITCH}")
-    return "hotplug" in applied.events(session) or '"network"' in switch
+    return "hotplug" in network_state.events(session) or '"network"' in switch
 
 
 def install(host: Host) -> None:

@@ -9,9 +9,10 @@ from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host, links, readiness, services
-from tiny_ci.network import applied, model, renderers, wifi
+from tiny_ci.network import model, renderers, wifi
 from tiny_ci.network.model import Network
 from tiny_ci.network.renderers import NETPLAN, NETWORKD
+from tiny_ci.state import network_state
 
 NO_RENDERER = "this image uses none of netplan, NetworkManager and systemd-networkd"
 SECONDS_FOR_WIFI, SECONDS_FOR_OPTIONAL_DHCP = 60, 10
@@ -51,10 +52,10 @@ class Setup:
             self.context.notice(f"no DHCP fallback is written: {NO_RENDERER}")
 
     def _stay_reachable(self) -> None:
-        if not self.state.get("files") or applied.is_damaged(self.host, self.state):
+        if not self.state.get("files") or network_state.is_damaged(self.host, self.state):
             if self.in_use:
                 self.fall_back()
-        elif applied.is_for_other_hardware(self.host, self.state):
+        elif network_state.is_for_other_hardware(self.host, self.state):
             self.fall_back(beside=True)
 
     def _read(self, origin: str, given: Any) -> Network | None:
@@ -64,15 +65,15 @@ class Setup:
 
         session, for_netplan = self.context.session, self.renderer == NETPLAN
         names = {link.mac: link.name for link in links.physical(self.host)}
-        if origin == applied.IMAGE:
+        if origin == network_state.IMAGE:
             problems = Problems()
             network = reading.read(Config({"network": given}, problems), for_netplan, names)
             told = session.tell(problems)
         else:
-            if origin != applied.DATASOURCE:
+            if origin != network_state.DATASOURCE:
                 from tiny_ci.network import kernel_line
 
-                is_packed = origin == applied.KERNEL
+                is_packed = origin == network_state.KERNEL
                 given = (kernel_line.unpack if is_packed else kernel_line.from_initramfs)(given)
             network, told = reading.from_text(given, origin, for_netplan, names)
             for level, text in told:
@@ -91,11 +92,11 @@ class Setup:
         old = [] if beside else renderers.stale(host, name, network, files)
         differs = old or any(host.text(path) != file.text for path, file in files.items())
         if differs and self.state:  # whatever cuts this short, the next boot starts again
-            applied.store(self.context, {**self.state, "done": False, "files": []})
+            network_state.store(self.context, {**self.state, "done": False, "files": []})
         changed = renderers.install(host, name, files, old)
         if not beside:
             self.state.update(facts, files=list(files))
-            applied.hold(self.context, self.state)
+            network_state.hold(self.context, self.state)
         if not self.in_use:
             renderers.turn_on(host, name)
         self._activate(network, changed)

@@ -22,6 +22,20 @@ def command_line(host: Host) -> str:
     return host.text(path).replace("\0", " ").strip()
 
 
+def words(host: Host) -> list[str]:
+    """The kernel line, split at white space outside double quotes. The quotes are removed."""
+    parts = command_line(host).split('"')
+    parts[::2] = [part.translate(dict.fromkeys(b" \t\n\r", "\0")) for part in parts[::2]]
+    # Single quotes group nothing, but a boot loader may pass them on.
+    return [word.strip("'") for word in "".join(parts).split("\0") if word]
+
+
+def option(host: Host, *names: str) -> str:
+    """The value of the last `name=value` on the kernel line with one of these names, or ""."""
+    pairs = (word.partition("=") for word in reversed(words(host)))
+    return next((value.strip("'") for name, equals, value in pairs if equals and name in names), "")
+
+
 def uptime() -> float:
     return round(time.clock_gettime(time.CLOCK_BOOTTIME), 2)
 

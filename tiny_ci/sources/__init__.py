@@ -52,7 +52,6 @@ class Lookup:
         self.may_ask = host.running  # the machine that handles an image tree has its own metadata
         self.problems = Problems()
         self.config = Config(config, self.problems)
-        self.words = [word.strip("\"'") for word in kernel.command_line(host).split()]
         self.failed_download = ""  # why a record's user-data is None
         self.obstacle = ""  # why a place for a seed could not be looked at
         self._detection_file = self.optional(lambda: host.text(DETECTION_FILE), "")
@@ -101,10 +100,8 @@ class Lookup:
 
     def option(self, *names: str, key: str = "") -> str:
         """The last of these options on the kernel's line, or else `key` of ds-identify.cfg."""
-        for word in reversed(self.words):
-            name, _, value = word.partition("=")
-            if name in names:
-                return value.strip("\"'")
+        if value := kernel.option(self.host, *names):
+            return value
         for line in reversed(self._detection_file.splitlines() if key else []):
             name, _, value = line.partition("#")[0].partition(":")
             if name.strip("\ufeff \t") == key:

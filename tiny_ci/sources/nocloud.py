@@ -7,6 +7,7 @@ from typing import Any
 
 from tiny_ci.config.text import decode, encode
 from tiny_ci.errors import Failure
+from tiny_ci.host import kernel
 from tiny_ci.record import Record
 from tiny_ci.sources import Lookup
 
@@ -125,7 +126,7 @@ def unread(seeds: list[Seed]) -> dict[str, Exception]:
 def near_seeds(lookup: Lookup) -> list[Seed]:
     seeds = [
         *_from_words("dmi", lookup.dmi("product_serial").split()),
-        *_from_words("cmdline", lookup.words),
+        *_from_words("cmdline", kernel.words(lookup.host)),
     ]
     for name in ("nocloud", "nocloud-net"):
         folder = f"{lookup.cloud_dir}/seed/{name}"

@@ -25,9 +25,6 @@ SCALAR_TAGS = {TAG + name for name in ("null", "bool", "int", "float", "binary")
 COMMAND_LISTS = ("runcmd", "bootcmd")
 QUOTES_CLOSED = r"""([^'"\\]|\\.|'[^']*'|"([^"\\]|\\.)*")*?(\s#.*)?"""
 LONGEST_NUMBER = 100
-MANY_NODES = 10_000
-TOO_MUCH = f"over the limit of {limits.NODES:,} YAML nodes or {limits.BYTES >> 20} MiB"
-USE_LESS = "use fewer entries or aliases"
 QUOTE_IT = "put the value in quotes"
 
 
@@ -73,7 +70,7 @@ class _Reader:
         self.rows: list[str] = []
         self.anchors: dict[str, tuple[Any, int, int, int]] = {}
         self.nodes = self.size = self.deepest = 0
-        self.most_items, self.is_counted = limits.NODES, False
+        self.most_items = limits.NODES
         self.end: Any = None
 
     def document(self) -> Any:
@@ -100,13 +97,8 @@ class _Reader:
         if depth > limits.DEPTH:
             raise self.error(event, f"nested over the limit of {limits.DEPTH}", "flatten it")
         if self.nodes > limits.NODES or self.size > limits.BYTES:
-            raise self.error(event, TOO_MUCH, USE_LESS)
-        if self.nodes > MANY_NODES and not self.is_counted:
-            from tiny_ci.config import bulk
-
-            self.is_counted = True
-            if bulk.is_too_much(self.text, LOADER):
-                raise ConfigError(f"{self.name}: {TOO_MUCH}", USE_LESS)
+            limit = f"{limits.NODES:,} YAML nodes or {limits.BYTES >> 20} MiB"
+            raise self.error(event, f"over the limit of {limit}", "use fewer entries or aliases")
 
     def node(self, event: Any, path: Path) -> Any:
         if self.lines is not None:

@@ -41,3 +41,13 @@ def test_bad_encoding_is_named_without_the_data(image):
     (error,) = image.apply("random_seed: {data: 'hunter2!', encoding: b64}").errors
     assert "cannot be decoded as b64" in error
     assert "hunter2" not in error
+
+
+def test_gzip_that_unpacks_past_the_limit_is_refused(image):
+    packed = base64.b64encode(gzip.compress(bytes(40 << 20))).decode()
+
+    applied = image.apply(f"random_seed: {{file: /pool, data: !!binary {packed}, encoding: gzip}}")
+
+    (error,) = applied.errors
+    assert "over the limit of 16 MiB" in error
+    assert not image.path("/pool").exists()

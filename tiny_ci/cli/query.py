@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import argparse
 import base64
-import gzip
 import json
 import re
 import sys
-import zlib
 from typing import Any
 
 from tiny_ci.cli import instance
@@ -17,6 +15,7 @@ from tiny_ci.engine.session import Session
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
 from tiny_ci.state import instance_data
+from tiny_ci.userdata.packing import GZIP, gunzip
 
 EXAMPLE = "tiny-ci query v1.instance_id"
 
@@ -78,8 +77,8 @@ def _config(raw: bytes) -> object:
 
 def _text(raw: bytes) -> object:
     try:
-        return (gzip.decompress(raw) if raw.startswith(b"\x1f\x8b") else raw).decode()
-    except (ValueError, OSError, EOFError, zlib.error):
+        return (gunzip(raw) if raw.startswith(GZIP) else raw).decode()
+    except (ValueError, OverflowError):
         return f"ci-b64:{base64.b64encode(raw).decode()}"
 
 

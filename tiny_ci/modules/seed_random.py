@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from tiny_ci import limits
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context, digest
 from tiny_ci.errors import Failure
+from tiny_ci.userdata.packing import gunzip
 
 
 class Settings(NamedTuple):
@@ -71,13 +73,13 @@ def _decoded(data: Config, encoding: Config) -> bytes:
     if kind == "raw" or not raw:
         return raw if encoding.ok else b""
     import base64
-    import gzip
-    import zlib
 
     try:
         if kind.startswith("gz"):
-            return gzip.decompress(raw)
+            return gunzip(raw)
         return base64.b64decode(b"".join(raw.split()), validate=True)
-    except (ValueError, OSError, EOFError, zlib.error):
+    except OverflowError:
+        data.problems.error(data, f"is over the limit of {limits.BYTES >> 20} MiB; make it smaller")
+    except ValueError:
         data.problems.error(data, f"cannot be decoded as {kind}; encode it again")
-        return b""
+    return b""

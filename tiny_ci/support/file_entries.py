@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import binascii
 import os
-import zlib
 from typing import NamedTuple
 
 from tiny_ci import limits
@@ -13,6 +12,7 @@ from tiny_ci.config.text import encode
 from tiny_ci.config.values import Config
 from tiny_ci.errors import ConfigError
 from tiny_ci.host import placing
+from tiny_ci.userdata.packing import gunzip
 
 KEYS = "path content encoding owner permissions append defer source backup validate"
 STEPS = {"b64": "b64", "base64": "b64", "gz": "gz", "gzip": "gz"}
@@ -158,11 +158,11 @@ def _content(item: Config, problems: Problems, room: int) -> bytes | None:
         raw = raw.rstrip().rstrip(b".")
     try:
         raw = _from_base64(raw) if "b64" in steps or raw.startswith(GZIP_IN_BASE64) else raw
-        return _inflate(raw, room) if "gz" in steps else raw
+        return gunzip(raw, room) if "gz" in steps else raw
     except OverflowError:
         over = f"takes the files over the limit of {limits.BYTES >> 20} MiB"
         problems.error(value, f"{over}; fetch it with 'source'")
-    except (ValueError, zlib.error) as error:
+    except ValueError as error:
         problems.error(value, f"cannot be decoded as {encoding} ({error}); encode it again")
     return None
 
@@ -172,16 +172,3 @@ def _from_base64(raw: bytes) -> bytes:
     if raw.translate(None, alphabet):
         raise ValueError("it holds other characters")
     return binascii.a2b_base64(raw + b"==")
-
-
-def _inflate(raw: bytes, room: int) -> bytes:
-    inflated = b""
-    while raw:
-        member = zlib.decompressobj(zlib.MAX_WBITS | 16)
-        inflated += member.decompress(raw, room + 1 - len(inflated))
-        if len(inflated) > room:
-            raise OverflowError
-        if not member.eof:
-            raise ValueError("it is cut short")
-        raw = member.unused_data.lstrip(b"\0")
-    return inflated

@@ -15,13 +15,13 @@ MOST_WRAPPINGS = 5
 class OverLimit(ConfigError):
     """Nothing of the input is used: half of it could do harm."""
 
-    def __init__(self, name: str, limit: str) -> None:
+    def __init__(self, name: str, limit: str = f"{limits.BYTES >> 20} MiB") -> None:
         super().__init__(f"{name}: over the limit of {limit}", "make it smaller")
 
 
 def check_size(size: int, name: str) -> None:
     if size > limits.BYTES:
-        raise OverLimit(name, f"{limits.BYTES >> 20} MiB")
+        raise OverLimit(name)
 
 
 def unpack(raw: bytes, name: str) -> bytes:
@@ -30,7 +30,12 @@ def unpack(raw: bytes, name: str) -> bytes:
     for _ in range(MOST_WRAPPINGS + 1):
         check_size(len(raw), name)
         if raw.startswith(GZIP):
-            raw = known = _inflate(raw, name)
+            try:
+                raw = known = gunzip(raw)
+            except OverflowError:
+                raise OverLimit(name) from None
+            except ValueError as error:
+                raise ConfigError(f"{name}: {error}", "pass it as binary, or in base64") from None
         elif decoded := _from_base64(raw):
             raw = decoded
         else:
@@ -38,7 +43,8 @@ def unpack(raw: bytes, name: str) -> bytes:
     raise OverLimit(name, f"{MOST_WRAPPINGS} layers of gzip and base64")
 
 
-def _inflate(raw: bytes, name: str) -> bytes:
+def gunzip(raw: bytes, limit: int = limits.BYTES) -> bytes:
+    """OverflowError if the result is over `limit` bytes; ValueError if the data is damaged."""
     import gzip
     import io
     import zlib
@@ -46,13 +52,14 @@ def _inflate(raw: bytes, name: str) -> bytes:
     inflated = bytearray()
     with gzip.GzipFile(fileobj=io.BytesIO(raw)) as file:
         try:
-            while len(inflated) <= limits.BYTES and (chunk := file.read1(1 << 20)):
+            while chunk := file.read1(1 << 20):
                 inflated += chunk
+                if len(inflated) > limit:
+                    raise OverflowError
         except (OSError, EOFError, zlib.error) as error:
             # A shell or an editor may have added a newline after the end.
             if not (inflated and "Not a gzipped file" in str(error)):
-                problem = f"{name}: the gzip data is damaged or cut short"
-                raise ConfigError(problem, "pass it as binary, or in base64") from None
+                raise ValueError("the gzip data is damaged or cut short") from None
     return bytes(inflated)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tiny_ci.host import Host
+from tiny_ci.host import Host, env_file
 
 FAMILIES = {
     "debian": ("debian", "ubuntu", "raspbian", "raspberry-pi-os"),
@@ -28,9 +28,8 @@ DEFAULT_USERS = {
 
 
 def os_release(host: Host) -> dict[str, str]:
-    text = host.text("/etc/os-release") or host.text("/usr/lib/os-release")
-    pairs = (line.partition("=") for line in text.splitlines())
-    return {key.strip(): value.strip().strip("\"'") for key, _, value in pairs if value}
+    found = env_file.parse(host.text("/etc/os-release") or host.text("/usr/lib/os-release"))
+    return {key: value for key, value in found.items() if value}
 
 
 def system_info(host: Host, named: str = "") -> dict[str, Any]:

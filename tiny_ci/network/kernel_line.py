@@ -10,6 +10,7 @@ from typing import Any
 from tiny_ci import limits
 from tiny_ci.config.text import decode
 from tiny_ci.errors import ConfigError
+from tiny_ci.host import env_file
 
 
 def unpack(packed: str) -> str:
@@ -27,8 +28,7 @@ def from_initramfs(text: str) -> str:
     """Version 1 for klibc's files, which are parted by NULs. The root may need these links."""
     subnets: dict[str, list[dict[str, Any]]] = {}
     for file in text.split("\0"):
-        pairs = (line.partition("=") for line in file.splitlines())
-        settings = {key: value.strip("'\"") for key, _, value in pairs}
+        settings = env_file.parse(file)
         name = settings.get("DEVICE") or settings.get("DEVICE6", "")
         subnets.setdefault(name, []).append(_subnet(settings))
     devices = [

@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-import re
-
-from tiny_ci.host import Host
-
-ASSIGNMENT = re.compile(r"\s*(?:export\s+)?(\w+)\s*=(.*)")
+from tiny_ci.host import Host, env_file
 
 
 def read(host: Host, path: str) -> dict[str, str]:
-    found = filter(None, map(ASSIGNMENT.match, host.text(path).splitlines()))
-    return {line[1]: _unquoted(line[2]) for line in found}
+    return _parse(host.text(path))
 
 
 def assign(host: Host, path: str, values: dict[str, str], quote: str = "") -> bool:
@@ -19,13 +14,15 @@ def assign(host: Host, path: str, values: dict[str, str], quote: str = "") -> bo
     text = host.text(path)
     lines, missing = text.removesuffix("\n").split("\n") if text else [], dict(values)
     for index, line in enumerate(lines):
-        if (found := ASSIGNMENT.match(line)) and found[1] in values:
-            missing.pop(found[1], None)
-            if _unquoted(found[2]) != values[found[1]]:
-                lines[index] = f"{line[: found.end(1)]}={quote}{values[found[1]]}{quote}"
+        for name, value in _parse(line).items():
+            missing.pop(name, None)
+            if value != values.get(name, value):
+                lines[index] = f"{line.partition('=')[0].rstrip()}={quote}{values[name]}{quote}"
     lines += [f"{name}={quote}{value}{quote}" for name, value in missing.items()]
     return host.write(path, "\n".join([*lines, ""]))
 
 
-def _unquoted(value: str) -> str:
-    return re.sub(r"\s#.*", "", value).strip().strip("\"'")
+def _parse(text: str) -> dict[str, str]:
+    """A shell reads these files, so a name may follow `export`."""
+    found = env_file.parse(text).items()
+    return {key.expandtabs().removeprefix("export ").lstrip(): value for key, value in found}

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from tiny_ci.errors import Failure
+from tiny_ci.host import env_file
 from tiny_ci.host.fs.tree import Tree
 
 if TYPE_CHECKING:
@@ -54,8 +55,7 @@ class Labels:
 
 
 def _contexts(tree: Tree) -> str:
-    pairs = (line.partition("=") for line in tree.text("/etc/selinux/config").splitlines())
-    config = {key.strip(): value.strip(" \t\"'") for key, _, value in pairs}
+    config = env_file.parse(tree.text("/etc/selinux/config"))
     if tree.disk.prefix:
         is_on = config.get("SELINUX", "").lower() in ("enforcing", "permissive")
     else:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tiny_ci.host import Host, services
+from tiny_ci.host import Host, env_file, services
 
 FOLDER = "/etc/dropbear"
 UNITS = ("dropbear.service", "dropbear@.service")
@@ -18,15 +18,15 @@ class Unit:
         self.command: list[str] = []
         self.files: list[str] = []
         self.variables: dict[str, str] = {}
-        for key, value in _assignments(_unit_text(host, name)):
+        for key, value in env_file.pairs(_unit_text(host, name)):
             if key == "ExecStart":
                 self.command = value.split()
             elif key == "EnvironmentFile":
-                self.files = [*self.files, value.lstrip("-")] if value else []
+                self.files = [*self.files, value.strip().lstrip("-")] if value.strip() else []
             elif key == "Environment":
-                self.variables.update(_assignments("\n".join(_quoted_words(value))))
+                self.variables.update(env_file.pairs("\n".join(_quoted_words(value.strip()))))
         for path in self.files:
-            self.variables.update((k, v.strip("\"'")) for k, v in _assignments(host.text(path)))
+            self.variables.update(env_file.parse(host.text(path)))
 
     def words(self) -> list[str]:
         """The command, with its variables filled in."""
@@ -94,12 +94,6 @@ def _unit_text(host: Host, name: str) -> str:
     }
     paths = [main, *(drop_ins[entry] for entry in sorted(drop_ins))]
     return "\n".join(host.text(path) for path in paths if host.is_file(path))
-
-
-def _assignments(text: str) -> list[tuple[str, str]]:
-    lines = [line for line in text.split("\n") if not line.lstrip().startswith(("#", ";"))]
-    pairs = (line.partition("=") for line in "\n".join(lines).replace("\\\n", " ").split("\n"))
-    return [(key.strip(), value.strip()) for key, equals, value in pairs if equals]
 
 
 def _quoted_words(text: str) -> list[str]:

@@ -16,10 +16,9 @@ from tiny_ci.errors import Failure, Transient
 from tiny_ci.host import Host
 
 CHUNK = 64 << 10
-MOST_REDIRECTS = 10
-LONGEST_RETRY_AFTER = 30
-LONGEST_POLL = 3600  # its milliseconds must fit a C int
-REDIRECTS = (301, 302, 303, 307, 308)
+MAX_REDIRECTS = 10
+MAX_RETRY_AFTER = 30
+MAX_POLL = 3600  # its milliseconds must fit a C int
 CREDENTIALS = ("authorization", "cookie")
 SPOOL = "/var/tmp"  # /tmp is often in memory
 
@@ -33,12 +32,12 @@ class Reply(NamedTuple):
     body: bytes
 
 
-class _Again(Exception):
-    """This try failed, and the next may not."""
+class _Failed(Exception):
+    """The attempt failed in a way that is worth a retry."""
 
     def __init__(self, reason: str, retry_after: str = "") -> None:
         super().__init__(reason)
-        self.wait = min(float(retry_after), LONGEST_RETRY_AFTER) if retry_after.isdecimal() else 0
+        self.wait = min(float(retry_after), MAX_RETRY_AFTER) if retry_after.isdecimal() else 0
 
 
 def shown(url: str) -> str:
@@ -56,9 +55,9 @@ def is_local(url: str) -> bool:
 
 
 class Fetcher:
-    """A try ends when `timeout` passes without the whole reply, or another 64 KiB of it.
+    """An attempt times out if neither 64 KiB nor the reply's end arrives in `timeout` seconds.
 
-    A request ends after `tries` tries or `max_wait` seconds, whichever comes first. With
+    A request ends after `tries` attempts or `max_wait` seconds, whichever comes first. With
     `metadata`, no proxy is used and no redirect to another host is followed.
     """
 
@@ -83,7 +82,7 @@ class Fetcher:
         headers: Mapping[str, str] | None = None,
         body: bytes | str | None = None,
     ) -> Reply:
-        """Any status but 408, 429 and 5xx, which are retried and then raise Transient."""
+        """Return the reply. The statuses 408, 429 and 5xx are retried, and then raise Transient."""
         data = body.encode() if isinstance(body, str) else body
         status, file = self._retry(_Request(method, url, dict(headers or {}), data), spool=False)
         return Reply(status, file.read())
@@ -113,16 +112,17 @@ class Fetcher:
         raise kind(f"{shown(url)}: the server answered {status}", "check the URL")
 
     def _retry(self, request: _Request, spool: bool) -> tuple[int, BinaryIO]:
+        """Not urllib3.Retry: it covers neither a streamed body, nor our timeout, nor FTP."""
         end = time.monotonic() + (self.max_wait or float("inf"))
         tried = 0
         while True:
-            attempt = _Try(self, _spool_file() if spool else io.BytesIO(), capped=not spool)
+            attempt = _Attempt(self, _spool_file() if spool else io.BytesIO(), capped=not spool)
             try:
                 return attempt.run(request, end), attempt.file
-            except _Again as again:
-                tried, wait = tried + 1, max(self.pause, again.wait)
+            except _Failed as error:
+                tried, wait = tried + 1, max(self.pause, error.wait)
                 if tried >= self.tries or time.monotonic() + wait >= end:
-                    raise Transient(f"{shown(request.url)}: {again}") from None
+                    raise Transient(f"{shown(request.url)}: {error}") from None
                 time.sleep(wait)
 
     def pool(self, url: str) -> Any:
@@ -131,7 +131,7 @@ class Fetcher:
         proxy = "" if self.metadata else _proxy(url)
         if proxy not in self.pools:
             self.pools[proxy] = (
-                urllib3.ProxyManager(proxy, proxy_headers=_login(proxy, "proxy_basic_auth"))
+                urllib3.ProxyManager(proxy, proxy_headers=_auth_headers(proxy, "proxy_basic_auth"))
                 if proxy
                 else urllib3.PoolManager()
             )
@@ -145,18 +145,18 @@ class _Request(NamedTuple):
     body: bytes | None
 
 
-class _Try:
-    """It runs in a thread: a socket's timeout bounds neither DNS nor a reply that drips."""
+class _Attempt:
+    """One transfer, in a thread: a socket timeout bounds neither DNS nor a very slow reply."""
 
     def __init__(self, fetcher: Fetcher, file: BinaryIO, capped: bool) -> None:
         self.fetcher, self.file, self.capped = fetcher, file, capped
         self.progress = 0.0
-        self.outcome: int | BaseException = _Again("timed out")
+        self.outcome: int | BaseException = _Failed("timed out")
 
     def run(self, request: _Request, end: float) -> int:
         transfer = self._transfer_for(request.url)
         self.progress = time.monotonic()
-        # Before Python 3.11, waiting on a lock would go by the wall clock.
+        # Wait on a pipe: before Python 3.11, a lock's timeout follows the wall clock.
         done, closed_when_done = os.pipe()
         waiting = select.poll()
         waiting.register(done, select.POLLIN)
@@ -164,12 +164,12 @@ class _Try:
         try:
             threading.Thread(target=self._work, args=work, daemon=True).start()
             while (left := min(self.progress + self.fetcher.timeout, end) - time.monotonic()) > 0:
-                if waiting.poll(min(left, LONGEST_POLL) * 1000):
+                if waiting.poll(min(left, MAX_POLL) * 1000):
                     break
         finally:
             os.close(done)
         if isinstance(outcome := self.outcome, BaseException):
-            self.file.close()  # which also ends a transfer that is still going
+            self.file.close()  # this also stops a transfer that is still running
             raise outcome
         self.file.seek(0)
         return outcome
@@ -201,7 +201,7 @@ class _Try:
         from urllib3.exceptions import HTTPError
 
         try:
-            return self._follow(request)
+            return self._follow_redirects(request)
         except ValueError:
             hint = "check the URL, the headers and the proxy settings"
             raise Failure(f"{shown(request.url)}: the request is not valid", hint) from None
@@ -210,10 +210,11 @@ class _Try:
                 # A clock that is not set yet has the same effect.
                 problem = f"{shown(request.url)}: its certificate is not trusted"
                 raise Transient(problem, "check the CA certificates and the clock") from None
-            raise _Again(_reason(error)) from None
+            raise _Failed(_reason(error)) from None
 
-    def _follow(self, request: _Request) -> int:
-        for _ in range(MOST_REDIRECTS + 1):
+    def _follow_redirects(self, request: _Request) -> int:
+        """urllib3 would keep the first URL's proxy, and 1.x reads a redirect's body unbounded."""
+        for _ in range(MAX_REDIRECTS + 1):
             reply = self._send(request)
             try:
                 self._copy(reply.stream(CHUNK, decode_content=True), request.url)
@@ -222,18 +223,18 @@ class _Try:
                 raise
             finally:
                 reply.release_conn()
-            status, target = int(reply.status), reply.headers.get("Location")
+            status, target = int(reply.status), reply.get_redirect_location()
             if status in (408, 429) or status >= 500:
-                raise _Again(f"the server answered {status}", reply.headers.get("Retry-After", ""))
-            if status not in REDIRECTS or not target:
+                raise _Failed(f"the server answered {status}", reply.headers.get("Retry-After", ""))
+            if not target:
                 return status
             request = self._redirected(request, status, urljoin(request.url, target))
-        raise Failure(f"{shown(request.url)}: over the limit of {MOST_REDIRECTS} redirects")
+        raise Failure(f"{shown(request.url)}: over the limit of {MAX_REDIRECTS} redirects")
 
     def _send(self, request: _Request) -> Any:
         parts = urlsplit(request.url)
         url = parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="").geturl()
-        own = {"User-Agent": f"tiny-ci/{__version__}", **_login(request.url, "basic_auth")}
+        own = {"User-Agent": f"tiny-ci/{__version__}", **_auth_headers(request.url, "basic_auth")}
         given = {name.lower() for name in request.headers}
         headers = {name: value for name, value in own.items() if name.lower() not in given}
         return self.fetcher.pool(url).urlopen(
@@ -272,7 +273,7 @@ class _Try:
             kind = NotFound if str(error).startswith("550") else Failure
             raise kind(f"{shown(request.url)}: the server refused", "check the URL") from None
         except ftplib.all_errors as error:
-            raise _Again(_reason(error)) from None
+            raise _Failed(_reason(error)) from None
         return 200
 
     def _copy(self, chunks: Iterable[bytes], url: str) -> None:
@@ -306,7 +307,7 @@ def _proxy(url: str) -> str:
     return proxy if "://" in proxy else f"http://{proxy}"
 
 
-def _login(url: str, kind: str) -> dict[str, str]:
+def _auth_headers(url: str, kind: str) -> dict[str, str]:
     from urllib3 import make_headers
 
     parts = urlsplit(url)
@@ -317,7 +318,7 @@ def _login(url: str, kind: str) -> dict[str, str]:
 
 
 def _reason(error: BaseException) -> str:
-    """The system's words for it; a library's own could quote the URL."""
+    """The operating system's error text. A library's message could quote the URL."""
     cause: BaseException | None = error
     while cause:
         if isinstance(cause, OSError) and cause.strerror:

@@ -29,13 +29,13 @@ QUOTE_IT = "put the value in quotes"
 
 
 class Tally:
-    """What the documents of one source hold between them, after aliases."""
+    """The total nodes and bytes in one source's documents, with aliases expanded."""
 
     nodes = size = 0
 
 
 def load(text: str, name: str, problems: Problems | None = None, tally: Tally | None = None) -> Any:
-    """The data in `text`; ConfigError with `name` and the line if there is none to be had."""
+    """The data in `text`. Bad YAML raises ConfigError with `name` and the line."""
     reader, tally = _Reader(text, name, problems, None), tally or Tally()
     reader.nodes, reader.size = tally.nodes, tally.size
     data = reader.document()
@@ -197,7 +197,9 @@ class _Reader:
                 self.problems.notice(where, repeated)
             own[key] = value
         closing: Any = event
-        if closing.end_mark.index > closing.start_mark.index:  # only a brace takes room
+        if (
+            closing.end_mark.index > closing.start_mark.index
+        ):  # only a flow mapping's end has a width
             self.end = closing.end_mark
         return {**inherited, **own} if inherited else own
 

@@ -14,7 +14,7 @@ JINJA_MARKUP = r"\{\{\s*([A-Za-z_]\w*(?:\.\w+)*)\s*\}\}|\{[{%#]"
 
 
 def render(body: str, variables: Mapping[str, Any], name: str, skipped: int) -> str:
-    """`skipped` lines stood above `body` in the file `name`."""
+    """`skipped` is the number of header lines above `body` in the file `name`."""
     try:
         import jinja2  # noqa: F401
     except ImportError:
@@ -70,10 +70,10 @@ def _render_in_sandbox(body: str, variables: Mapping[str, Any], name: str, skipp
                 break
     except TemplateSyntaxError as error:
         # Only a tag's or a filter's name is known to be no secret.
-        said = error.message or ""
-        if not said.startswith(("No filter", "No test", "Encountered unknown tag")):
-            said = re.sub(r" ?['\"].*['\"]", "", said)
-        problem = f"{name}:{skipped + error.lineno}: not valid Jinja ({said.rstrip('.')})"
+        message = error.message or ""
+        if not message.startswith(("No filter", "No test", "Encountered unknown tag")):
+            message = re.sub(r" ?['\"].*['\"]", "", message)
+        problem = f"{name}:{skipped + error.lineno}: not valid Jinja ({message.rstrip('.')})"
         raise ConfigError(problem, "correct it, or put {% raw %} round plain text") from None
     except MemoryError:
         size = limits.BYTES + 1

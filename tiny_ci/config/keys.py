@@ -76,7 +76,7 @@ def checked(data: dict[str, Any], problems: Problems, from_image: bool = False) 
 
 
 def _check(key: str, value: Config, problems: Problems, from_image: bool) -> None:
-    # An image's leftovers are not its user's fault, so they must not spoil every boot's status.
+    # An unsupported key in the image's own config must not degrade every boot's status.
     complain = problems.notice if from_image else problems.warn
     if key in NOT_SUPPORTED or key == "reporting":
         complain(value, "is not supported by tiny-ci, and is ignored")

@@ -37,7 +37,7 @@ def rules(*sources: Config) -> Rules:
     found: Rules = {}
     for source in sources:
         for at, name, words in _entries(source):
-            kind, options = _spelled(name), set(map(_spelled, words))
+            kind, options = _normalize(name), set(map(_normalize, words))
             if kind not in OPTIONS:
                 at.problems.warn(at, f"a merge rule is not understood, and is ignored; {EXAMPLE}")
                 continue
@@ -83,7 +83,7 @@ def _entries(source: Config) -> list[tuple[Config, str, list[str]]]:
     return entries
 
 
-def _spelled(word: str) -> str:
+def _normalize(word: str) -> str:
     return word.strip().lower().replace("-", "_")
 
 

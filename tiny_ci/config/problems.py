@@ -14,7 +14,7 @@ ERROR, WARNING, NOTICE = "error", "warning", "notice"
 
 
 class Problems:
-    """`at` is the value in question, or a ready place such as `user-data:4` (or nothing)."""
+    """`at` is the value in question, or a location such as `user-data:4`, or ""."""
 
     def __init__(self) -> None:
         self.found: list[tuple[str, Config | str, str, bool]] = []

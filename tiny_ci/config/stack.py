@@ -1,4 +1,4 @@
-"""Laying one layer of config over another."""
+"""Combining config layers by priority."""
 
 from __future__ import annotations
 

@@ -1,11 +1,11 @@
-"""Templates: telling one by its header, filling it in, and naming what had no value."""
+"""Templates: detecting the header, rendering, and reporting undefined variables."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import Any
 
-HEADERS = ("##template:jinja", "##template:basic")  # less their blanks
+HEADERS = ("##template:jinja", "##template:basic")  # with spaces removed
 DOLLAR_NAME = r"\$\{(\w+)\}|\$(\w+)"
 MISSING = "CI_MISSING_JINJA_VAR/"
 
@@ -32,7 +32,7 @@ def variables(data: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def render(text: str, variables: Mapping[str, Any], name: str) -> str:
-    """Jinja `text`, less its header. A name without a value shows as MISSING and the name."""
+    """Render `text` without its header. An undefined variable shows as MISSING and its name."""
     from tiny_ci.config import jinja
 
     header, body = _split(text)
@@ -57,7 +57,7 @@ def missing(rendered: str, name: str) -> list[str]:
 
 
 def _split(text: str) -> tuple[str, str]:
-    """All up to the end of the header line, if there is one, and the rest."""
+    """The text up to the end of the header line (empty if there is none), and the rest."""
     line, _, body = text.lstrip().removeprefix("---").lstrip().partition("\n")
     if line.startswith("##") and "".join(line[:200].lower().split()).startswith(HEADERS):
         return text.removesuffix(body), body

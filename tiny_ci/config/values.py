@@ -157,7 +157,7 @@ class Config:
         return [(key, Config(item, self.problems, self, key)) for key, item in mapping.items()]
 
     def lines(self) -> list[str]:
-        """A list of `line`s, less the empty and the bad."""
+        """A list of `line`s, without empty or invalid ones."""
         return [text for item in self.items() if (text := item.line())]
 
     def words(self) -> list[str]:

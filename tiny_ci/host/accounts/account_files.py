@@ -54,7 +54,7 @@ def require_privilege(host: Host) -> None:
 
 
 def edit(host: Host, path: str, change: Callable[[Rows], Rows]) -> None:
-    """Rewrite a file's rows. The caller reports the change, as one of an account."""
+    """Rewrite a file's rows. The caller reports the change to the account."""
     require_privilege(host)
     with _locked(host):
         before = user_db.rows(host, path)
@@ -76,7 +76,7 @@ def set_field(host: Host, path: str, name: str, index: int, value: str) -> None:
 
 
 def run_tool(host: Host, argv: Sequence[str], feed: str | None = None) -> None:
-    """Run an account tool on the machine or in the tree. A dry run's caller stands in."""
+    """Run an account tool on the machine or in the tree. In a dry run, do nothing."""
     require_privilege(host)
     if host.dry:
         return
@@ -97,7 +97,7 @@ def run_tool(host: Host, argv: Sequence[str], feed: str | None = None) -> None:
 
 
 def _clear_stale_locks(host: Host, locks: list[str]) -> None:
-    """A killed tool leaves its lock, whose pid may belong to anything after a reboot."""
+    """A killed tool leaves its lock file, and after a reboot the pid in it may be reused."""
     if any(map(host.exists, locks)):
-        with _locked(host):  # a living tool of shadow-utils would hold this one too
+        with _locked(host):  # a running shadow-utils tool would hold this lock too
             host.discard(*locks)

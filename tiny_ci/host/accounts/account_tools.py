@@ -1,4 +1,4 @@
-"""The programs that make accounts, and what they are asked for, as data."""
+"""The programs that make accounts, and their options."""
 
 from __future__ import annotations
 
@@ -38,9 +38,8 @@ class Tools(NamedTuple):
     add_group: tuple[str, ...]
     add_member: tuple[str, ...]
     set_password: tuple[str, ...]
-    lock_suffix: str  # of the file that keeps a second tool from an account file
-    # Whether they do the whole job. If not, they are run by chroot in a tree, and the home, the
-    # further groups and the fields of /etc/shadow are left to us.
+    lock_suffix: str  # added to an account file's name to get its lock file
+    # False for BusyBox: it needs chroot in a tree, and we set the home, groups and shadow fields.
     complete: bool
     cannot: tuple[str, ...] = ()
 
@@ -87,7 +86,7 @@ BUSYBOX = Tools(
 
 
 def of(host: Host) -> Tools:
-    """The running system's useradd serves any tree. Debian's adduser is no BusyBox: it needs it."""
+    """Prefer useradd, which works on any tree. Debian's adduser is a script that needs it."""
     if host.has_tool("useradd"):
         return SHADOW_UTILS
     path = host.which("adduser")

@@ -41,7 +41,7 @@ def add_user(host: Host, user: NewUser) -> None:
     """Make an account that has no password, yet is not locked against keys."""
     if not user.primary_group and user_db.group_id(host, user.name) is not None:
         user = user if user.no_user_group else user._replace(primary_group=user.name)
-    left_home = host.exists(user.home)
+    home_existed = host.exists(user.home)
     if host.dry:
         dry_run.add_user(host, user)
     elif account_tools.of(host).complete:
@@ -55,8 +55,8 @@ def add_user(host: Host, user: NewUser) -> None:
     account = user_db.require(host, user.name)
     if user.has_home:
         host.unflushed.add(account.home)
-        if left_home and homes.is_unclaimed(host, account):
-            homes.furnish(host, account)  # useradd leaves a home alone if a file was put there
+        if home_existed and homes.is_unclaimed(host, account):
+            homes.populate(host, account)  # useradd leaves a home alone if a file was put there
 
 
 def _run_add_user(host: Host, user: NewUser, flags: list[str]) -> None:
@@ -70,7 +70,7 @@ def _run_add_user(host: Host, user: NewUser, flags: list[str]) -> None:
 
 
 def _add_user_in_steps(host: Host, user: NewUser) -> None:
-    """As useradd does, this checks all that it can first, and makes the home last."""
+    """Add a user with BusyBox. Like useradd, check the input first and make the home last."""
     ageing = {
         SHADOW_INACTIVE: user.inactive.replace("-1", ""),
         SHADOW_EXPIRY: _day(user.expiredate),
@@ -79,10 +79,10 @@ def _add_user_in_steps(host: Host, user: NewUser) -> None:
     for group in filter(None, (*user.groups, primary)):
         if not user_db.row(host, user_db.GROUP, user_db.group_name(host, group)):
             raise user_db.missing(host, "group", group)
-    # adduser would put the one in `nogroup`, and refuse the other.
+    # adduser puts a system user in `nogroup`, and refuses a uid that is in use as a gid.
     if not primary and (user.system or user_db.group_name(host, user.uid) != user.uid):
         primary = user.name
-        run_tool(host, ["addgroup", *["-S"] * user.system, "--", primary])
+        run_tool(host, ["addgroup", *(["-S"] if user.system else []), "--", primary])
     _run_add_user(host, user._replace(primary_group=user_db.group_name(host, primary)), [])
     with host.unreported():
         _complete_gshadow(host, user.name)
@@ -96,11 +96,11 @@ def _add_user_in_steps(host: Host, user: NewUser) -> None:
             if value:
                 account_files.set_field(host, file, user.name, index, value)
         if user.has_home and not host.exists(user.home):
-            homes.furnish(host, user_db.require(host, user.name))
+            homes.populate(host, user_db.require(host, user.name))
 
 
 def _day(date: str) -> str:
-    """A date as /etc/shadow counts it."""
+    """A date as days since 1970, for /etc/shadow."""
     if date in ("", "-1") or date.isdecimal():
         return date.replace("-1", "")
     from datetime import date as Date
@@ -112,7 +112,7 @@ def _day(date: str) -> str:
 
 
 def change_user(host: Host, user: NewUser) -> None:
-    """Bring the groups, the shell and the GECOS field of an existing account into line."""
+    """Update the groups, the shell and the GECOS field of an existing account."""
     account = user_db.require(host, user.name)
     for group in user.groups:
         add_member(host, group, user.name)
@@ -124,28 +124,28 @@ def change_user(host: Host, user: NewUser) -> None:
 
 
 def finish_user(host: Host, user: NewUser) -> None:
-    """Make whole an account of ours that an interrupted tool left half made."""
+    """Complete an account that we were creating when the tool was interrupted."""
     account = user_db.find(host, user.name)
     _complete_gshadow(host, user.name)
     if not (account and _is_in_use(host, account)):
         # Nobody can have logged in yet, so making it again loses nothing.
         for path in filter(host.exists, account_files.FILES):
-            account_files.edit(host, path, partial(_without, path=path, name=user.name))
+            account_files.edit(host, path, partial(_without_user, path=path, name=user.name))
         add_user(host, user._replace(uid=str(account.uid)) if account else user)
     account = user_db.require(host, user.name)
     home = host.stat(account.home)
     is_theirs = not home or home.st_uid == account.uid or homes.is_unclaimed(host, account)
     if user.has_home and is_theirs:
-        homes.furnish(host, account)
+        homes.populate(host, account)
 
 
 def _is_in_use(host: Host, account: user_db.Account) -> bool:
-    """A password comes only after the tool has ended well."""
+    """An account gets a password only after the tool has succeeded."""
     row = user_db.password_row(host, account.name)
     return not row or row[1].lstrip("!*") not in ("", "x")
 
 
-def _without(rows: Rows, path: str, name: str) -> Rows:
+def _without_user(rows: Rows, path: str, name: str) -> Rows:
     if path not in (user_db.GROUP, user_db.GSHADOW):
         return [fields for fields in rows if fields[0] != name]
     return [[*f[:-1], ",".join(m for m in f[-1].split(",") if m != name)] for f in rows]

@@ -31,7 +31,7 @@ def add_user(host: Host, user: NewUser) -> None:
         add_member(host, user_db.group_name(host, group), user.name)
     if user.has_home and not host.exists(user.home):
         with host.unreported():
-            homes.furnish(host, user_db.require(host, user.name))
+            homes.populate(host, user_db.require(host, user.name))
 
 
 def _add_row(host: Host, path: str, fields: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""Home folders that the account tool has left unmade, or half made."""
+"""Creating or completing a home folder where the account tool did not."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ SKELETON, LOGIN_DEFS = "/etc/skel", "/etc/login.defs"
 
 
 def is_unclaimed(host: Host, account: user_db.Account) -> bool:
-    """Whether root's folder was meant as this home. One such as /srv is not ours to give away."""
+    """Whether the home is root's but meant for the user. A folder such as /srv stays root's."""
     info = host.stat(account.home)
     is_usual = "/home/" in account.home and os.path.basename(account.home) == account.name
     return info is not None and info.st_uid == 0 and (is_usual or not info.st_mode & 0o777)
 
 
-def furnish(host: Host, account: user_db.Account) -> None:
-    """Give the home to its user, with whatever of the skeleton is missing or cut short."""
+def populate(host: Host, account: user_db.Account) -> None:
+    """Make the user own the home, and copy the skeleton files that are missing or truncated."""
     host.mkdir(account.home, _home_mode(host), account.owner)
     info = host.stat(account.home)
     if info and (info.st_uid != account.uid or not info.st_mode & 0o700):

@@ -10,7 +10,7 @@ from tiny_ci.host import Host
 from tiny_ci.host.accounts import account_files, account_tools, user_db
 
 LOCKS = "!*"
-STAND_IN = "$dry-run$"
+DRY_RUN_HASH = "$dry-run$"
 
 
 def field(host: Host, name: str) -> str:
@@ -27,14 +27,14 @@ def has_password(host: Host, name: str) -> bool:
 
 
 def set_hash(host: Host, name: str, hashed: str) -> bool:
-    """A lock on the same password is left to `lock` and `unlock`."""
+    """Store a hash. If the account has the same hash but is locked, it stays locked."""
     current = field(host, name)
-    bare = hashed.lstrip(LOCKS)
+    unlocked = hashed.lstrip(LOCKS)
     is_locked = hashed != "" and current != current.lstrip(LOCKS)
-    if current == hashed or (is_locked and current.lstrip(LOCKS) == bare):
+    if current == hashed or (is_locked and current.lstrip(LOCKS) == unlocked):
         return False
     _store(host, name, hashed, "password set")
-    _set_day(host, name, str(max(int(time.time() // 86400), 1)))
+    _set_last_change(host, name, str(max(int(time.time() // 86400), 1)))
     return True
 
 
@@ -42,8 +42,8 @@ def set_plain(host: Host, name: str, password: str) -> bool:
     if _matches(password, field(host, name).lstrip(LOCKS)):
         return False
     if host.dry:
-        return set_hash(host, name, STAND_IN)
-    # In a tree, naming the method keeps the running system's PAM out of it.
+        return set_hash(host, name, DRY_RUN_HASH)
+    # In a tree, naming the method stops chpasswd from using the running system's PAM.
     tools = account_tools.of(host)
     method = ["--crypt-method=SHA512"] if tools.complete and not host.running else []
     account_files.run_tool(host, [*tools.set_password, *method], f"{name}:{password}\n")
@@ -56,19 +56,19 @@ def lock(host: Host, name: str, sshd_uses_pam: Callable[[Host], bool]) -> bool:
     current = field(host, name)
     if current.startswith("*"):
         return False
-    bare, may_use_bang = current.lstrip(LOCKS), sshd_uses_pam(host)
+    unlocked, may_use_bang = current.lstrip(LOCKS), sshd_uses_pam(host)
     if current.startswith("!") and may_use_bang:
         return False
-    _store(host, name, f"!{bare}" if bare and may_use_bang else f"*{bare}", "locked")
+    _store(host, name, f"!{unlocked}" if unlocked and may_use_bang else f"*{unlocked}", "locked")
     return True
 
 
 def unlock(host: Host, name: str) -> bool:
     current = field(host, name)
-    bare = current.lstrip(LOCKS)
-    if bare and bare != current:
-        _store(host, name, bare, "unlocked")
-    return bool(bare) and bare != current
+    unlocked = current.lstrip(LOCKS)
+    if unlocked and unlocked != current:
+        _store(host, name, unlocked, "unlocked")
+    return bool(unlocked) and unlocked != current
 
 
 def expire(host: Host, name: str) -> bool:
@@ -77,7 +77,7 @@ def expire(host: Host, name: str) -> bool:
         raise Failure(f"cannot expire the password of {name}", "the image needs /etc/shadow")
     if row[2:3] == ["0"]:
         return False
-    _set_day(host, name, "0")
+    _set_last_change(host, name, "0")
     host.changed("account", f"user {name}", "password must be changed at the next login")
     return True
 
@@ -87,12 +87,12 @@ def _store(host: Host, name: str, value: str, detail: str) -> None:
     host.changed("account", f"user {name}", detail)
 
 
-def _set_day(host: Host, name: str, day: str) -> None:
+def _set_last_change(host: Host, name: str, day: str) -> None:
     account_files.set_field(host, user_db.SHADOW, name, 2, day)
 
 
 def _matches(password: str, hashed: str) -> bool:
-    """Where libcrypt cannot be reached, the password counts as different."""
+    """Without libcrypt, the password counts as different."""
     if not hashed.startswith("$"):
         return False
     try:

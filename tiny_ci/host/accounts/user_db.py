@@ -95,11 +95,11 @@ def members(host: Host, group: str) -> list[str]:
     return list(filter(None, (row(host, GROUP, group) or [""])[-1].split(",")))
 
 
-def owner(host: Host, spelled: str) -> tuple[int, int]:
+def owner(host: Host, spec: str) -> tuple[int, int]:
     """The ids for `user`, `user:group` or `:group`; -1 for a part that is left out."""
-    if spelled == "root:root":
+    if spec == "root:root":
         return 0, 0
-    user, _, group = (part.strip() for part in spelled.partition(":"))
+    user, _, group = (part.strip() for part in spec.partition(":"))
     uid = gid = -1
     if user.lower() not in ("", "-1", "none"):
         uid = int(user) if user.isdecimal() and not find(host, user) else require(host, user).uid

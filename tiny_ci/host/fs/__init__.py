@@ -1,1 +1,1 @@
-"""Files: reading without following a stranger's link, and writing only what differs."""
+"""Files: reading without following an untrusted link, and writing only what differs."""

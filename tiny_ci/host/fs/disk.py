@@ -20,24 +20,24 @@ Owner = tuple[int, int]
 
 KEEP = (-1, -1)  # as an owner
 CHUNK = 1 << 16
-# Hidden, and ignored by sudo, sshd, systemd and apt. A draft that a crash left is used again.
+# A draft is the temporary file that is renamed into place. sudo, sshd, systemd and apt ignore it.
 DRAFT_SUFFIX = ".tiny-ci~"
-STEP = os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY
-NO_LINK = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+FOLDER_FLAGS = os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY
+NO_FOLLOW = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
 
-class _Beside:
-    """The folder that holds `path`, as a descriptor, and the name in it."""
+class _Parent:
+    """`with` gives a descriptor of the parent folder of `path`, and the file's name."""
 
     def __init__(self, root: str, path: str) -> None:
         self.root, self.path = root, path
 
     def __enter__(self) -> tuple[int, str]:
         *steps, name = self.path.split("/")[1:]
-        self.folder = os.open(self.root, STEP)
+        self.folder = os.open(self.root, FOLDER_FLAGS)
         try:
             for step in steps:
-                above, self.folder = self.folder, os.open(step, STEP, dir_fd=self.folder)
+                above, self.folder = self.folder, os.open(step, FOLDER_FLAGS, dir_fd=self.folder)
                 os.close(above)
         except OSError as error:
             self.__exit__(None, error, None)
@@ -68,7 +68,7 @@ class Disk:
 
     def link(self, path: str) -> tuple[str, int]:
         """A link's target and its owner, read from one and the same link."""
-        with _Beside(self.root, path) as (folder, name):
+        with _Parent(self.root, path) as (folder, name):
             link = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)
             try:
                 return os.readlink("", dir_fd=link), os.fstat(link).st_uid
@@ -76,8 +76,8 @@ class Disk:
                 os.close(link)
 
     def descriptor(self, path: str, flags: int, mode: int = 0o600) -> int:
-        with _Beside(self.root, path) as (folder, name):
-            return os.open(name, flags | NO_LINK, mode, dir_fd=folder)
+        with _Parent(self.root, path) as (folder, name):
+            return os.open(name, flags | NO_FOLLOW, mode, dir_fd=folder)
 
     def open(self, path: str) -> BinaryIO:
         descriptor = self.descriptor(path, os.O_RDONLY)
@@ -104,12 +104,12 @@ class Disk:
         check: Callable[[str], None] | None = None,
     ) -> None:
         """Write a whole draft beside `path`, and rename it."""
-        with _Beside(self.root, path) as (folder, name):
+        with _Parent(self.root, path) as (folder, name):
             draft = self._clear_draft(folder, name)
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
             descriptor = os.open(draft, flags, 0o600, dir_fd=folder)
             try:
-                _fill(descriptor, content)
+                _copy(descriptor, content)
                 _set_owner(descriptor, owner)
                 if replacing:
                     attributes.carry_over(self.prefix + path, descriptor, mode)
@@ -132,7 +132,7 @@ class Disk:
         descriptor = self.descriptor(path, os.O_WRONLY)
         try:
             os.set_blocking(descriptor, True)
-            size = _fill(descriptor, content)
+            size = _copy(descriptor, content)
             info = os.fstat(descriptor)
             if stat.S_ISREG(info.st_mode) and info.st_blocks:
                 os.ftruncate(descriptor, size)
@@ -152,7 +152,7 @@ class Disk:
     def set_access(self, path: str, mode: int, owner: Owner) -> None:
         descriptor = self.descriptor(path, os.O_RDONLY)
         try:
-            # Narrow first, so that neither owner ever has rights that were not meant for them.
+            # Drop permissions first, so that neither the old nor the new owner gets too many.
             _set_mode(descriptor, mode & os.fstat(descriptor).st_mode & 0o777)
             _set_owner(descriptor, owner)
             _set_mode(descriptor, mode)
@@ -160,10 +160,10 @@ class Disk:
             os.close(descriptor)
 
     def make_folder(self, path: str, mode: int, owner: Owner) -> None:
-        with _Beside(self.root, path) as (folder, name):
+        with _Parent(self.root, path) as (folder, name):
             draft = self._clear_draft(folder, name)
             os.mkdir(draft, 0o700, dir_fd=folder)
-            descriptor = os.open(draft, os.O_RDONLY | os.O_DIRECTORY | NO_LINK, dir_fd=folder)
+            descriptor = os.open(draft, os.O_RDONLY | os.O_DIRECTORY | NO_FOLLOW, dir_fd=folder)
             try:
                 _set_owner(descriptor, owner)
                 _set_mode(descriptor, mode | os.fstat(descriptor).st_mode & stat.S_ISGID)
@@ -173,7 +173,7 @@ class Disk:
             os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
 
     def make_link(self, path: str, target: str, owner: Owner) -> None:
-        with _Beside(self.root, path) as (folder, name):
+        with _Parent(self.root, path) as (folder, name):
             draft = self._clear_draft(folder, name)
             os.symlink(target, draft, dir_fd=folder)
             if owner != KEEP:
@@ -183,7 +183,7 @@ class Disk:
 
     def remove(self, path: str) -> None:
         """Remove a file, a link or an empty folder."""
-        with _Beside(self.root, path) as (folder, name):
+        with _Parent(self.root, path) as (folder, name):
             _remove(folder, name)
 
     def flush_names(self, folder: str) -> None:
@@ -209,7 +209,7 @@ def _remove(folder: int, name: str) -> None:
         os.rmdir(name, dir_fd=folder)
 
 
-def _fill(descriptor: int, content: BinaryIO) -> int:
+def _copy(descriptor: int, content: BinaryIO) -> int:
     content.seek(0)
     while chunk := content.read(CHUNK):
         _write_all(descriptor, chunk)

@@ -13,7 +13,7 @@ from tiny_ci.errors import Skip, WrongKindOfFile
 from tiny_ci.host.fs.disk import Disk, Owner
 
 LARGEST_KEPT = 16 << 20  # a larger file is remembered by its size alone
-Seen = TypeVar("Seen")
+Result = TypeVar("Result")
 
 
 class Planned(NamedTuple):
@@ -24,15 +24,15 @@ class Planned(NamedTuple):
 
 
 class Unreadable(PermissionError, Skip):
-    """A dry run without root leaves out what it cannot see, and goes on."""
+    """A dry run without root skips the files that it cannot read."""
 
     def __str__(self) -> str:
         return f"this user cannot read {self.filename}"
 
 
-def _looking(look: Callable[[str], Seen], path: str) -> Seen:
+def _read_or_skip(read: Callable[[str], Result], path: str) -> Result:
     try:
-        return look(path)
+        return read(path)
     except PermissionError as error:
         raise Unreadable(error.errno, error.strerror, path) from None
 
@@ -46,7 +46,7 @@ class DryRunDisk(Disk):
 
     def stat(self, path: str) -> os.stat_result | None:
         if path not in self.planned:
-            info = _looking(super().stat, path)
+            info = _read_or_skip(super().stat, path)
             if info and info.st_uid == self.stand_in_for_root:
                 times = {"st_mtime_ns": info.st_mtime_ns, "st_ctime_ns": info.st_ctime_ns}
                 return os.stat_result((*info[:4], 0, 0, *info[6:]), times)
@@ -66,10 +66,10 @@ class DryRunDisk(Disk):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
         if plan and not stat.S_ISREG(plan.mode):
             raise WrongKindOfFile(f"{path} is not a regular file")
-        return _looking(super().open, path)
+        return _read_or_skip(super().open, path)
 
     def names(self, path: str) -> list[str]:
-        names = set(_looking(super().names, path) if super().stat(path) else ())
+        names = set(_read_or_skip(super().names, path) if super().stat(path) else ())
         names.update(os.path.basename(p) for p in self.planned if os.path.dirname(p) == path)
         return [name for name in names if self.stat(os.path.join(path, name))]
 

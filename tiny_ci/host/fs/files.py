@@ -1,4 +1,4 @@
-"""Stating what files should be. Each method changes only what differs, and says if it did."""
+"""Writing files. Each method changes only what differs, and returns whether it did."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Files(Tree):
         self.changes.append(Change(kind, subject, reason, skipped=True))
 
     def unreported(self) -> Unreported:
-        """What a `with` block changes is a detail of a larger change, or our own affair."""
+        """Leave a `with` block's changes out of the report."""
         return Unreported(self.changes)
 
     def write(
@@ -64,19 +64,21 @@ class Files(Tree):
         if old and stat.S_ISDIR(old.st_mode):
             raise WrongKindOfFile(f"{path} is a directory", "name a file")
         if old and not stat.S_ISLNK(old.st_mode) and _is_special(real, old):
-            return self._feed(real, source, old)
+            return self._write_special(real, source, old)
         old = old if old and stat.S_ISREG(old.st_mode) else None
         self.refuse_planted_hard_link(real, old)
         if mode is None:
             mode = stat.S_IMODE(old.st_mode) if old else new_mode
-        if old and self._holds(real, old, source):
+        if old and self._has_content(real, old, source):
             return self.set_access(real, mode, owner)
-        owner = self._allowed(path, owner)
+        owner = self._allowed_owner(path, owner)
         self._make_parents(real, owner)
-        before = self._shown(real)
-        self._put(real, source, mode, _filled(owner, old) if self.privileged else KEEP, old, check)
-        change = self._touched("file", real, "updated" if old else "created")
-        change.before, change.after = before, self._shown(real)
+        before = self._diff_content(real)
+        self._put(
+            real, source, mode, _full_owner(owner, old) if self.privileged else KEEP, old, check
+        )
+        change = self._record("file", real, "updated" if old else "created")
+        change.before, change.after = before, self._diff_content(real)
         return True
 
     def set_access(self, path: str, mode: int | None = None, owner: Owner = KEEP) -> bool:
@@ -85,13 +87,17 @@ class Files(Tree):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
         self.refuse_planted_hard_link(real, old)
         old_mode, old_owner = stat.S_IMODE(old.st_mode), (old.st_uid, old.st_gid)
-        mode, owner = old_mode if mode is None else mode, _filled(self._allowed(path, owner), old)
-        differences = [f"mode {old_mode:04o} to {mode:04o}"] * (mode != old_mode)
-        differences += ["owner {}:{} to {}:{}".format(*old_owner, *owner)] * (owner != old_owner)
+        mode, owner = (
+            old_mode if mode is None else mode,
+            _full_owner(self._allowed_owner(path, owner), old),
+        )
+        differences = [f"mode {old_mode:04o} to {mode:04o}"] if mode != old_mode else []
+        if owner != old_owner:
+            differences.append("owner {}:{} to {}:{}".format(*old_owner, *owner))
         if differences:
             self.disk.set_access(real, mode, owner)
             kind = "directory" if stat.S_ISDIR(old.st_mode) else "file"
-            self._touched(kind, real, ", ".join(differences))
+            self._record(kind, real, ", ".join(differences))
         return bool(differences)
 
     def mkdir(self, path: str, mode: int = 0o755, owner: Owner = KEEP) -> bool:
@@ -100,7 +106,7 @@ class Files(Tree):
         if old and stat.S_ISDIR(old.st_mode):
             return False
         self._make_parents(real, KEEP)
-        self._make_folder(real, mode, self._allowed(path, owner))
+        self._make_folder(real, mode, self._allowed_owner(path, owner))
         return True
 
     def symlink(self, path: str, target: str, owner: Owner = KEEP) -> bool:
@@ -108,8 +114,8 @@ class Files(Tree):
             return False
         real = self.resolve(path, follow=False)
         self._make_parents(real, KEEP)
-        self.disk.make_link(real, target, self._allowed(path, owner))
-        self._touched("link", real, f"to {target}")
+        self.disk.make_link(real, target, self._allowed_owner(path, owner))
+        self._record("link", real, f"to {target}")
         return True
 
     def remove(self, path: str) -> bool:
@@ -117,18 +123,18 @@ class Files(Tree):
         real, old = self.find(path, follow=False)
         if old:
             self._remove_tree(real)
-            self._touched("directory" if stat.S_ISDIR(old.st_mode) else "file", real, "removed")
+            self._record("directory" if stat.S_ISDIR(old.st_mode) else "file", real, "removed")
         return old is not None
 
     def write_volatile(
         self, path: str, content: str | bytes, mode: int = 0o644, owner: Owner = KEEP
     ) -> None:
-        """Write a note on this boot. It is neither reported nor flushed: losing it is harmless."""
+        """Write a file that is safe to lose. The write is neither reported nor flushed."""
         real, owner = self.resolve(path), owner if self.privileged else KEEP
         self.disk.put(real, _stream(content), mode, owner, replacing=False)
 
     def discard(self, *paths: str) -> None:
-        """Remove such notes, where that can be done."""
+        """Remove files without reporting it, and ignore errors."""
         for path in paths:
             try:
                 real, info = self.find(path, follow=False)
@@ -184,7 +190,7 @@ class Files(Tree):
             self.disk.set_access(path, mode, owner)
             self.disk.overwrite(path, source)
 
-    def _feed(self, path: str, source: BinaryIO, old: os.stat_result) -> bool:
+    def _write_special(self, path: str, source: BinaryIO, old: os.stat_result) -> bool:
         if self.disk.prefix:
             self.skipped("setting", path, "an image tree has no devices or kernel")
             return False
@@ -198,7 +204,7 @@ class Files(Tree):
         self.changed("setting", path, "written")
         return True
 
-    def _holds(self, path: str, old: os.stat_result, source: BinaryIO) -> bool:
+    def _has_content(self, path: str, old: os.stat_result, source: BinaryIO) -> bool:
         if source.seek(0, os.SEEK_END) != old.st_size:
             return False
         source.seek(0)
@@ -208,7 +214,7 @@ class Files(Tree):
                     return False
         return True
 
-    def _shown(self, path: str) -> bytes | None:
+    def _diff_content(self, path: str) -> bytes | None:
         """The content for a dry run's diff, unless it is private or too large."""
         if not self.dry:
             return None
@@ -217,7 +223,7 @@ class Files(Tree):
             return b""
         return self.read(path) if info.st_mode & 0o004 and info.st_size <= LARGEST_DIFF else None
 
-    def _allowed(self, path: str, owner: Owner) -> Owner:
+    def _allowed_owner(self, path: str, owner: Owner) -> Owner:
         if self.privileged:
             return owner
         if owner[0] not in (-1, 0, os.geteuid()) or owner[1] not in (-1, 0, os.getegid()):
@@ -232,7 +238,7 @@ class Files(Tree):
 
     def _make_folder(self, path: str, mode: int, owner: Owner) -> None:
         self.disk.make_folder(path, mode, owner)
-        self._touched("directory", path, "created")
+        self._record("directory", path, "created")
 
     def _remove_tree(self, path: str) -> None:
         info = self.disk.stat(path)
@@ -240,7 +246,7 @@ class Files(Tree):
             self._remove_tree(f"{path}/{name}")
         self.disk.remove(path)
 
-    def _touched(self, kind: str, path: str, detail: str) -> Change:
+    def _record(self, kind: str, path: str, detail: str) -> Change:
         if not path.startswith("/run/"):
             self.unflushed.add(os.path.dirname(path))
         return self.changed(kind, path, detail)
@@ -256,7 +262,7 @@ def _is_special(path: str, info: os.stat_result) -> bool:
     return path.startswith(KERNEL_TREES) or not stat.S_ISREG(info.st_mode)
 
 
-def _filled(owner: Owner, old: os.stat_result | None) -> Owner:
+def _full_owner(owner: Owner, old: os.stat_result | None) -> Owner:
     if old is None:
         return owner
     return old.st_uid if owner[0] < 0 else owner[0], old.st_gid if owner[1] < 0 else owner[1]

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 ATTRIBUTE = "security.selinux"
 RELABEL = "/.autorelabel"
-# Our own state is right with its folder's label, so a quiet boot never loads the policy.
+# Our state files inherit the right label, so a quiet boot never loads the policy.
 INHERITING = ("/run/cloud-init/", "/var/lib/cloud/")
 SELABEL_CTX_FILE, SELABEL_OPT_PATH = 0, 3
 
@@ -48,7 +48,7 @@ class Labels:
             os.close(self.disk.descriptor(RELABEL, os.O_WRONLY | os.O_CREAT, 0o644))
 
     def contexts(self) -> str:
-        """The policy's list of labels; empty where SELinux is off."""
+        """The path of the policy's file_contexts; empty if SELinux is off."""
         if self._contexts is None:
             self._contexts = _contexts(Tree(self.disk))
         return self._contexts

@@ -1,4 +1,4 @@
-"""Reading the machine's files. No path leads out of the root, or through a stranger's link."""
+"""Reading the machine's files. No path leads out of the root, or through an untrusted link."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 PROGRAM_FOLDERS = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 KERNEL_TREES = ("/proc/", "/sys/")
-MOST_LINKS = 40
+MAX_LINKS = 40
 
 
 class PlantedLink(WrongKindOfFile):
@@ -26,8 +26,8 @@ class Tree:
     def __init__(self, disk: Disk) -> None:
         self.disk = disk
         self.trusted = {0, os.geteuid(), os.stat(disk.root).st_uid}
-        # Known to hold no link, until we change something. It only saves looking: the disk
-        # follows no link, so a stale entry can fail an operation, but not mislead it.
+        # A cache of folders whose paths hold no link. Disk follows no link, so a stale entry can
+        # fail an operation but not redirect it.
         self.plain_folders: set[str] = set()
 
     def resolve(self, path: str, follow: bool = True) -> str:
@@ -43,7 +43,7 @@ class Tree:
             if name in ("", ".", ".."):
                 done = done.rpartition("/")[0] if name == ".." else done
             elif (todo or follow) and self._is_link(step):
-                if (links := links + 1) > MOST_LINKS:
+                if (links := links + 1) > MAX_LINKS:
                     raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
                 target = self._trusted_target(step)
                 done = "" if target.startswith("/") else done
@@ -76,12 +76,12 @@ class Tree:
         return info is not None and stat.S_ISDIR(info.st_mode)
 
     def link(self, path: str) -> str | None:
-        """What the link at `path` says, if it is one."""
+        """The target of the link at `path`, or None if it is no link."""
         path, info = self.find(path, follow=False)
         return self.disk.link(path)[0] if info and stat.S_ISLNK(info.st_mode) else None
 
     def names(self, folder: str, starting: str | tuple[str, ...] = "") -> list[str]:
-        """What a folder holds, sorted; nothing if it is missing."""
+        """A folder's entries, sorted; empty if the folder is missing."""
         try:
             names = self.disk.names(self.resolve(folder))
             return sorted(name for name in names if name.startswith(starting))
@@ -89,10 +89,10 @@ class Tree:
             return []
 
     def open(self, path: str) -> BinaryIO:
-        """Buffered, since a bare `read(size)` may stop short, as it does in /sys."""
-        return io.BufferedReader(self._open_bare(path))  # type: ignore[type-var]
+        """Buffered, since a raw `read(size)` may stop short, as it does in /sys."""
+        return io.BufferedReader(self._open_raw(path))  # type: ignore[type-var]
 
-    def _open_bare(self, path: str) -> BinaryIO:
+    def _open_raw(self, path: str) -> BinaryIO:
         path, info = self.find(path)
         if info is None:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
@@ -101,7 +101,7 @@ class Tree:
 
     def read(self, path: str) -> bytes | None:
         try:
-            with self._open_bare(path) as file:
+            with self._open_raw(path) as file:
                 return file.read()
         except (FileNotFoundError, NotADirectoryError):
             return None

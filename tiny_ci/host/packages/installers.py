@@ -16,7 +16,7 @@ Show = Callable[[str], object]
 
 
 class Wait(NamedTuple):
-    signs: str  # what the tools print
+    pattern: str  # matches the tool's output
     subject: str
     seconds: int
 
@@ -31,8 +31,8 @@ WAITS = (
     ),
     Wait("not valid yet|not yet valid|Not live until", "the clock to be set", 90),
 )
-PASSING = "|".join((
-    *programs.PASSING_SIGNS, *(wait.signs for wait in WAITS), "Could not connect",
+TRANSIENT_PATTERN = "|".join((
+    *programs.PASSING_SIGNS, *(wait.pattern for wait in WAITS), "Could not connect",
     "Unable to connect", "Connection failed", "Hash Sum mismatch", "unexpected size", "Curl error",
     r"  (408|429|5\d\d)  [A-Z]", r"Status code: (408|429|5\d\d)", "enough free space",
 ))  # fmt: skip
@@ -44,7 +44,7 @@ def run_shown(argv: Sequence[str], show: Show) -> tuple[int, str]:
     """The exit code and the end of the output, which is shown as it comes."""
     env = programs.tool_environment(ENVIRONMENT)
     process = programs.start(argv, env, stderr=subprocess.STDOUT)
-    said = ""
+    output = ""
     with process:
         assert process.stdout
         # A daemon that a package starts may hold the pipe for ever.
@@ -54,15 +54,15 @@ def run_shown(argv: Sequence[str], show: Show) -> tuple[int, str]:
                 if not text:
                     break
                 show(text)
-                said = (said + text)[-OUTPUT_KEPT:]
-    return process.returncode, said
+                output = (output + text)[-OUTPUT_KEPT:]
+    return process.returncode, output
 
 
-def failure_of(program: str, code: int, said: str) -> Failure:
+def failure_of(program: str, code: int, output: str) -> Failure:
     # Only a line that is an error is quoted: dnf, for one, may end with a repository's login.
-    errors = (line for line in said.splitlines() if line.lower().startswith(ERROR_LINES))
+    errors = (line for line in output.splitlines() if line.lower().startswith(ERROR_LINES))
     message = f"{program} exited with {code}: {next(errors, 'see its output')}"
-    kind = Transient if code < 0 or re.search(PASSING, said) else Failure
+    kind = Transient if code < 0 or re.search(TRANSIENT_PATTERN, output) else Failure
     return kind(without_passwords(message)[:300])
 
 

@@ -58,7 +58,7 @@ MANAGERS = (
             package_db.pacman, "/etc/pacman.conf /etc/pacman.d"),
 )
 # fmt: on
-ZYPPER_ADVICE = (100, 101, 102, 103, 106)  # exit codes of work that succeeded
+ZYPPER_SUCCESS = (100, 101, 102, 103, 106)  # exit codes of work that succeeded
 UNKNOWN = "No match for argument|No package .* available|in package names|target not found"
 PACMAN_LOCK = "/var/lib/pacman/db.lck"
 REFRESHED = "/run/cloud-init/packages-refreshed"
@@ -78,7 +78,7 @@ class Packages:
             raise Failure("this image has no package manager", "build the packages into the image")
         self.host, self.manager, self.show = host, manager, show
         self.refresh_failure: Failure | None = None
-        self.waited_out: set[Wait] = set()
+        self.expired_waits: set[Wait] = set()
         self.last_output = ""
 
     def missing(self, names: Sequence[Name]) -> list[str]:
@@ -93,16 +93,16 @@ class Packages:
     def install(self, names: Sequence[Name]) -> None:
         wanted = self.missing(names)
         if not self.host.live:
-            self._list(wanted, "install")
+            self._report_only(wanted, "install")
             return
-        self._keep(names)
+        self._mark_manual(names)
         if wanted:
             if self.manager.sources:
                 self._try_refresh()
             self._transact(lambda: self._install_all(wanted, names))
 
     def refresh(self) -> None:
-        """Fetch the indexes, unless that was just done. It is no change to the machine."""
+        """Fetch the indexes, unless that was just done. This is not reported as a change."""
         if not self.host.running:
             self.host.skipped("package", "(indexes)", NOT_RUNNING)
         elif self.host.live and not self._is_fresh():
@@ -119,17 +119,17 @@ class Packages:
             self._try_refresh()
             self._transact(lambda: self._run(verb or self.manager.upgrade))
         else:
-            self._list(["(all)"], "upgrade")
+            self._report_only(["(all)"], "upgrade")
 
-    def _list(self, names: list[str], verb: str) -> None:
+    def _report_only(self, names: list[str], verb: str) -> None:
         for name in map(without_passwords, names):
             if self.host.running:
                 self.host.changed("package", name, f"would {verb}")
             else:
                 self.host.skipped("package", name, NOT_RUNNING)
 
-    def _keep(self, names: Sequence[Name]) -> None:
-        """What the user named must not go with the next autoremove."""
+    def _mark_manual(self, names: Sequence[Name]) -> None:
+        """Mark the named packages as manually installed, so that autoremove keeps them."""
         if self.manager.command == APT_GET:
             plain = {_pair(name)[0] for name in names}
             for name in sorted(plain & package_db.automatic(self.host)):
@@ -169,12 +169,12 @@ class Packages:
             left = self.missing(names)
             refused = {name: why for name, why in refused.items() if name in left} or refused
             causes = [*refused.values(), self.refresh_failure]
-            passing = next((cause for cause in causes if isinstance(cause, Transient)), None)
+            transient = next((cause for cause in causes if isinstance(cause, Transient)), None)
             message = f"cannot install {without_passwords(', '.join(refused))}"
-            raise (Transient if passing else Failure)(f"{message}: {passing or causes[0]}")
+            raise (Transient if transient else Failure)(f"{message}: {transient or causes[0]}")
 
     def _install_some(self, wanted: list[str]) -> dict[str, Failure]:
-        """A refused list is halved until the names to blame are alone."""
+        """Install, and bisect a list that fails. Return each failed name with its error."""
         try:
             self._run(self.manager.install, wanted)
         except Failure as failure:
@@ -190,26 +190,26 @@ class Packages:
         argv = [*self.manager.command.split(), *verb.split(), *names]
         if program == "pacman":
             _drop_stale_lock(self.host)
-        code, said = self._run_patiently(argv)
-        if code and "dpkg was interrupted" in said:  # by a power cut
-            self._run_patiently(["dpkg", "--force-confold", "--configure", "--pending"])
-            code, said = self._run_patiently(argv)
-        self.last_output = said
-        if code and not (program == "zypper" and code in ZYPPER_ADVICE):
-            raise failure_of(program, code, said)
+        code, output = self._run_with_waits(argv)
+        if code and "dpkg was interrupted" in output:  # by a power cut
+            self._run_with_waits(["dpkg", "--force-confold", "--configure", "--pending"])
+            code, output = self._run_with_waits(argv)
+        self.last_output = output
+        if code and not (program == "zypper" and code in ZYPPER_SUCCESS):
+            raise failure_of(program, code, output)
 
-    def _run_patiently(self, argv: Sequence[str]) -> tuple[int, str]:
+    def _run_with_waits(self, argv: Sequence[str]) -> tuple[int, str]:
         began, pause = time.monotonic(), 0.5
         while True:
-            code, said = run_shown(argv, self.show)
-            wait = next((wait for wait in WAITS if code and re.search(wait.signs, said)), None)
-            if wait is None or wait in self.waited_out:
-                return code, said
+            code, output = run_shown(argv, self.show)
+            wait = next((wait for wait in WAITS if code and re.search(wait.pattern, output)), None)
+            if wait is None or wait in self.expired_waits:
+                return code, output
             self.show(f"Waiting for {wait.subject}\n")
             time.sleep(pause)
             pause = min(pause * 2, 10)
             if time.monotonic() - began > wait.seconds:
-                self.waited_out.add(wait)
+                self.expired_waits.add(wait)
 
 
 def _drop_stale_lock(host: Host) -> None:

@@ -35,7 +35,7 @@ class Content(NamedTuple):
 
 
 def locate(host: Host, name: str, aliases: Mapping[str, str]) -> tuple[str, int | None]:
-    """The path that `name` means, and the N of `name.N`. No path: the cloud has no such disk."""
+    """The device path ("" if the cloud has no such disk), and the N of `name.N`."""
     suffixed = re.fullmatch(r"((?:/dev/)?[^/=:]+)\.(\d+)", name)
     base, partition = (suffixed[1], int(suffixed[2])) if suffixed else (name, None)
     base = "ephemeral0" if base == "ephemeral" and base not in aliases else base
@@ -47,19 +47,20 @@ def locate(host: Host, name: str, aliases: Mapping[str, str]) -> tuple[str, int 
     if not path.startswith("/dev/") and base not in aliases:
         return name, None
     if base in aliases and path.startswith("/dev/sd") and host.running:
-        # EC2 says sdb of a disk that the kernel calls xvdb or vdb.
+        # EC2's sdb may be the kernel's xvdb or vdb.
         spellings = (path.replace("sd", prefix, 1) for prefix in ("sd", "xvd", "vd"))
         path = next(filter(host.exists, spellings), path)
     return path, partition
 
 
 def partition_path(disk: str, number: int) -> str:
-    joint = "-part" if disk.startswith("/dev/disk/") else "p" * disk[-1].isdigit()
-    return f"{disk}{joint}{number}"
+    if disk.startswith("/dev/disk/"):
+        return f"{disk}-part{number}"
+    return f"{disk}p{number}" if disk[-1].isdigit() else f"{disk}{number}"
 
 
 def settle(host: Host) -> None:
-    """Let udev finish with the disks that it has been told of. That needs no D-Bus."""
+    """Wait until udev's event queue is empty. This needs no D-Bus."""
     if host.live and host.has_tool("udevadm") and host.exists("/run/udev/control"):
         host.tool(["udevadm", "settle", f"--timeout={SECONDS_FOR_UDEV}"])
 
@@ -72,7 +73,7 @@ def find(host: Host, device: str) -> str:
 
 
 def probe(host: Host, path: str) -> Content:
-    """Any doubt is a failure, since a disk that seems blank gets formatted."""
+    """Ask blkid. An unclear answer raises, because a disk that seems blank gets formatted."""
     with open(path, "rb", buffering=0) as device:
         device.read(4096)  # blkid exits alike for a blank disk and for one that it cannot read
     result = host.tool(["blkid", "--probe", "--output", "udev", path])
@@ -105,7 +106,7 @@ def is_up(host: Host, line: fstab.Line) -> bool:
 
 
 def bring_up(host: Host, line: fstab.Line, at_boot: bool) -> None:
-    """Mount a line of fstab. If it was there `at_boot`, systemd may be at it already."""
+    """Mount a line of fstab. If it was there `at_boot`, systemd may already be mounting it."""
     could_deadlock = line.follows_us or line.is_remote
     if line.type == "swap":
         argv = ["swapon", f"--options={line.options}", "--", line.device]
@@ -133,7 +134,7 @@ def release(host: Host, name: str) -> None:
 
 
 def wipe(host: Host, name: str) -> None:
-    """The table goes last, so that after a power cut the rest can still be found."""
+    """Wipe the partition table last, so that the partitions can be found after a power cut."""
     parts = volumes.partitions(host, name).values()
     for each in (*parts, name):
         if volumes.number(host, each, "size") > 2:  # an extended partition has no room of its own

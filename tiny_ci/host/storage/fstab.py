@@ -37,7 +37,7 @@ class Line(NamedTuple):
 
     @property
     def place(self) -> str:
-        """No two lines may share this: the mount point, or for swap the device."""
+        """The line's unique key: the mount point, or for swap the device."""
         return self.device if self.type == "swap" else posixpath.normpath(self.point)
 
     @property
@@ -59,7 +59,7 @@ def read(host: Host) -> list[Line]:
 
 
 def state(host: Host, lines: Sequence[Line]) -> bool:
-    """Make `lines` our lines, less those whose place a line of someone else's has."""
+    """Replace our lines with `lines`, leaving out any whose place an untagged line has."""
     old = host.text(PATH)
     rows = old.removesuffix("\n").split("\n") if old else []
     ours = [row for row in rows if _is_ours(row)]

@@ -1,4 +1,4 @@
-"""Finding the disks that hold a seed, and getting at their files."""
+"""Finding the disks that hold a seed, and mounting them."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ BY_LABEL = "/dev/disk/by-label"
 PRIVATE = "/run/cloud-init/seed-disks"
 UDEV, UDEV_QUEUE = "/run/udev/control", "/run/udev/queue"
 SECONDS_FOR_UDEV = 10
-SECONDS_FOR_DISK = 5  # udev hears nothing of a USB stick or a card until the kernel has scanned it
+SECONDS_FOR_DISK = 5  # udev learns of a USB stick or a card only after the kernel's scan
 SECONDS_FOR_MOUNT = 30
-# A mount with one of these may be waiting for us.
+# A mount with one of these options may be ordered after our units.
 LATE_OPTIONS = ("noauto", "_netdev", "x-systemd.requires", "x-systemd.after")
 
 
@@ -35,8 +35,8 @@ def labelled(host: Host, label: str, patient: bool, expected: bool = False) -> l
 
     if not patient:
         return linked()
-    for links_tell_all in _while_a_disk_may_come(host, expected):
-        if found := linked() or ([] if links_tell_all else _ask_blkid(host, label)):
+    for links_suffice in _poll_udev(host, expected):
+        if found := linked() or ([] if links_suffice else _ask_blkid(host, label)):
             return found
     return []
 
@@ -44,7 +44,7 @@ def labelled(host: Host, label: str, patient: bool, expected: bool = False) -> l
 def optical(host: Host) -> list[str]:
     if not has_disks(host):
         return []
-    for _ in _while_a_disk_may_come(host):
+    for _ in _poll_udev(host):
         if names := host.names("/sys/class/block", starting="sr"):
             return [f"/dev/{name}" for name in names]
     return []
@@ -55,7 +55,7 @@ def unmounted_under(host: Host, path: str, expected: bool) -> tuple[str, str]:
     above = [row for row in _fstab(host) if row[1] != "/" and path.startswith(f"{row[1]}/")]
     if above and has_disks(host):
         link, point, _ = max(above, key=lambda row: len(row[1]))
-        for _ in _while_a_disk_may_come(host, expected):
+        for _ in _poll_udev(host, expected):
             if link.startswith("/dev/") and host.exists(link):
                 return host.resolve(link), path[len(point) :]
     return "", path
@@ -71,7 +71,7 @@ class Mounted:
     def __enter__(self) -> str:
         if not self.device:
             return ""
-        if point := _mount_point(self.host, self.device) or self._mount_as_fstab_says():
+        if point := _mount_point(self.host, self.device) or self._mount_from_fstab():
             return point.rstrip("/")
         os.makedirs(PRIVATE, 0o700, exist_ok=True)
         point = f"{PRIVATE}/{os.getpid()}"
@@ -88,8 +88,8 @@ class Mounted:
         if self.own and not self.host.query(["umount", self.own], SECONDS_FOR_MOUNT).code:
             os.rmdir(self.own)
 
-    def _mount_as_fstab_says(self) -> str:
-        """systemd may be about to mount it, and would fail while we held it read-only."""
+    def _mount_from_fstab(self) -> str:
+        """Have systemd mount the device: its own mount would fail if we held it read-only."""
         host = self.host
         for link, point, options in _fstab(host):
             is_late = any(option.startswith(LATE_OPTIONS) for option in options)
@@ -100,7 +100,7 @@ class Mounted:
 
 
 def empty(host: Host, path: str) -> None:
-    """In place, since FAT can neither rename safely nor keep an owner."""
+    """Truncate a file in place, since FAT can neither rename safely nor keep an owner."""
     real = host.resolve(path)
     descriptor = host.disk.descriptor(real, os.O_WRONLY | os.O_TRUNC)
     try:
@@ -109,10 +109,10 @@ def empty(host: Host, path: str) -> None:
         os.close(descriptor)
 
 
-def _while_a_disk_may_come(host: Host, expected: bool = False) -> Iterator[bool]:
-    """Yields at once, then while udev is busy, and for a moment more if a disk is `expected`.
+def _poll_udev(host: Host, expected: bool = False) -> Iterator[bool]:
+    """Yield at once, then while udev is busy, and for a moment more if a disk is `expected`.
 
-    What it yields is whether udev's links tell all.
+    Each value says whether udev's links can be relied on; if not, ask blkid.
     """
     yield True
     # Until udev has started and answered, its queue looks empty.
@@ -129,7 +129,7 @@ def _while_a_disk_may_come(host: Host, expected: bool = False) -> Iterator[bool]
 
 
 def _ask_blkid(host: Host, label: str) -> list[str]:
-    """With no options, which BusyBox's lacks."""
+    """The devices with this label. BusyBox's blkid takes no options, so filter its output."""
     lines = host.query(["blkid"], SECONDS_FOR_UDEV).out if host.has_tool("blkid") else ""
     rows = (line.partition(":") for line in lines.splitlines())
     wanted = f' label="{label.lower()}"'

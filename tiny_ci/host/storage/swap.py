@@ -1,4 +1,4 @@
-"""Swap files. One gets its name only when it is whole and on disk."""
+"""Swap files. A new one is renamed into place only when it is complete and flushed."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def suggested_size(memory: int, free: int, most: int) -> int:
 
 
 def state(host: Host, path: str, size: int | None, most: int) -> None:
-    """Make `path` a swap file. A `size` of None suits the machine, and is at `most` that."""
+    """Make `path` a swap file. With no `size`, choose one for the machine, up to `most`."""
     path = host.resolve(path)
     old = host.stat(path)
     if old and (old.st_size or not host.is_file(path)):
@@ -34,7 +34,7 @@ def state(host: Host, path: str, size: int | None, most: int) -> None:
     host.mkdir(folder)
     if host.live:
         host.discard(draft)
-        mebibytes = _fitted(folder, size, most) // MIB
+        mebibytes = _choose_size(folder, size, most) // MIB
         try:
             _make(host, draft, mebibytes)
             os.rename(draft, path)
@@ -51,7 +51,7 @@ def _is_swap(host: Host, path: str) -> bool:
         return file.read(os.sysconf("SC_PAGE_SIZE")).endswith(SIGNATURE)
 
 
-def _fitted(folder: str, size: int | None, most: int) -> int:
+def _choose_size(folder: str, size: int | None, most: int) -> int:
     space = os.statvfs(folder)
     free = space.f_bavail * space.f_frsize
     if size is None:

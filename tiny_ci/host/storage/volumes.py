@@ -22,12 +22,12 @@ def name_of(host: Host, node: str) -> str:
     info = host.stat(node) if node.startswith("/") else None
     if not info or not stat.S_ISBLK(info.st_mode):
         return ""
-    return _numbered(host, f"{os.major(info.st_rdev)}:{os.minor(info.st_rdev)}")
+    return _name_by_number(host, f"{os.major(info.st_rdev)}:{os.minor(info.st_rdev)}")
 
 
 def name_under(host: Host, mount: Mount) -> str:
-    """By number first: without an initramfs the root's source is /dev/root, which is no file."""
-    name = _numbered(host, mount.number) or name_of(host, mount.source)
+    """A mount's device. Try its number first: the source may be /dev/root, which is no file."""
+    name = _name_by_number(host, mount.number) or name_of(host, mount.source)
     if name or mount.type != "btrfs":
         return name
     # btrfs has no such number. The root is on the one device that no other mount names.
@@ -56,5 +56,5 @@ def partitions(host: Host, disk: str) -> dict[int, str]:
     return dict(sorted((at, name) for name in names if (at := number(host, name, "partition"))))
 
 
-def _numbered(host: Host, device_number: str) -> str:
+def _name_by_number(host: Host, device_number: str) -> str:
     return (host.link(f"/sys/dev/block/{device_number}") or "").rpartition("/")[2]

@@ -194,7 +194,7 @@ def test_plain_cloud_config_imports_nothing_heavy(quick):
     quick.seed("hostname: a")
     show = "import atexit; atexit.register(lambda: print(*sys.modules))"
     loaded = set(quick.process("init", "--local", before=show).out.split())
-    assert "tiny_ci.userdata.taking" in loaded
+    assert "tiny_ci.boot.user_data" in loaded
     assert not loaded & {"email", "gzip", "hashlib", "urllib3", "urllib.request", "jinja2"}
 
 

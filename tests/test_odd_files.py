@@ -10,8 +10,6 @@ from tests.network.samples import FALLBACK, enable
 from tests.support import clouds
 from tests.support.image import KEY, SEED, needs_root
 from tiny_ci.boot import networking
-from tiny_ci.engine.session import Session
-from tiny_ci.host import Host
 
 pytestmark = needs_root
 
@@ -167,7 +165,7 @@ def test_dhcp_comes_up_so_that_a_metadata_service_can_be_asked(image, name):
     enable(image)
     plant(image, f"{CLOUD}/{name}", "looping link")
 
-    networking.configure(Session(Host(str(image.root))))
+    networking.configure(image.run())
 
     assert "DHCP=yes" in image.read(FALLBACK)
 

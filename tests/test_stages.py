@@ -246,11 +246,11 @@ def test_of_a_repeated_key_the_last_counts_and_a_notice_says_so(image):
     )
 
 
-def test_work_is_flushed_and_recorded_where_no_thread_can_start(image):
-    """Old container runtimes refuse the call that makes one."""
+def test_work_is_flushed_and_recorded_by_a_python_without_ctypes(image):
     image.seed("write_files: [{path: /srv/a, content: text}]")
+    cut_down = "import os; sys.modules['ctypes'] = None; os.sync = lambda: print('synced')"
 
-    run = image.process("init", before="import threading; threading.stack_size(1 << 60)")
+    run = image.process("init", before=cut_down)
 
-    assert run.code == 0, run.err
+    assert (run.code, "synced" in run.out) == (0, True), run.err
     assert image.read("/var/lib/cloud/instance/sem/config_write_files")

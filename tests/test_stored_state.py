@@ -1,6 +1,7 @@
 """What each release stored opens whole. The image holds none of its work, so a redo would show."""
 
 import shutil
+from typing import NamedTuple
 
 import pytest
 
@@ -8,6 +9,7 @@ from tests.network.samples import enable
 from tests.support import stored
 from tests.support.image import SEED, needs_root
 from tests.support.stored import CUT_SHORT, INSTANCE
+from tiny_ci.state.ledger import digest
 
 pytestmark = needs_root
 
@@ -48,8 +50,8 @@ def test_a_finished_instance_stays_itself_and_nothing_is_redone(image, release, 
     assert "hostname: web1" in image.cli("query", "userdata").out
 
 
-def test_its_entries_count_as_done_where_a_power_cut_took_the_semaphores(image):
-    stored.unpack("1.0.0-finished", image.path)
+def test_its_entries_count_as_done_where_a_power_cut_took_the_semaphores(image, release):
+    stored.unpack(f"{release}-finished", image.path)
     shutil.rmtree(image.path(f"{INSTANCE}/sem"))
     lines = image.read(f"{INSTANCE}/ledger.jsonl").splitlines(keepends=True)
     image.add(f"{INSTANCE}/ledger.jsonl", "".join(x for x in lines if '"closed"' not in x))
@@ -85,3 +87,66 @@ def test_clean_knows_what_it_made(image, release, end):
     assert {"still there: account ops", "still there: private file /etc/done"} <= {
         *run.out.splitlines()
     }
+
+
+def test_an_edit_of_the_seed_after_the_upgrade_redoes_only_what_was_edited(image):
+    stored.unpack("1.1.0-finished", image.path)
+    image.configure("tiny_ci: {reapply: true}", "60-reapply.cfg")
+    edited = image.read(f"{SEED}/user-data").replace("content: late", "content: edited")
+    image.add(f"{SEED}/user-data", edited)
+
+    result, touched = touched_by_a_boot(image)
+
+    assert (result.problems, touched, image.read("/opt/late")) == ([], {"opt/late"}, "edited")
+
+
+def test_apply_knows_which_commands_ran_and_which_logins_were_revoked(image, release):
+    stored.unpack(f"{release}-finished", image.path)
+    image.add("/home/ops/.ssh/authorized_keys", "")
+
+    run = image.cli("apply")
+
+    assert "runcmd: unchanged" in run.out
+    assert ("ops's key" in run.err, image.read("/home/ops/.ssh/authorized_keys")) == (True, "")
+
+
+def test_the_files_beside_the_ledger_become_its_notes_once(image):
+    stored.unpack("1.1.0-finished", image.path)
+    beside = {
+        "disks/0123abcdef.done": "",
+        "sizes/growpart%": "vda1 8 4",
+        "chef-installed": "gems 1\n",
+    }
+    for name, text in {**beside, "announced": "", "seed-erased": ""}.items():
+        image.add(f"{INSTANCE}/{name}", text)
+    image.boot()
+    converted = image.read(f"{INSTANCE}/ledger.jsonl")
+
+    image.boot()
+
+    assert image.read(f"{INSTANCE}/ledger.jsonl") == converted
+    assert (
+        image.run().instance.ledger.notes.items()
+        >= {
+            ("disk", "0123abcd"): "done",
+            ("size", "growpart%"): "vda1 8 4",
+            ("chef", ""): "gems 1",
+            ("announced", ""): "done",
+            ("seed erased", ""): "done",
+            ("power state", ""): "reboot",
+        }.items()
+    )
+
+
+def test_no_class_or_field_name_reaches_a_digest():
+    class Before(NamedTuple):
+        path: str
+        modes: list
+
+    class After(NamedTuple):
+        place: str
+        permissions: list
+
+    assert digest(Before("/a", [1])) == digest(After("/a", [1])) == digest(("/a", [1]))
+    with pytest.raises(TypeError):
+        digest([object()])

@@ -35,9 +35,9 @@ class Reply(NamedTuple):
 class _Failed(Exception):
     """The attempt failed in a way that is worth a retry."""
 
-    def __init__(self, reason: str, retry_after: str = "") -> None:
+    def __init__(self, reason: str, reply: Any = None) -> None:
         super().__init__(reason)
-        self.wait = min(float(retry_after), MAX_RETRY_AFTER) if retry_after.isdecimal() else 0
+        self.reply = reply
 
 
 def shown(url: str) -> str:
@@ -112,18 +112,29 @@ class Fetcher:
         raise kind(f"{shown(url)}: the server answered {status}", "check the URL")
 
     def _retry(self, request: _Request, spool: bool) -> tuple[int, BinaryIO]:
-        """Not urllib3.Retry: it covers neither a streamed body, nor our timeout, nor FTP."""
+        """urllib3's Retry counts and times the tries. Inside urlopen it would miss a cut body."""
+        from urllib3.exceptions import InvalidHeader, MaxRetryError
+        from urllib3.util import Retry
+
         end = time.monotonic() + (self.max_wait or float("inf"))
-        tried = 0
+        retry = Retry(total=self.tries - 1)
         while True:
             attempt = _Attempt(self, _spool_file() if spool else io.BytesIO(), capped=not spool)
             try:
                 return attempt.run(request, end), attempt.file
             except _Failed as error:
-                tried, wait = tried + 1, max(self.pause, error.wait)
-                if tried >= self.tries or time.monotonic() + wait >= end:
-                    raise Transient(f"{shown(request.url)}: {error}") from None
-                time.sleep(wait)
+                failure, wait = Transient(f"{shown(request.url)}: {error}"), self.pause
+                try:
+                    retry = retry.increment()
+                    asked = retry.get_retry_after(error.reply) if error.reply else 0
+                    wait = max(wait, min(asked or 0, MAX_RETRY_AFTER))
+                except MaxRetryError:
+                    raise failure from None
+                except InvalidHeader:
+                    pass
+            if time.monotonic() + wait >= end:
+                raise failure
+            time.sleep(wait)
 
     def pool(self, url: str) -> Any:
         import urllib3
@@ -180,11 +191,8 @@ class _Attempt:
             raise Failure(f"{shown(url)} is not a URL", "start it with https://, http:// or ftp://")
         if parts.scheme == "ftp":
             return self._ftp
-        for needed in ("urllib3", "ssl") if parts.scheme == "https" else ("urllib3",):
-            try:
-                __import__(needed)
-            except ImportError:
-                raise Failure(f"{shown(url)} needs Python's {needed}", "install it") from None
+        if parts.scheme == "https":
+            import ssl  # noqa: F401  (urllib3's own message for its lack would quote the URL)
         return self._http
 
     def _work(self, transfer: Callable[[_Request], int], request: _Request, signal: int) -> None:
@@ -225,7 +233,7 @@ class _Attempt:
                 reply.release_conn()
             status, target = int(reply.status), reply.get_redirect_location()
             if status in (408, 429) or status >= 500:
-                raise _Failed(f"the server answered {status}", reply.headers.get("Retry-After", ""))
+                raise _Failed(f"the server answered {status}", reply)
             if not target:
                 return status
             request = self._redirected(request, status, urljoin(request.url, target))

@@ -1,8 +1,9 @@
-"""What every datasource returns."""
+"""The plain records that pass between the parts: what a datasource said, and that parsed."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 NONE_ID = "iid-datasource-none"  # the instance id where there is no datasource
 
@@ -33,6 +34,7 @@ class Record:
         self.extra: dict[str, Any] = {}  # the other keys of `ds`
         self.proof: dict[str, Any] = {}  # whatever the source needs to confirm the id offline
         self.files: dict[str, bytes] = {}  # put in place for a new instance
+        self.seed_paths: list[str] = []  # the folders and devices that it was read from
         self.remote = False  # reading it again needs the network
         self.announces = False  # the platform waits to hear from a new instance
         self.whole = True  # False: the stored record is lost, and only its id is known
@@ -60,3 +62,22 @@ class Record:
         if self.cloud_name == "azure" and self.region.startswith("china"):
             return "azure-china"
         return self.platform if self.cloud_name == "unknown" else self.cloud_name
+
+
+class Script(NamedTuple):
+    name: str
+    raw: bytes
+    is_vendors: bool = False
+
+
+class UserData(NamedTuple):
+    """Parsed user-data and vendor-data, or one file. Its fields are stored by name."""
+
+    layers: list[dict[str, Any]]  # of cloud-config, the most important first
+    problems: list[tuple[str, str]]  # each with its level
+    documents: list[tuple[str, str]] | None = None  # names and texts; None: in a file of their own
+    scripts: Sequence[Script] = ()  # those that were not saved
+    complete: bool = True  # False: a later boot may get more
+    boothooks: Sequence[str] = ()  # their paths
+    handled: Sequence[str] = ()  # the sources with a part handler that runs on every boot
+    paths: dict[str, str] | None = None  # where each script was saved, by its part's trail

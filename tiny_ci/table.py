@@ -7,21 +7,29 @@ INIT, CONFIG, FINAL = "init", "config", "final"
 # What a stage must wait for before the row can run. The user's own code counts as NETWORK.
 # A module with a `waits` function needs it only when that says so.
 SERVICES, NETWORK = "services", "network"
+# What else the engine must know of a row.
+EARLY = "early"  # for a new instance it also runs before the network is configured
+ACCOUNTS = "accounts"  # it makes the accounts that other rows refer to
+LOGINS = "logins"  # it gives ways to log in, which `apply` does not bring back unasked
+ACTION = "action"  # it does something, rather than state a result
+SAVES_SCRIPT = "saves a script"  # by its own name, among those of the RUNS_SCRIPTS row
+RUNS_SCRIPTS = "runs scripts"  # those of the user-data
 
 
 class Row:
     """A key in `keys` wakes the module. With `*` among them, it runs without any key too."""
 
     def __init__(
-        self, name: str, stage: str, frequency: str, keys: str, needs: str = "", file: str = ""
+        self, name: str, stage: str, frequency: str, keys: str, *traits: str, file: str = ""
     ) -> None:
-        self.name, self.stage, self.frequency, self.needs = name, stage, frequency, needs
+        self.name, self.stage, self.frequency, self.traits = name, stage, frequency, traits
+        self.needs = next((trait for trait in traits if trait in (SERVICES, NETWORK)), "")
         self.keys = [key for key in keys.split() if key != "*"]
         self.needs_no_key = "*" in keys
         self.file = file or name
 
 
-HOST_NAME = "hostname fqdn preserve_hostname prefer_fqdn_over_hostname create_hostname_file"
+HOST_NAME = "* hostname fqdn preserve_hostname prefer_fqdn_over_hostname create_hostname_file"
 SSH = (
     "ssh_authorized_keys allow_public_ssh_keys disable_root disable_root_opts ssh_deletekeys "
     "ssh_genkeytypes ssh_keys ssh_quiet_keygen ssh_publish_hostkeys"
@@ -35,6 +43,7 @@ PACKAGES = (
     "packages package_update package_upgrade package_reboot_if_required apt_update apt_upgrade "
     "apt_reboot_if_required"
 )
+USERS = "* users user groups"
 RSYSLOG = "rsyslog rsyslog_filename rsyslog_dir"
 CONSOLE_KEYS = "ssh ssh_fp_console_blacklist ssh_key_console_blacklist"
 
@@ -49,22 +58,22 @@ ROWS = (
     Row("resizefs",               INIT,   ALWAYS,   "* resize_rootfs growpart"),
     Row("disk_setup",             INIT,   INSTANCE, "disk_setup fs_setup", SERVICES),
     Row("mounts",                 INIT,   INSTANCE, "* mounts swap mount_default_fields", NETWORK),
-    Row("set_hostname",           INIT,   ALWAYS,   f"* {HOST_NAME}", file="hostname"),
-    Row("update_hostname",        INIT,   ALWAYS,   f"* {HOST_NAME}", file="hostname"),
+    Row("set_hostname",           INIT,   ALWAYS,   HOST_NAME, EARLY, file="hostname"),
+    Row("update_hostname",        INIT,   ALWAYS,   HOST_NAME, file="hostname"),
     Row("update_etc_hosts",       INIT,   ALWAYS,   "manage_etc_hosts"),
     Row("resolv_conf",            INIT,   INSTANCE, "manage_resolv_conf resolv_conf"),
     Row("ca_certs",               INIT,   INSTANCE, "ca_certs"),
     Row("rsyslog",                INIT,   INSTANCE, RSYSLOG, NETWORK),
     Row("selinux",                INIT,   INSTANCE, "selinux"),
-    Row("users_groups",           INIT,   INSTANCE, "* users user groups", NETWORK),
-    Row("ssh",                    INIT,   INSTANCE, f"* {SSH}"),
+    Row("users_groups",           INIT,   INSTANCE, USERS, NETWORK, ACCOUNTS, LOGINS),
+    Row("ssh",                    INIT,   INSTANCE, f"* {SSH}", LOGINS),
 
     Row("wireguard",              CONFIG, INSTANCE, "wireguard", NETWORK),
     Row("snap",                   CONFIG, INSTANCE, "snap", NETWORK),
     Row("ssh_import_id",          CONFIG, INSTANCE, "ssh_import_id users user", NETWORK),
     Row("keyboard",               CONFIG, INSTANCE, "keyboard"),
     Row("locale",                 CONFIG, INSTANCE, "locale locale_configfile", NETWORK),
-    Row("set_passwords",          CONFIG, INSTANCE, "password chpasswd ssh_pwauth"),
+    Row("set_passwords",          CONFIG, INSTANCE, "password chpasswd ssh_pwauth", LOGINS),
     Row("apt_pipelining",         CONFIG, INSTANCE, "apt_pipelining"),
     Row("apt_configure",          CONFIG, INSTANCE, APT, NETWORK),
     Row("yum_variables",          CONFIG, INSTANCE, "yum_variables"),
@@ -72,7 +81,7 @@ ROWS = (
     Row("ntp",                    CONFIG, INSTANCE, "ntp", NETWORK),
     Row("timezone",               CONFIG, INSTANCE, "timezone"),
     Row("disable_ec2_metadata",   CONFIG, ALWAYS,   "disable_ec2_metadata"),
-    Row("runcmd",                 CONFIG, INSTANCE, "runcmd"),
+    Row("runcmd",                 CONFIG, INSTANCE, "runcmd", ACTION, SAVES_SCRIPT),
 
     Row("package_update_upgrade_install", FINAL, INSTANCE, PACKAGES, NETWORK, file="packages"),
     Row("write_files_deferred",   FINAL,  INSTANCE, "write_files", NETWORK),
@@ -88,13 +97,13 @@ ROWS = (
     Row("scripts_per_once",       FINAL,  ONCE,     "*", NETWORK, file="scripts"),
     Row("scripts_per_boot",       FINAL,  ALWAYS,   "*", NETWORK, file="scripts"),
     Row("scripts_per_instance",   FINAL,  INSTANCE, "*", NETWORK, file="scripts"),
-    Row("scripts_user",           FINAL,  INSTANCE, "*", NETWORK, file="scripts"),
+    Row("scripts_user",           FINAL,  INSTANCE, "*", NETWORK, RUNS_SCRIPTS, file="scripts"),
     Row("ssh_authkey_fingerprints", FINAL, INSTANCE, "* no_ssh_fingerprints authkey_hash"),
     Row("keys_to_console",        FINAL,  INSTANCE, f"* {CONSOLE_KEYS}"),
     Row("install_hotplug",        FINAL,  INSTANCE, "* updates"),
-    Row("phone_home",             FINAL,  INSTANCE, "phone_home", NETWORK),
+    Row("phone_home",             FINAL,  INSTANCE, "phone_home", NETWORK, ACTION),
     Row("final_message",          FINAL,  ALWAYS,   "* final_message"),
-    Row("power_state_change",     FINAL,  INSTANCE, "power_state", NETWORK),
+    Row("power_state_change",     FINAL,  INSTANCE, "power_state", NETWORK, ACTION),
 )
 # fmt: on
 BY_NAME = {row.name: row for row in ROWS}
@@ -103,6 +112,8 @@ LIST_KEYS = {
     CONFIG: "cloud_config_modules",
     FINAL: "cloud_final_modules",
 }
+# Keys that are one setting: a file that `apply` is given replaces them together.
+ONE_SETTING = ({"hostname", "fqdn"},)
 
 # cloud-init's other modules and their keys. An image may list them; using one gets a warning.
 NOT_SUPPORTED = {
@@ -129,3 +140,7 @@ NOT_SUPPORTED = {
 
 def canonical(name: str) -> str:
     return name.strip().replace("-", "_").removeprefix("cc_").removesuffix(".py")
+
+
+def having(trait: str) -> list[Row]:
+    return [row for row in ROWS if trait in row.traits]

@@ -1,4 +1,4 @@
-"""Speed, guarded without a clock: how often Python starts, what it runs, and what it imports."""
+"""Speed, guarded without a clock: how often Python starts, what it runs, and how much of it."""
 
 from tests.boot.harness import typical
 
@@ -9,17 +9,24 @@ def note(kind, name):
 def spy(event, arguments):
     if event == "subprocess.Popen":
         note("program", os.path.basename(arguments[1][0]))
-    elif event == "ctypes.dlsym/handle":
+    elif event == "ctypes.dlsym":
         note("call", arguments[1])
     elif event == "compile" and arguments[1].endswith(".py"):
         note("compiled", arguments[1])
 note("start", sys.argv[1])
 at_start = set(sys.modules)
 sys.addaudithook(spy)
+counted = [0]
+def count(code, offset):
+    counted[0] += 1
+sys.monitoring.use_tool_id(0, "economy")
+sys.monitoring.register_callback(0, sys.monitoring.events.INSTRUCTION, count)
+sys.monitoring.set_events(0, sys.monitoring.events.INSTRUCTION)
 """
 ENDING = "[note('import', name) for name in set(sys.modules) - at_start]\n"
+ENDING += "note('instructions', counted[0])\n"
 HEAVY = {
-    "argparse", "ctypes", "dataclasses", "email", "hashlib", "jinja2", "json", "locale", "logging",
+    "argparse", "dataclasses", "email", "hashlib", "jinja2", "json", "logging",
     "pathlib", "shutil", "ssl", "tempfile", "typing", "urllib", "urllib3",
 }  # fmt: skip
 
@@ -27,7 +34,14 @@ HEAVY = {
 def traced_boot(machine):
     assert machine.boot() == "running"
     assert (typical.missing(machine), typical.runcmd_runs(machine)) == ([], 1)
-    found = {"start": [], "program": [], "call": [], "import": [], "compiled": []}
+    found = {
+        "start": [],
+        "program": [],
+        "call": [],
+        "import": [],
+        "compiled": [],
+        "instructions": [],
+    }
     for kind, name in map(str.split, machine.read("run/trace").splitlines()):
         found[kind].append(name)
     machine.poweroff()
@@ -47,7 +61,7 @@ def test_a_boot_pays_only_for_its_work(machine):
         "runcmd", "ssh-keygen", "ssh-keygen", "sshd", "tee", "useradd", "useradd", "visudo",
     ]  # fmt: skip
     assert HEAVY.intersection(first["import"]) == set()
-    assert len(first["import"]) <= 310  # in both starts together
+    assert sum(map(int, first["instructions"])) < 1_700_000  # of Python's, in both starts together
     assert first["compiled"] == []
     # One at the end of each stage, and one before the command.
     assert first["call"] == ["syncfs"] * 5
@@ -55,4 +69,4 @@ def test_a_boot_pays_only_for_its_work(machine):
     assert (quiet["start"], quiet["program"], quiet["call"]) == (["init"], [], [])
     ours = [name for name in quiet["import"] if name.startswith("tiny_ci")]
     assert set(quiet["import"]) - set(ours) <= {"__future__", "_json", "errno", "fcntl", "_socket"}
-    assert len(ours) <= 65, sorted(ours)
+    assert int(quiet["instructions"][0]) < 260_000

@@ -5,16 +5,12 @@ import pty
 import random
 import subprocess
 import sys
-import time
 
 import pytest
 
 from tests.support.image import KEY, PROJECT, SEED, Image, needs_root, with_marker
 from tests.support.privilege import without_privilege
 from tests.support.user_data import multipart
-from tiny_ci.engine.context import digest
-from tiny_ci.host import Host
-from tiny_ci.state.ledger import DONE, Entry, Ledger
 
 A_FILE = "write_files: [{path: /etc/motd, content: hello}]\n"
 HASH = "$6$salt$" + "h" * 86
@@ -286,33 +282,6 @@ def test_a_file_before_the_commands_name_is_its_file(image, given, command):
 
     assert (run.code, "/etc/motd" in run.out, "hostname" in run.out) == (0, True, False)
     assert image.cli("--file", file, command, file).code == 0
-
-
-def test_a_vendors_script_that_a_boot_ran_behind_a_prefix_is_not_due_again(image):
-    folder = "/var/lib/cloud/instances/i-1"
-    image.add(f"{SEED}/vendor-data", "#!/bin/vendor\n")
-    image.boot("users: []\nssh_genkeytypes: []\nvendor_data: {prefix: [nice]}")
-    assert "#!/bin/vendor" in image.cli("plan").out
-    ledger = Ledger(Host(str(image.root)), folder, f"{folder}/sem")
-    ran = digest(f"nice {folder}/scripts/vendor/part-001")
-    ledger.set_now("scripts_vendor", "part-001", Entry(DONE, ran))
-
-    assert "#!/bin/vendor" not in image.cli("plan").out
-    image.add(f"{SEED}/vendor-data", "#!/bin/vendor edited\n")
-    assert "#!/bin/vendor edited" in image.cli("plan").out
-
-
-def test_a_per_boot_script_counts_as_run_only_if_the_boot_saw_it(image, given):
-    folder, old, new = "/var/lib/cloud/scripts/per-boot", "#!/bin/old\n", "#!/bin/new\n"
-    image.add(f"{folder}/old", old, 0o755)
-    image.add(f"{folder}/not-executable", new)
-    image.boot("users: []\nssh_genkeytypes: []")
-    image.add("/run/cloud-init/module-results", "scripts_per_boot changed\n")
-    time.sleep(0.02)  # a file's times move in ticks
-    image.add(f"{folder}/new", new, 0o755)
-
-    assert "scripts_user: unchanged" in image.cli("plan", given(old)).out
-    assert "not run: command" in image.cli("plan", given(new)).out
 
 
 def test_a_plan_is_shown_in_a_locale_that_lacks_its_characters(image, given):

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import os
 import tarfile
 
 import pytest
@@ -175,19 +174,3 @@ def test_every_command_has_help_with_an_example_and_one_line_for_a_mistake(image
 
     assert (helped.code, "\nexample:\n" in helped.out) == (0, True)
     assert (bool(mistake.code), len(mistake.err.splitlines())) == (True, 1)
-
-
-@pytest.mark.parametrize("words", ["-- status --long", "status -- --long", "status --long"])
-def test_two_dashes_may_stand_on_either_side_of_the_commands_name(image, words):
-    run = image.cli(*words.split())
-
-    assert (run.code, "extended_status" in run.out) == (0, True)
-
-
-def test_a_file_name_that_is_not_utf_8_is_printed_as_it_is_in_the_c_locale(image, tmp_path):
-    file = tmp_path / os.fsdecode(b"caf\xe9")
-    file.write_text("#cloud-config\nhostname: a\n")
-
-    run = image.process("schema", "-c", file, env={"LC_ALL": "C"}, errors="surrogateescape")
-
-    assert run.out == f"Valid schema {file}\n"

@@ -115,10 +115,10 @@ def test_the_list_of_modules_shows_each_ones_last_result(image):
     assert rows["runcmd"] == ["config", "once-per-instance", "-"]
 
 
-def test_an_empty_file_option_is_as_if_left_out(image):
+def test_an_empty_file_name_is_refused(image):
     image.boot(A_FILE)
     image.add("/etc/a", "edited")
 
-    assert image.cli("--file", "", "init").code == 0
-    assert image.cli("single", "-n", "write_files", "--file", "").code == 0
-    assert image.read("/etc/a") == "one"
+    for words in (["-f", "", "init"], ["single", "-n", "write_files", "-f", ""], ["apply", ""]):
+        assert image.cli(*words).code == 2
+    assert image.read("/etc/a") == "edited"

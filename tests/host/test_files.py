@@ -190,19 +190,17 @@ def test_a_program_that_changes_the_system_is_only_listed_for_a_tree(host, tmp_p
     assert host.changes[-1].skipped
 
 
-def test_a_flush_that_began_early_and_failed_is_reported_and_tried_again(image, host):
+def test_a_flush_that_failed_is_reported_and_tried_again(image, host):
     host.write("/srv/app/a", "text")
     image.path("/srv/app").rename(image.path("/srv/moved"))
     image.path("/srv/app").symlink_to("app")
-
-    host.begin_flush()
 
     for _ in range(2):
         with pytest.raises(OSError, match="levels of symbolic links"):
             host.flush()
     image.path("/srv/app").unlink()
     host.flush()
-    assert (host.unflushed, host.flushes) == (set(), [])
+    assert host.unflushed == set()
 
 
 def test_a_file_that_the_kernel_gives_a_page_at_a_time_is_read_whole():

@@ -71,7 +71,7 @@ def both_ways(tmp_path_factory):
     return run
 
 
-def test_no_name_is_lost_and_tuples_look_the_same_to_the_ledger(both_ways):
+def test_no_name_is_lost_and_tuples_look_the_same(both_ways):
     paths = (path for path in archive.sources() if path.endswith(".py") and "__main__" not in path)
     names = [path[:-3].removesuffix("/__init__").replace("/", ".") for path in paths]
 

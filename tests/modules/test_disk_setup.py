@@ -8,7 +8,6 @@ import pytest
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
-from tiny_ci.engine.session import Session
 from tiny_ci.errors import Transient
 from tiny_ci.host import Host
 from tiny_ci.host.storage import blocks, volumes
@@ -125,10 +124,12 @@ def test_a_disk_whose_layout_is_mistyped_is_not_formatted_whole_under_any_name(n
     ("held", "progress"),
     [(ID, "started"), ("0123-abcd", "started"), ("89abcdef", "done"), ("0123", ""), ("", "")],
 )
-def test_this_instances_work_is_known_by_its_id_which_fat_shortens(image, host, held, progress):
-    context = Context(Session(host), "disk_setup", "always")
-    image.add(f"{context.instance}/disks/{ID.replace('-', '')}.started")
-    image.add(f"{context.instance}/disks/89abcdef.done")
+def test_this_instances_work_is_known_by_its_id_which_fat_shortens(image, held, progress):
+    context = Context(image.run(), "disk_setup")
+    context.host.live = True
+    disk_guard.note(context, ID, "started")
+    disk_guard.note(context, "89abcdef", "done")
+    context = Context(image.run(), "disk_setup")  # as a later boot
 
     assert disk_guard.progress(context, blocks.Content("vfat", "", "", held, "", "")) == progress
 

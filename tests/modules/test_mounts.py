@@ -5,15 +5,16 @@ from types import SimpleNamespace
 
 import pytest
 
+from tiny_ci.commands import applying
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
-from tiny_ci.engine.session import APPLY, Session
 from tiny_ci.errors import ConfigError
 from tiny_ci.host import Host
 from tiny_ci.host.storage import swap
 from tiny_ci.host.storage.swap import GIB, MIB
 from tiny_ci.modules import mounts
+from tiny_ci.record import Record
 
 
 def rows(image):
@@ -110,16 +111,17 @@ def test_apply_adds_the_scratch_disk_only_where_nothing_earlier_differs(
     image.path("/sys/dev/block").mkdir(parents=True)
     image.path("/sys/dev/block/8:16").symlink_to("sdb")
     image.add("/etc/fstab", before.replace("SCRATCH", str(scratch)))
-    session = Session(WithDisk(str(image.root)), APPLY)
-    session.host.running = True  # but not live, so nothing is mounted
-    session.record.devices = {"ephemeral0": str(scratch)}
-    session.use({"layers": [{"mounts": at_boot}]})
+    record, host = Record("NoCloud", "i-1"), WithDisk(str(image.root))
+    record.devices = {"ephemeral0": str(scratch)}
+    run = image.run(record, host, applying.APPLY)
+    host.running = True  # but not live, so nothing is mounted
+    config = Config(mounts.merge({}, {"mounts": at_boot}), Problems())
 
-    mounts.run(parse(), Context(session, "mounts", "always"))
+    mounts.run(mounts.parse(config, config.problems), Context(run, "mounts"))
 
     fields = (row.replace(str(scratch), "SCRATCH").split() for row in rows(image))
     assert {point: device for device, point, *_ in fields} == places
-    mounted = [change.subject for change in session.host.changes if change.kind == "mount"]
+    mounted = [change.subject for change in host.changes if change.kind == "mount"]
     assert mounted == [point for point, device in places.items() if device == "SCRATCH"]
 
 

@@ -91,7 +91,7 @@ def test_a_client_of_ones_own_needs_a_description(image):
 
 @pytest.mark.parametrize("config", ["ntp: {enabled: false, servers: [a]}", "ntp: false"])
 def test_it_can_be_turned_off(image, config):
-    assert image.apply(config).states == {"ntp": "skipped"}
+    assert image.apply(config).out == "0 changed, 0 unchanged, 0 failed\n"
     assert image.read(CHRONY) is None
 
 

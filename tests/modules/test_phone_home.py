@@ -3,19 +3,16 @@ from urllib.parse import parse_qsl
 import pytest
 
 from tiny_ci.engine.context import Context
-from tiny_ci.engine.session import Session
 from tiny_ci.errors import Failure, Transient
-from tiny_ci.host import Host
 from tiny_ci.modules import phone_home
 from tiny_ci.record import Record
 
 
 def post(image, url):
-    session = Session(Host(str(image.root)))
-    session.record = Record("NoCloud", "i 1")
-    session.record.hostname = "web.example.test"
+    record = Record("NoCloud", "i 1")
+    record.hostname = "web.example.test"
     settings = phone_home.Settings(url, list(phone_home.FIELDS), 1)
-    phone_home.post(settings, Context(session, "phone_home", "always"))
+    phone_home.post(settings, Context(image.run(record), "phone_home"))
 
 
 def test_the_form_holds_the_keys_and_the_names(image, serve):

@@ -1,7 +1,6 @@
 from tiny_ci import table
 from tiny_ci.engine import runner
-from tiny_ci.engine.session import Session
-from tiny_ci.host import Host
+from tiny_ci.record import Record
 
 AMAZON = """
 write_metadata:
@@ -25,10 +24,11 @@ def test_the_first_candidate_with_a_value_wins(image):
 
 def test_identity_comes_from_the_ec2_document(image):
     image.configure(AMAZON)
-    session = Session(Host(str(image.root)))
-    session.record.extra = {"dynamic": {"instance-identity": {"document": {"region": "eu-west-1"}}}}
+    record = Record("Ec2", "i-1")
+    record.extra = {"dynamic": {"instance-identity": {"document": {"region": "eu-west-1"}}}}
 
-    runner.run(session, runner.Job(table.BY_NAME["write_metadata"], table.ALWAYS, session))
+    image.path("/run/cloud-init").mkdir(parents=True, exist_ok=True)
+    runner.execute(runner.prepare(image.run(record), table.BY_NAME["write_metadata"], table.ALWAYS))
 
     assert image.read("/etc/dnf/vars/awsregion") == "eu-west-1"
 

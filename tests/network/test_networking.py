@@ -9,9 +9,9 @@ from tests.network.samples import FALLBACK, MAC, NETWORKD, STATIC, boot, enable,
 from tests.support.image import SEED
 from tiny_ci import network
 from tiny_ci.boot import networking
-from tiny_ci.engine.session import APPLY, Session
 from tiny_ci.host import Host
 from tiny_ci.state import network_state
+from tiny_ci.state.layout import Layout
 
 LAN = f"{NETWORKD}/10-cloud-init-lan.network"
 OTHER = STATIC.replace("192.0.2.5/", "192.0.2.6/")
@@ -32,13 +32,6 @@ def image(image):
 
 def files(image):
     return sorted(path.name for path in image.path(NETWORKD).glob("*"))
-
-
-def session_of(image, dry=False):
-    session = Session(Host(str(image.root), dry), APPLY)
-    if session.known:
-        session.become(session.known)
-    return session
 
 
 def test_a_reboot_leaves_an_administrators_edit_and_loads_no_renderer(image):
@@ -171,8 +164,8 @@ def test_disabled_by_the_datasource_writes_nothing(image):
 
 
 def before_the_datasource(image):
-    session = Session(Host(str(image.root)))
-    networking.configure(session)
+    run = image.run()._replace(instance=image.run().machine.instance(None))
+    networking.configure(run)
 
 
 def test_an_unread_datasource_gets_the_fallback_which_its_config_replaces(image):
@@ -201,7 +194,9 @@ def test_an_instance_that_cloud_init_set_up_keeps_its_files_and_device_names(ima
     boot(image, STATIC)
 
     assert image.read(LAN) == "# cloud-init's\n"
-    assert network_state.stored(session_of(image))["renames"] == [["lan0", {"macaddress": MAC}]]
+    assert network_state.stored(Host(str(image.root)), Layout())["renames"] == [
+        ["lan0", {"macaddress": MAC}]
+    ]
 
 
 def test_with_another_manager_the_fallback_is_a_notice_and_a_config_is_an_error(image):
@@ -261,13 +256,13 @@ def test_wifi_gets_a_private_supplicant_file_a_country_and_an_unblocked_radio(im
 def test_apply_now_restores_an_edited_file_and_a_dry_run_only_says_so(image):
     boot(image, STATIC)
     image.add(LAN, "# mine\n")
-    before, dry = image.snapshot(ignore=()), session_of(image, dry=True)
+    before, dry = image.snapshot(ignore=()), image.run(host=Host(str(image.root), dry=True))
 
     networking.apply_now(dry)
-    assert [repr(change) for change in dry.host.changes] == [f"file {LAN} (updated)"]
+    assert [repr(change) for change in dry.machine.host.changes] == [f"file {LAN} (updated)"]
     assert image.snapshot(ignore=()) == before
 
-    networking.apply_now(session_of(image))
+    networking.apply_now(image.run())
     assert "192.0.2.5/24" in image.read(LAN)
 
 
@@ -335,10 +330,10 @@ def test_an_unforeseen_error_while_rendering_leaves_the_dhcp_fallback(image):
             return super().write(path, *rest, **options)
 
     image.configure(yaml.safe_dump({"network": yaml.safe_load(STATIC)}))
-    session = Session(Faulty(str(image.root)))
+    run = image.run(host=Faulty(str(image.root)))
 
-    networking.configure(session)
+    networking.configure(run)
 
     assert "DHCP=" in image.read(FALLBACK)
     assert image.read(LAN) is None
-    assert session.report.failed
+    assert run.machine.report.failed

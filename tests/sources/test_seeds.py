@@ -9,7 +9,7 @@ from tests.support import clouds
 from tests.support.image import KEY, SEED
 from tiny_ci import sources
 from tiny_ci.boot import identity, networking
-from tiny_ci.engine.session import Session
+from tiny_ci.engine.machine import open_machine
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
 from tiny_ci.host.storage import seed_disks
@@ -28,12 +28,13 @@ def no_modules(image):
 
 
 def stored(image):
-    return Session(Host(str(image.root))).known
+    known = image.run().machine.known
+    return known and known.record
 
 
 def edited(image):
-    session = Session(Host(str(image.root)))
-    return sources.edited(identity.lookup(session, online=False), session.known)
+    machine, instance, *_ = image.run()
+    return sources.edited(identity.lookup(machine, instance, online=False), instance.record)
 
 
 def seed(image, meta, user=DATA, folder=SEED):
@@ -144,9 +145,9 @@ def test_mangled_meta_data_never_gives_an_internal_error(image):
     values = [None, 7, True, "", "a\nb", [], [[None]], {"a": {"b": 1}}]
     for _ in range(80):
         seed(image, json.dumps({key: chance.choice(values) for key in chance.sample(keys, 3)}))
-        session = Session(Host(str(image.root), dry=True))
-        identity.identify(session, online=False)
-        assert not [text for _, text in session.report.problems if "internal" in text]
+        machine = open_machine(Host(str(image.root), dry=True))
+        identity.identify(machine, online=False)
+        assert not [text for _, text in machine.report.problems if "internal" in text]
 
 
 def test_an_edited_seed_directory_counts_only_with_reapply(image):
@@ -225,14 +226,17 @@ def test_confirming_a_seed_directory_imports_nothing_heavy(image):
     booted(image)
     check = (
         "from tiny_ci import host\nfrom tiny_ci.boot import identity\n"
-        "from tiny_ci.engine import session\n"
-        "run = session.Session(host.Host(sys.argv[2]))\n"
+        "from tiny_ci.engine import machine\n"
+        "run = machine.open_machine(host.Host(sys.argv[2]))\n"
         "before = set(sys.modules)\n"
         "identity.identify(run, online=False)\n"
         "print(*sorted(set(sys.modules) - before)); sys.exit()"
     )
     imported = set(image.process(before=check).out.split())
-    assert imported - {"tiny_ci.config.text"} == {"tiny_ci.sources.nocloud"}
+    assert imported - {"tiny_ci.config.text"} == {
+        "tiny_ci.sources.nocloud",
+        "tiny_ci.sources.nocloud_seeds",
+    }
 
 
 def test_a_mounted_seed_disk_is_read_where_all_of_it_is_mounted(image):
@@ -313,7 +317,7 @@ def test_a_proof_that_cannot_be_understood_confirms_nothing(image):
     seed(image, "instance-id: i-1\n")
     record = booted(image)
     record.proof["dmi"] = []
-    lookup = identity.lookup(Session(Host(str(image.root))), online=False)
+    lookup = identity.lookup(*image.run()[:2], online=False)
     assert not sources.confirm(lookup, record)
 
 
@@ -338,14 +342,13 @@ def test_a_copied_disk_asks_no_service_of_the_platform_that_it_left(image, serve
     seed(image, "instance-id: i-1\n")
     booted(image)
     shutil.rmtree(image.path(SEED))
-    session = Session(Host(str(image.root)))
-    session.become(session.known)
-    vars(session.record).update(source="GCE", remote=True, announces=True)
+    run = image.run()
+    vars(run.instance.record).update(source="GCE", remote=True, announces=True)
     with pytest.raises(Failure, match="nothing identifies"):
-        networking.read_again(session, online=True)
-    assert not identity._must_announce(session, session.record)
+        networking.read_again(run, online=True)
+    assert not identity._must_announce(run.machine, run.instance.record, None)
     image.add("/sys/class/dmi/id/product_name", "Google Compute Engine\n")
-    assert identity._must_announce(session, session.record)
+    assert identity._must_announce(run.machine, run.instance.record, None)
 
 
 def test_an_id_that_cloud_init_ignored_makes_no_new_instance_until_it_changes(image):

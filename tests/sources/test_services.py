@@ -12,6 +12,7 @@ from tests.support import clouds
 from tests.support.clouds import KEY, MAC, UUID
 from tests.support.web import Handler, Reply
 from tiny_ci import network, sources
+from tiny_ci.config import locate
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure, MustWait, Transient
@@ -148,7 +149,7 @@ def test_a_lasting_fault_in_an_optional_file_costs_only_that_file(on, kind, path
     platform.cloud.files[path] = answer
     record = platform.read()
     assert (record.user_data, record.public_keys) == (DATA.encode(), [KEY])
-    [(level, text)] = platform.lookup.problems.report()
+    [(level, text)] = locate.lines(platform.lookup.problems)
     assert (level, path.rpartition("/")[2] in text) == ("warning", True)
 
 
@@ -170,7 +171,7 @@ def test_azure_does_without_a_broken_provisioning_file(on, image):
     platform = on(clouds.Azure(DATA))
     image.add("/var/lib/cloud/seed/azure/ovf-env.xml", OVF[:99])
     assert platform.read().public_keys == [KEY]
-    assert "not valid XML" in platform.lookup.problems.report()[0][1]
+    assert "not valid XML" in locate.lines(platform.lookup.problems)[0][1]
 
 
 def test_metadata_bypasses_the_proxy_and_follows_no_redirect_elsewhere(on, serve, monkeypatch):

@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import shutil
 import stat
 import subprocess
 import sys
+import tempfile
 import textwrap
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,10 +15,8 @@ from pathlib import Path
 import pytest
 
 from tiny_ci import cli
-from tiny_ci.boot import intake
-from tiny_ci.commands import applying
-from tiny_ci.commands.request import Request
-from tiny_ci.engine.session import APPLY, Session
+from tiny_ci.engine.machine import open_machine
+from tiny_ci.engine.run import Mode, new_run
 from tiny_ci.host import Host
 
 PROJECT = Path(__file__).parents[2]
@@ -40,6 +40,8 @@ PRIVATE_FILES = {
     "/etc/shadow": "root:*:20000:0:99999:7:::\n",
     "/etc/gshadow": "root:*::\nadm:*::\nsudo:*::\nusers:*::\n",
 }
+LEVELS = ("error", "warning", "notice")
+STATES = {"change": "changed", "unchange": "unchanged", "skippe": "skipped", "fail": "failed"}
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="accounts and owners need root")
 
@@ -154,29 +156,32 @@ class Image:
         return json.loads(self.cli("status", "--format=json").out)
 
     def apply(self, config, dry=False):
-        """Run the modules that this cloud-config's keys wake."""
-        self.capfd.readouterr()
-        host = Host(str(self.root), dry)
-        host.mkdir("/run/cloud-init")
-        session = Session(host, APPLY)
-        if session.known:
-            session.become(session.known)
-        session.given.append(intake.read_file(session, "user-data", with_marker(config)))
-        session.use(None)
-        session.tell_input_problems()
-        keys = {key for layer in session.given[0]["layers"] for key in layer}
-        outcomes = list(applying.in_boot_order(session, Request(keys, [], None, {})))
-        changes = [change for outcome in outcomes for change in outcome.changes]
-        told = session.report.problems
+        """Run `apply`, or `plan`, on a file named user-data that holds this cloud-config."""
+        before = os.getcwd()
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "user-data").write_bytes(with_marker(config))
+            os.chdir(folder)
+            try:
+                run = self.cli("plan" if dry else "apply", "user-data")
+            finally:
+                os.chdir(before)
+        problems = [re.findall(rf"(?m)^{level}: (.*)", run.err) for level in LEVELS]
+        assert run.code == bool(problems[0]), run.err
+        states = re.findall(r"(?m)^(\w+): (?:would )?(change|unchange|skippe|fail)", run.out)
+        lines = re.findall(r"(?m)^  (not run: |skipped: )?(\S.*)", run.out)
         return Result(
-            *(
-                [text for at, text in told if at == level]
-                for level in ("error", "warning", "notice")
-            ),
-            out="".join(self.capfd.readouterr()),
-            states={outcome.name: outcome.state for outcome in outcomes},
-            changes=[repr(change) for change in changes if not change.skipped],
-            skipped=[repr(change) for change in changes if change.skipped],
+            *problems,
+            out=run.out + run.err,
+            states={name: STATES[word] for name, word in states},
+            changes=[change for left_out, change in lines if not left_out],
+            skipped=[change for left_out, change in lines if left_out],
+        )
+
+    def run(self, record=None, host=None, mode=None):
+        """For what no command can reach in a tree: the engine's view of it, with this record."""
+        machine = open_machine(host or Host(str(self.root)))
+        return new_run(
+            machine, machine.instance(record) if record else machine.known, mode or Mode()
         )
 
 

@@ -20,8 +20,7 @@ def multipart(*parts):
 
 def read(image, raw, launch_index=None):
     """Only includes of the image's own files are followed."""
-    expander = reading.expander_for(Host(str(image.root), dry=True), lambda: {"name": "x"})
-    expander.launch_index = launch_index
+    reader = reading.Reader(Host(str(image.root), dry=True), lambda: {"name": "x"}, launch_index)
     raw = raw.encode() if isinstance(raw, str) else raw
-    found = reading.read_with(expander, "user-data", raw, needs_marker=True)
-    return Found(found["layers"][0], dict(found["scripts"]), found["problems"])
+    found = reader.read_file("user-data", raw, needs_marker=True)
+    return Found(found.layers[0], {each.name: each.raw for each in found.scripts}, found.problems)

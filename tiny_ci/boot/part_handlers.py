@@ -9,8 +9,8 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from tiny_ci.config.problems import WARNING
-from tiny_ci.engine.session import Session
-from tiny_ci.state.ledger import DONE, STARTED, Entry
+from tiny_ci.engine.run import Run
+from tiny_ci.state.ledger import CONSUME, DONE, ENTRY, STARTED, Entry
 from tiny_ci.table import ALWAYS, INSTANCE
 from tiny_ci.userdata.kinds import Part
 
@@ -18,14 +18,19 @@ LEDGER_NAME = "part_handler"
 
 
 class Handlers:
-    """Those of one source. `first`: this is the instance's first pass over it."""
+    """Those of one source."""
 
-    def __init__(self, session: Session, first: bool) -> None:
-        self.session, self.first = session, first
+    def __init__(self, run: Run) -> None:
+        self.host, self.report, self.ledger = (
+            run.machine.host,
+            run.machine.report,
+            run.instance.ledger,
+        )
+        self.first = not self.ledger.is_closed(CONSUME)  # the instance's first pass over the source
         self.by_type: dict[str, ModuleType] = {}
         self.begun: list[ModuleType] = []
         self.every_boot = False
-        record = session.record
+        record = run.instance.record
         self.data = SimpleNamespace(get_instance_id=lambda: record.instance_id, datasource=record)
 
     def load(self, path: str, source: bytes) -> None:
@@ -57,19 +62,19 @@ class Handlers:
             self._call(module, "__end__")
 
     def _call_at_most_once(self, module: ModuleType, part: Part) -> None:
-        ledger = self.session.ledger()
-        state = ledger.state(LEDGER_NAME, part.trail)
-        if state == STARTED:
+        key = LEDGER_NAME, part.trail
+        last = self.ledger.entries.get(key)
+        if last and last.state == STARTED:
             problem = f"{part.name}: its handler was cut short, and is not run again"
-            self.session.report.problem(WARNING, problem)
-        elif not state:
+            self.report.problem(WARNING, problem)
+        elif not last:
             try:
-                ledger.set_now(LEDGER_NAME, part.trail, Entry(STARTED))
+                self.ledger.set_now(ENTRY, key, Entry(STARTED))
             except OSError:
                 pass  # with nowhere to keep state, the work matters more than its record
             self._call(module, part.kind, part)
-            self.session.host.unflushed.update(("/", "/etc", "/var"))
-            ledger.set(LEDGER_NAME, part.trail, Entry(DONE))
+            self.host.unflushed.update(("/", "/etc", "/var"))
+            self.ledger.set(ENTRY, key, Entry(DONE))
 
     def _call(self, module: ModuleType, kind: str, part: Part | None = None) -> None:
         payload: str | bytes | None = part.body if part else None
@@ -84,7 +89,7 @@ class Handlers:
         self._guarded(module, lambda: module.handle_part(*arguments[:count]))
 
     def _guarded(self, module: ModuleType, action: Callable[[], object]) -> bool:
-        report, printed = self.session.report, io.StringIO()
+        report, printed = self.report, io.StringIO()
         try:
             with redirect_stdout(printed), redirect_stderr(printed):
                 action()

@@ -1,333 +1,384 @@
-"""The four stages, each a short list of steps: see STEPS at the end."""
+"""The four stages, each a list of steps: see STEPS at the end."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
-from tiny_ci import __version__, limits, table
-from tiny_ci.boot import identity, intake, networking, reapply
+from tiny_ci import __version__, limits, table, upgrade
+from tiny_ci.boot import identity, networking, reapply
 from tiny_ci.config.problems import ERROR, WARNING, Problems
 from tiny_ci.engine import runner
 from tiny_ci.engine.context import Context
-from tiny_ci.engine.session import Session
-from tiny_ci.errors import MustWait, describe
+from tiny_ci.engine.machine import Instance, Machine, cache_system_config
+from tiny_ci.engine.run import Mode, Run, new_run, read_files
+from tiny_ci.errors import MustWait, ShuttingDown, describe
 from tiny_ci.host import kernel
+from tiny_ci.record import UserData
 from tiny_ci.state import instance_data, instances, output, units
-from tiny_ci.state.ledger import CONSUME, FAILED, TRIED, Entry
+from tiny_ci.state.layout import Layout
+from tiny_ci.state.ledger import CONSUME, FAILED, OUTCOME
 from tiny_ci.state.report import timestamp
 from tiny_ci.state.status import Status
-from tiny_ci.support.ssh import host_keys
+from tiny_ci.support.ssh import key_check
+
+if TYPE_CHECKING:
+    Step = Callable[["Boot"], "Boot | None"]
 
 SECONDS_FOR_NETWORK = 60
 
 
-class Boot:
-    """What the stages of one process share."""
+class Boot(NamedTuple):
+    """What one process knows so far. A step that learns more returns a new one."""
 
-    def __init__(self, session: Session, first: units.Stage, by_unit: bool) -> None:
-        self.session, self.host, self.report = session, session.host, session.report
-        self.first, self.by_unit = first, by_unit
-        self.stage = first  # the one that is running
-        self.files: Sequence[str] = ()
-        self.force = False
-        self.status = Status(self.host, session.layout, new_boot=first is units.LOCAL)
-        self.report.status = self.status
-        self.no_datasource = False
-        self.taken_in = False
-        self._plans: dict[str, runner.Plan] = {}
+    machine: Machine
+    status: Status
+    first: units.Stage  # the one that this process was started for
+    stage: units.Stage  # the one that is running
+    by_unit: bool
+    paths: Sequence[str] = ()  # of --file
+    force: bool = False
+    mode: Mode = Mode()
+    instance: Instance | None = None
+    no_datasource: bool = False
+    has_read_user_data: bool = False
+    given: Sequence[UserData] = ()
+    jobs: list[runner.Job] | None = None  # the stage's, if they were prepared ahead
+    at_end: Sequence[Callable[[], object]] = ()
 
-    def plan(self, stage: units.Stage) -> runner.Plan:
-        if stage.group not in self._plans:
-            if not self._plans and reapply.is_on(self.session):
-                self.session.changed_keys = reapply.changed_keys(self.session)
-            self._plans[stage.group] = runner.Plan(self.session, stage.group)
-        return self._plans[stage.group]
+    @property
+    def run(self) -> Run:
+        return new_run(self.machine, self.instance, self.mode, self.given)
 
-    def take(self, *steps: Callable[[Boot], None]) -> None:
-        """A step that fails is reported, and the boot goes on: the owner still needs a way in."""
-        for step in steps:
+
+def step(doing: str) -> Callable[[Step], Callable[[Boot], Boot]]:
+    """A step that fails is reported, and the boot goes on: the owner still needs a way in."""
+
+    def guard(work: Step) -> Callable[[Boot], Boot]:
+        def guarded(boot: Boot) -> Boot:
             try:
-                step(self)
+                return work(boot) or boot
+            except ShuttingDown:
+                record_work(boot)
+                raise
             except Exception as error:
-                self.report.log_traceback()
-                doing = step.__name__.replace("_", " ")
-                self.report.problem(ERROR, f"cannot {doing}: {describe(error)}")
+                boot.machine.report.log_traceback()
+                boot.machine.report.problem(ERROR, f"cannot {doing}: {describe(error)}")
+                return boot
+
+        return guarded
+
+    return guard
 
 
-def start_afresh(boot: Boot) -> None:
+def run_steps(boot: Boot) -> Boot:
+    for each in STEPS[boot.stage]:
+        boot = each(boot)
+    return boot
+
+
+@step("take over the stored state")
+def take_over_state(boot: Boot) -> Boot:
+    return boot._replace(machine=upgrade.catch_up(boot.machine))
+
+
+@step("clear the last boot's marks")
+def start_new_boot(boot: Boot) -> Boot:
+    host, layout = boot.machine.host, boot.machine.layout
+    boot.status.forget_result()
     stale = (identity.CONFIRMED, units.NO_DATASOURCE, *(stage.marker for stage in units.STAGES))
-    boot.session.has_instance = False
-    boot.host.discard(*stale, f"{boot.session.layout.link}/boot-finished")
-    boot.host.write_volatile(units.ENABLED, "")
-    boot.session.keep_system_config()
+    host.discard(*stale, f"{layout.link}/boot-finished")
+    host.write_volatile(units.ENABLED, "")
+    cache_system_config(boot.machine)
+    return boot._replace(instance=None)
 
 
-def make_up_for_the_local_stage(boot: Boot) -> None:
+@step("do the local stage's work")
+def make_up_for_local_stage(boot: Boot) -> Boot:
     """Amazon Linux replaces the local unit's command with a drop-in."""
-    if not boot.status.has_run(units.LOCAL.key):
-        boot.stage = units.LOCAL
-        boot.take(*STEPS[units.LOCAL])
-        boot.stage = units.NETWORK
+    if boot.status.has_run(units.LOCAL.key):
+        return boot
+    return run_steps(boot._replace(stage=units.LOCAL))._replace(stage=boot.stage)
 
 
-def find_the_instance(boot: Boot) -> None:
-    session = boot.session
-    if not session.has_instance and not boot.no_datasource:
-        try:
-            boot.no_datasource = not identity.identify(session, online=False, force=boot.force)
-        except MustWait:
-            if boot.stage is units.LOCAL:
-                return
-            _wait_for_network(boot)
-            boot.no_datasource = not identity.identify(session, online=True, force=boot.force)
-        if boot.no_datasource:
-            _disable_the_rest(boot)
-    if session.has_instance:
-        boot.status.v1["datasource"] = session.record.description
+@step("read the stored instance")
+def resume_instance(boot: Boot) -> Boot:
+    """Take up the instance that an earlier process of this boot found."""
+    return boot if boot.instance else _with_instance(boot, identity.confirmed(boot.machine))
 
 
-def _disable_the_rest(boot: Boot) -> None:
-    boot.report.log("No instance datasource found.", "INFO")
-    boot.host.discard(units.ENABLED)
-    for marker in (units.NO_DATASOURCE, *(stage.marker for stage in units.STAGES[1:])):
-        boot.host.write_volatile(marker, "")
-
-
-def recover_the_instance(boot: Boot) -> None:
-    """An earlier stage of this boot found the instance, but had nowhere to store it."""
-    if boot.session.intake is None and not boot.taken_in and boot.host.exists(identity.CONFIRMED):
-        find_the_instance(boot)
-        take_in_user_data(boot)
-
-
-def take_in_user_data(boot: Boot) -> None:
-    """In the local stage, only if that needs no network and runs none of the user's code."""
-    if boot.taken_in or not boot.session.has_instance:
-        return
+@step("find the instance")
+def find_instance(boot: Boot) -> Boot:
+    if boot.instance or boot.no_datasource:
+        return boot
     try:
-        _take_in(boot.session, may_wait=False)
+        instance = identity.identify(boot.machine, online=False, force=boot.force)
     except MustWait:
         if boot.stage is units.LOCAL:
-            return
+            return boot
         _wait_for_network(boot)
-        _take_in(boot.session, may_wait=True)
-    boot.taken_in = True
+        instance = identity.identify(boot.machine, online=True, force=boot.force)
+    if instance:
+        return _with_instance(boot, instance)
+    boot.machine.report.log("No instance datasource found.", "INFO")
+    boot.machine.host.discard(units.ENABLED)
+    for marker in (units.NO_DATASOURCE, *(stage.marker for stage in units.STAGES[1:])):
+        boot.machine.host.write_volatile(marker, "")
+    return boot._replace(no_datasource=True)
 
 
-def _take_in(session: Session, may_wait: bool) -> None:
-    stored, ledger = session.intake, session.ledger()
-    if not session.record.whole and not session.record.user_data:
-        return
-    if stored and stored["complete"] and ledger.is_finished(CONSUME) and not stored.get("hooks"):
-        return
-    taken = intake.take_in(session, may_wait)
-    if not taken["complete"]:
-        ledger.set(CONSUME, "", Entry(TRIED))
-        taken["complete"] = ledger.tries[CONSUME] >= limits.BOOTS_TO_TRY
+def _with_instance(boot: Boot, instance: Instance | None) -> Boot:
+    if not instance:
+        return boot
+    machine, layout = boot.machine, boot.machine.layout
+    boot.status.v1["datasource"] = instance.record.description
+    if layout.state != layout.cloud and (fault := instances.fault_at(machine.host, layout.cloud)):
+        machine.report.problem(ERROR, f"no state is kept, and no command runs: {fault}")
+        # State that is out of reach may say that the commands have run.
+        mode = boot.mode._replace(runs_commands=False)
+        boot = boot._replace(machine=machine._replace(layout=Layout(layout.state)), mode=mode)
+    return boot._replace(instance=instance)
+
+
+@step("find the instance again")
+def recover_instance(boot: Boot) -> Boot:
+    """An earlier stage of this boot found the instance, but had nowhere to store it."""
+    is_stored = boot.instance and boot.instance.user_data
+    if is_stored or boot.has_read_user_data or not boot.machine.host.exists(identity.CONFIRMED):
+        return boot
+    return read_user_data(find_instance(boot))
+
+
+@step("read the user-data")
+def read_user_data(boot: Boot) -> Boot:
+    """In the local stage, only if that needs no network and runs none of the user's code."""
+    if boot.has_read_user_data or not (instance := boot.instance):
+        return boot
     try:
-        session.keep(taken)
-    except OSError as error:  # it is in use all the same
-        session.report.problem(ERROR, f"cannot store the user-data: {describe(error)}")
-        return
-    if taken["complete"] and not ledger.is_finished(CONSUME):
-        ledger.close(CONSUME, runner.CHANGED)
+        boot = _read_user_data(boot, instance, may_wait=False)
+    except MustWait:
+        if boot.stage is units.LOCAL:
+            return boot
+        _wait_for_network(boot)
+        boot = _read_user_data(boot, instance, may_wait=True)
+    return boot._replace(has_read_user_data=True)
 
 
-def name_the_host(boot: Boot) -> None:
-    """Early, so that a new instance's first DHCP request carries the name."""
-    session, row = boot.session, table.BY_NAME["set_hostname"]
-    is_new = not session.known or session.known.instance_id != session.record.instance_id
-    if session.has_instance and is_new:
-        frequency = dict(runner.listed(session.settings(), table.INIT)).get(row)
-        if frequency and runner.is_due(session, row, frequency):
-            _run_job(boot, runner.Job(row, table.ALWAYS, session))
+def _read_user_data(boot: Boot, instance: Instance, may_wait: bool) -> Boot:
+    record, stored, folder, ledger, _ = instance
+    if not record.whole and not record.user_data:
+        return boot
+    if stored and stored.complete and ledger.is_closed(CONSUME):
+        _run_hooks_again(boot.run, stored, may_wait)
+        return boot
+    from tiny_ci.boot.user_data import BootReader
+
+    reader = BootReader(boot.run, may_wait)
+    user_data = reader.read()
+    if not user_data.complete:
+        ledger.count_try(CONSUME)
+        user_data = user_data._replace(complete=ledger.tries(CONSUME) >= limits.BOOTS_TO_TRY)
+    try:
+        instances.save_user_data(boot.machine.host, folder, user_data)
+        if user_data.complete and not ledger.is_closed(CONSUME):
+            ledger.close(CONSUME, runner.CHANGED)
+    except OSError as error:  # it is used all the same
+        boot.machine.report.problem(ERROR, f"cannot store the user-data: {describe(error)}")
+    return boot._replace(machine=reader.machine, instance=instance._replace(user_data=user_data))
 
 
-def configure_the_network(boot: Boot) -> None:
+def _run_hooks_again(run: Run, stored: UserData, may_wait: bool) -> None:
+    if (stored.boothooks or stored.handled) and run.machine.host.live and not may_wait:
+        raise MustWait
+    for path in stored.boothooks:
+        Context(run, "boothook").run_command(path.rpartition("/")[2], [path])
+    for source in stored.handled:
+        from tiny_ci.boot.user_data import BootReader
+
+        BootReader(run, may_wait).replay_handlers(source)
+
+
+@step("run the modules that precede the network")
+def run_early_modules(boot: Boot) -> None:
+    """So that a new instance's first DHCP request carries its host name."""
+    known, instance = boot.machine.known, boot.instance
+    if instance and not (known and known.record.instance_id == instance.record.instance_id):
+        run = boot.run
+        for row, frequency in runner.listed(run.settings(), table.INIT):
+            if table.EARLY in row.traits and runner.is_due(run, row, frequency):
+                _execute(boot, runner.prepare(run, row, table.ALWAYS))
+
+
+@step("configure the network")
+def configure_network(boot: Boot) -> None:
     if not boot.no_datasource:
-        networking.configure(boot.session)
+        networking.configure(boot.run)
 
 
-def show_the_network(boot: Boot) -> None:
+@step("show the network")
+def show_network(boot: Boot) -> None:
     if not boot.no_datasource:
-        networking.show(boot.session)
+        networking.show(boot.machine)
 
 
-def read_given_files(boot: Boot) -> None:
-    if not boot.session.given:
-        intake.give(boot.session, boot.files)
+@step("read the given files")
+def read_given_files(boot: Boot) -> Boot:
+    return boot if boot.given else boot._replace(given=read_files(boot.run, boot.paths))
 
 
+@step("redirect the output")
 def redirect_output(boot: Boot) -> None:
-    problems = Problems()
-    settings = boot.session.settings(problems)["output"]
-    boot.report.redirect(*output.targets(settings, boot.stage.group))
-    boot.session.tell(problems)
+    run, problems = boot.run, Problems()
+    boot.machine.report.redirect(
+        *output.targets(run.settings(problems)["output"], boot.stage.group)
+    )
+    run.report(problems)
 
 
-def publish_the_config(boot: Boot) -> None:
-    session = boot.session
-    if not session.has_instance:
-        return
-    session.tell_input_problems()
-    instance_data.publish(boot.host, session.record, session.system["config"], session.config)
-    if session.settings()["manual_cache_clean"].flag():
-        boot.host.write(f"{session.instance}/{instances.TRUST_MARKER}", "")
+@step("publish the config")
+def publish_config(boot: Boot) -> None:
+    if boot.instance:
+        run, (host, report, system, *_) = boot.run, boot.machine
+        for source in (*boot.given, boot.instance.user_data, system):
+            report.all(source.problems if source else ())
+        instance_data.publish(host, boot.instance.record, system.config, run.config)
+        if run.settings()["manual_cache_clean"].flag():
+            host.write(f"{boot.instance.folder}/{instances.TRUST_MARKER}", "")
 
 
-def check_that_state_lasts(boot: Boot) -> None:
-    session = boot.session
-    if session.has_instance and not session.ledger().closed.keys() - {CONSUME} and session.forgets:
-        boot.report.problem(
+@step("check where the state is kept")
+def warn_if_state_is_lost(boot: Boot) -> None:
+    notes = boot.instance.ledger.notes if boot.instance else {}
+    has_run_modules = any(topic == OUTCOME and name != CONSUME for topic, name in notes)
+    if boot.instance and not has_run_modules and boot.machine.forgets:
+        boot.machine.report.problem(
             WARNING,
-            f"{session.layout.cloud} is read-only or in memory, so every boot is a first boot and "
-            "replaces the host keys; set system_info.paths.cloud_dir to a persistent partition",
+            f"{boot.machine.layout.cloud} is read-only or in memory, so every boot is a first boot "
+            "and replaces the host keys; set system_info.paths.cloud_dir to a persistent partition",
         )
 
 
-def run_modules(boot: Boot) -> None:
-    session = boot.session
-    if not session.has_instance:
-        if not boot.host.exists(units.NO_DATASOURCE):
-            boot.report.problem(ERROR, "No instance datasource found; run `tiny-ci init` first")
-        return
-    plan = boot.plan(boot.stage)
-    session.tell(plan.problems)
-    first_to_wait = plan.first_to_wait((table.NETWORK,)) if boot.stage is boot.first else None
-    boot.host.meanwhile = [plan.begin, lambda: boot.take(begin_the_next_stage)]
-    for job in plan:
-        if job is first_to_wait:
-            boot.take(wait_for_the_system)
-        _run_job(boot, job)
-    boot.host.meanwhile = []
+def due_jobs(boot: Boot, stage: units.Stage) -> Iterator[runner.Job]:
+    run, problems = boot.run, Problems()
+    rows = runner.listed(run.settings(problems), stage.group)
+    if stage is boot.stage:
+        run.report(problems)
+    return runner.jobs(run._replace(asked=reapply.changed_keys(run)), rows)
 
 
-def wait_for_the_system(boot: Boot) -> None:
-    boot.host.begin_flush()
+@step("run the modules")
+def run_modules(boot: Boot) -> Boot:
+    if not boot.instance:
+        if not boot.machine.host.exists(units.NO_DATASOURCE):
+            boot.machine.report.problem(
+                ERROR, "No instance datasource found; run `tiny-ci init` first"
+            )
+        return boot
+    # All are imported now, before a command of the user's can upgrade Python under us.
+    due = due_jobs(boot, boot.stage)
+    jobs, has_waited = boot.jobs or list(due), boot.stage is not boot.first
+    at_end = list(boot.at_end)
+    for job in jobs:
+        if runner.is_due(job.run, job.row, job.frequency):  # a list may name a module twice
+            if not has_waited and runner.waits_for(job) == table.NETWORK:
+                has_waited = True
+                wait_for_system(boot)
+            at_end += _execute(boot, job).at_end
+    return boot._replace(jobs=None, at_end=at_end)
+
+
+def _execute(boot: Boot, job: runner.Job) -> runner.Outcome:
+    outcome = runner.execute(job)
+    if outcome.state == FAILED or outcome.changes:
+        boot.machine.report.say(outcome.heading if boot.by_unit else "\n".join(outcome.lines()))
+    return outcome
+
+
+@step("wait for the system")
+def wait_for_system(boot: Boot) -> None:
     _wait_for_network(boot)
-    if boot.stage is units.FINAL and boot.by_unit and boot.host.live:
+    if boot.stage is units.FINAL and boot.by_unit and boot.machine.host.live:
         from tiny_ci.host import readiness
 
-        readiness.wait_for_services(lambda: boot.take(import_the_modules, record_the_work))
-
-
-def import_the_modules(boot: Boot) -> None:
-    """All of them now, before a command of the user's can upgrade Python under us."""
-    list(boot.plan(boot.stage))
-
-
-def _run_job(boot: Boot, job: runner.Job) -> None:
-    outcome = runner.run(boot.session, job)
-    if outcome.state == FAILED or outcome.changes:
-        boot.report.say(repr(outcome) if boot.by_unit else "\n".join(outcome.lines()))
+        readiness.wait_for_services()
 
 
 def _wait_for_network(boot: Boot) -> None:
-    if boot.host.live and not boot.host.early:
+    host = boot.machine.host
+    if host.live and not host.early:
         from tiny_ci.host import readiness
 
-        limit = boot.session.settings()["tiny_ci"]["network_wait"].seconds(SECONDS_FOR_NETWORK)
-        boot.report.log(readiness.wait_for_network(boot.host, limit), "INFO")
+        limit = boot.run.settings()["tiny_ci"]["network_wait"].seconds(SECONDS_FOR_NETWORK)
+        boot.machine.report.log(readiness.wait_for_network(host, limit), "INFO")
 
 
-def mend_host_keys(boot: Boot) -> None:
+@step("check the host keys")
+def check_host_keys(boot: Boot) -> None:
     if boot.stage is units.NETWORK or boot.no_datasource:
-        host_keys.mend(Context(boot.session, "ssh", table.ALWAYS))
+        key_check.make_missing_keys(Context(boot.run, "ssh"))
 
 
-def record_the_work(boot: Boot) -> None:
-    boot.session.commit()
+@step("record the work")
+def record_work(boot: Boot) -> None:
+    boot.run.commit()
 
 
-def begin_flush(boot: Boot) -> None:
-    boot.host.begin_flush()
-
-
-def plan_the_next_stage(boot: Boot) -> None:
-    """Importing its modules takes about as long as a flush does."""
-    _plan_that_runs_on(boot)
-
-
-def begin_the_next_stage(boot: Boot) -> None:
-    """Start its slow tools. `end_unwanted_tools` stops them if it does not run here after all."""
-    if plan := _plan_that_runs_on(boot):
-        plan.begin()
-
-
-def _plan_that_runs_on(boot: Boot) -> runner.Plan | None:
-    """The next stage's plan, if nothing in it has to wait for its own unit."""
-    is_settled = boot.session.has_instance and (boot.taken_in or boot.stage is units.CONFIG)
-    if not (boot.by_unit and is_settled) or boot.stage is units.FINAL:
-        return None
-    plan = boot.plan(units.STAGES[units.STAGES.index(boot.stage) + 1])
-    return None if plan.first_to_wait() else plan
-
-
-def end_unwanted_tools(boot: Boot) -> None:
-    if boot.host.begun:
-        from tiny_ci.host import aside
-
-        aside.abandon(boot.host)
-
-
-def close_the_boot(boot: Boot) -> None:
-    session = boot.session
-    if session.has_instance and boot.host.is_dir(session.instance):
-        runner.tell_unfinished(session, boot.status.errors())
-        if reapply.is_on(session):
-            reapply.remember(session)
+@step("close the boot")
+def close_boot(boot: Boot) -> None:
+    if boot.instance and boot.machine.host.is_dir(boot.instance.folder):
+        runner.report_unfinished(boot.run, boot.status.errors())
+        reapply.remember(boot.run)
         finished = f"{kernel.uptime():.2f} - {timestamp()} - v. {__version__}\n"
-        boot.host.write_volatile(f"{session.instance}/boot-finished", finished)
+        boot.machine.host.write_volatile(f"{boot.instance.folder}/boot-finished", finished)
 
 
-def tell_the_datasource(boot: Boot) -> None:
-    if boot.session.has_instance:
-        identity.after_stage(boot.session, boot.stage.name, clean=not boot.status.errors())
+@step("report to the datasource")
+def report_to_datasource(boot: Boot) -> None:
+    """Before the user's scripts, which may take long, and again at the end if that failed."""
+    if boot.instance:
+        identity.announce(boot.run)
 
 
-STEPS: dict[units.Stage, tuple[Callable[[Boot], None], ...]] = {
+@step("erase the seed")
+def erase_seed(boot: Boot) -> None:
+    if boot.instance and not boot.status.errors():
+        identity.erase_seed(boot.run)
+
+
+STEPS: dict[units.Stage, tuple[Callable[[Boot], Boot], ...]] = {
     units.LOCAL: (
-        start_afresh,
-        find_the_instance,
-        take_in_user_data,
-        name_the_host,
-        configure_the_network,
-        mend_host_keys,
-        begin_flush,
-        plan_the_next_stage,
-        record_the_work,
+        take_over_state,
+        start_new_boot,
+        find_instance,
+        read_user_data,
+        run_early_modules,
+        configure_network,
+        check_host_keys,
+        record_work,
     ),
     units.NETWORK: (
-        make_up_for_the_local_stage,
-        find_the_instance,
-        configure_the_network,
-        take_in_user_data,
+        make_up_for_local_stage,
+        find_instance,
+        configure_network,
+        read_user_data,
         read_given_files,
         redirect_output,
-        show_the_network,
-        publish_the_config,
-        check_that_state_lasts,
+        show_network,
+        publish_config,
+        warn_if_state_is_lost,
         run_modules,
-        mend_host_keys,
-        begin_flush,
-        begin_the_next_stage,
-        record_the_work,
-        tell_the_datasource,
+        check_host_keys,
+        record_work,
+        report_to_datasource,
     ),
-    units.CONFIG: (
-        recover_the_instance,
-        read_given_files,
-        run_modules,
-        begin_flush,
-        plan_the_next_stage,
-        record_the_work,
-    ),
+    units.CONFIG: (recover_instance, read_given_files, run_modules, record_work),
     units.FINAL: (
-        recover_the_instance,
+        recover_instance,
         read_given_files,
         run_modules,
-        record_the_work,
-        close_the_boot,
-        tell_the_datasource,
+        record_work,
+        close_boot,
+        report_to_datasource,
+        erase_seed,
     ),
 }

@@ -5,7 +5,9 @@ The real one compiles a constructor for each class on every start. `untyping` do
 
 from __future__ import annotations
 
-from operator import itemgetter
+
+def _field(index: int) -> property:
+    return property(lambda self: self[index])
 
 
 class Named(tuple[object, ...]):
@@ -14,7 +16,7 @@ class Named(tuple[object, ...]):
 
     def __init_subclass__(cls) -> None:
         for index, name in enumerate(cls._fields):
-            setattr(cls, name, property(itemgetter(index)))
+            setattr(cls, name, _field(index))
 
     def __repr__(self) -> str:
         fields = ", ".join(f"{name}={value!r}" for name, value in zip(self._fields, self))

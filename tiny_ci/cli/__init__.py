@@ -21,7 +21,7 @@ def main(argv: list[str] | None = None) -> int:
     os.umask(0o022)
     try:
         if stage := UNIT_COMMANDS.get(tuple(argv[1:])):
-            from tiny_ci.cli.stage import run_stage
+            from tiny_ci.boot.process import run_stage
             from tiny_ci.host import Host
 
             return run_stage(Host(), stage, by_unit=True)

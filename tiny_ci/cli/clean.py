@@ -6,10 +6,11 @@ import argparse
 from collections.abc import Callable
 from functools import partial
 
+from tiny_ci.boot.user_data import SCRIPT
 from tiny_ci.cli import diffs
 from tiny_ci.commands import cleaning
 from tiny_ci.config.problems import ERROR
-from tiny_ci.engine.session import Session
+from tiny_ci.engine.machine import Machine, open_machine
 from tiny_ci.errors import Failure, Skip, describe
 from tiny_ci.host import Host
 from tiny_ci.host.fs.change import Change
@@ -35,36 +36,35 @@ def run(args: argparse.Namespace) -> int:
     host = Host(args.root, args.dry_run)
     with RunLock(host):
         host.changes.clear()
-        session = Session(host)
-        made = cleaning.made(session)
-        _clean(session, made, args)
-    if args.reboot and not session.report.failed:
+        machine = open_machine(host)
+        made = cleaning.made(machine)
+        _clean(machine, made, args)
+    if args.reboot and not machine.report.failed:
         host.run(["systemctl", "reboot"])
     if args.all or args.dry_run:
         for change in {change.subject: change for change in host.changes}.values():
             print(diffs.printable(_line(change, args.dry_run)))
     if args.all:
-        for thing in cleaning.still_there(session, made):
+        for thing in cleaning.still_there(machine, made):
             print(f"still there: {diffs.printable(thing)}")
         if not host.running and not host.dry:
             host.remove(RUN)
-    return int(session.report.failed)
+    return int(machine.report.failed)
 
 
-def _clean(session: Session, made: cleaning.Made, args: argparse.Namespace) -> None:
-    cleaning.remember(session, made)  # first, so that a second try still knows
-    for (kind, subject), detail in made.items():
-        if kind in cleaning.UNDO and (args.all or kind == "script"):
-            _attempt(session, partial(cleaning.UNDO[kind], session.host, subject, detail))
-    if args.all:
-        _attempt(session, partial(cleaning.dropbear_passwords, session, made))
+def _clean(machine: Machine, made: cleaning.Made, args: argparse.Namespace) -> None:
+    cleaning.remember(machine, made)  # first, so that a second try still knows
+    for (name, subject), detail in sorted(made.items()):
+        kind = cleaning.KINDS[name]
+        if kind.undo and (args.all or kind is SCRIPT):
+            _attempt(machine, partial(kind.undo, machine.host, subject, detail))
     for step in _steps(args):
-        _attempt(session, partial(step, session))
-    for hook in cleaning.hooks(session.host):
-        _attempt(session, partial(session.host.run, [hook]))
-    if args.all and not session.report.failed:
-        cleaning.memory(session)
-    session.host.flush()
+        _attempt(machine, partial(step, machine))
+    for hook in cleaning.hooks(machine.host):
+        _attempt(machine, partial(machine.host.run, [hook]))
+    if args.all and not machine.report.failed:
+        cleaning.memory(machine)
+    machine.host.flush()
 
 
 def _steps(args: argparse.Namespace) -> list[cleaning.Step]:
@@ -75,11 +75,11 @@ def _steps(args: argparse.Namespace) -> list[cleaning.Step]:
     return [*steps, cleaning.state]
 
 
-def _attempt(session: Session, step: Callable[[], object]) -> None:
+def _attempt(machine: Machine, step: Callable[[], object]) -> None:
     try:
         step()
     except (OSError, Failure, Skip) as error:
-        session.report.problem(ERROR, describe(error))
+        machine.report.problem(ERROR, describe(error))
 
 
 def _line(change: Change, dry: bool) -> str:

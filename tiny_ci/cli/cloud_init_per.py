@@ -7,7 +7,7 @@ import os
 import sys
 import time
 
-from tiny_ci.engine.session import Session
+from tiny_ci.engine.machine import open_machine
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host, programs
 
@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
     host = Host(args.root)
     if host.running and os.geteuid():
         raise Failure("cloud-init-per needs root")
-    layout = Session(host).layout
+    layout = open_machine(host).layout
     if frequency == "instance" and not host.is_dir(layout.link):
         raise Failure("this machine has no instance yet", "use once, or boot it")
     folder = f"{layout.link if frequency == 'instance' else layout.state}/sem"

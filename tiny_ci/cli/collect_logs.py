@@ -14,11 +14,13 @@ from collections.abc import Iterator
 
 from tiny_ci import __version__
 from tiny_ci.commands import masking
-from tiny_ci.engine.session import Session
+from tiny_ci.config.system import OUTPUT_LOG
+from tiny_ci.engine.machine import Machine, open_machine
+from tiny_ci.engine.run import Mode, new_run
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
 from tiny_ci.state import instance_data, status
-from tiny_ci.state.layout import LOG, OUTPUT_LOG, RUN
+from tiny_ci.state.layout import LOG, RUN
 
 EXAMPLE = "tiny-ci collect-logs --tarfile /tmp/report.tar.gz"
 JOURNAL = ["journalctl", "--no-pager", "--output=short-precise", "--unit=tiny-ci-*"]
@@ -52,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
     descriptor, draft = tempfile.mkstemp(dir=os.path.dirname(target))
     try:
         with open(descriptor, "wb") as file, tarfile.open(fileobj=file, mode="w:gz") as archive:
-            for name, content in _contents(Session(host), whole):
+            for name, content in _contents(open_machine(host), whole):
                 member = tarfile.TarInfo(f"{top}/{name}")
                 member.size, member.mode, member.mtime = len(content), 0o600, int(time.time())
                 archive.addfile(member, io.BytesIO(content))
@@ -70,12 +72,13 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _contents(session: Session, whole: bool) -> Iterator[tuple[str, bytes]]:
-    if session.known:
-        session.become(session.known)
-    secrets = {*masking.secrets_of(session.config), *masking.secrets_of(session.system["config"])}
-    secrets.update(masking.secrets_of(session.system["config"].get("write_files"), True))
-    for name, content in (*_files(session, whole), *_outputs(session.host)):
+def _contents(machine: Machine, whole: bool) -> Iterator[tuple[str, bytes]]:
+    secrets = {
+        *masking.secrets_of(new_run(machine, machine.known, Mode()).config),
+        *masking.secrets_of(machine.system.config),
+    }
+    secrets.update(masking.secrets_of(machine.system.config.get("write_files"), True))
+    for name, content in (*_files(machine, whole), *_outputs(machine.host)):
         # These are one line of JSON each, and were written for every user to read.
         if whole or name.endswith((instance_data.PUBLIC[1:], status.STATUS, status.RESULT)):
             yield name, content
@@ -92,8 +95,8 @@ def _outputs(host: Host) -> Iterator[tuple[str, bytes]]:
             yield name, result.raw + result.err.encode()
 
 
-def _files(session: Session, whole: bool) -> Iterator[tuple[str, bytes]]:
-    host, layout = session.host, session.layout
+def _files(machine: Machine, whole: bool) -> Iterator[tuple[str, bytes]]:
+    host, layout = machine.host, machine.layout
     paths = [LOG, OUTPUT_LOG, *_below(host, "/etc/cloud"), *_below(host, layout.data)]
     paths += [*_below(host, RUN), *_below(host, layout.link)]
     for path in paths:

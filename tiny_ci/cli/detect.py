@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 
 from tiny_ci.boot import identity
-from tiny_ci.engine.session import Session
+from tiny_ci.engine.machine import open_machine
+from tiny_ci.engine.run import Mode, new_run
 from tiny_ci.host import Host
 from tiny_ci.sources import detection
 from tiny_ci.state import units
@@ -23,16 +24,17 @@ def run(args: argparse.Namespace) -> int:
     if how := units.switched_off(host):
         print(f"disabled by {how}")
         return 2
-    session = Session(host)
-    lookup = identity.lookup(session, online=False)
+    machine = open_machine(host)
+    lookup = identity.lookup(machine, machine.known, online=False)
     if "disabled" in lookup.policy:
         print("disabled by the detection policy")
         return 1
     verdicts = list(detection.verdicts(lookup))
-    session.tell(lookup.problems)
+    new_run(machine, None, Mode()).report(lookup.problems)
     for name, found, why in verdicts:
         print(f"{name:12} {'yes' if found else 'no':5}{why}")
     any_found = any(found for _, found, _ in verdicts)
-    if session.known:
-        print(f"This machine is {session.known.instance_id} until a datasource gives another id.")
-    return int(not any_found and not session.known)
+    if machine.known:
+        known_id = machine.known.record.instance_id
+        print(f"This machine is {known_id} until a datasource gives another id.")
+    return int(not any_found and not machine.known)

@@ -7,12 +7,15 @@ import os
 import time
 
 from tiny_ci.boot import networking
-from tiny_ci.engine.session import APPLY, Session
+from tiny_ci.commands import by_hand
+from tiny_ci.engine.context import Context
+from tiny_ci.engine.machine import open_machine
+from tiny_ci.engine.run import Run, new_run
 from tiny_ci.errors import Failure, Transient
 from tiny_ci.host import Host, links
-from tiny_ci.modules import install_hotplug
 from tiny_ci.state import network_state
 from tiny_ci.state.lock import RunLock
+from tiny_ci.support import hotplug
 
 EXAMPLE = "tiny-ci devel hotplug-hook -s net handle -d /sys/class/net/eth1 -u add"
 PAUSES = (1, 3, 5, 10, 30)  # a cloud's metadata lags behind its hardware
@@ -33,21 +36,24 @@ def run(args: argparse.Namespace) -> int:
             args.parser.error("handle needs --devpath and --udevaction")
         name = os.path.basename(args.devpath.rstrip("/"))
         return _handle(host, links.Link(host, name).mac if args.udevaction == "add" else "")
-    session = _session(host)
+    stored = _stored(host)
     if args.action == "enable":
         host.write(
-            f"{session.layout.cloud}/{install_hotplug.SWITCH}", '{"scopes": ["network"]}', 0o640
+            f"{stored.machine.layout.cloud}/{hotplug.SWITCH}", '{"scopes": ["network"]}', 0o640
         )
-        install_hotplug.install(host)
+        hotplug.install(host)
         host.flush()
-    print("enabled" if install_hotplug.is_enabled(session) else "disabled")
+    print("enabled" if _is_enabled(stored) else "disabled")
     return 0
 
 
-def _session(host: Host) -> Session:
-    session = Session(host, APPLY)
-    session.require_known_instance()
-    return session
+def _stored(host: Host) -> Run:
+    machine = open_machine(host)
+    return new_run(machine, by_hand.stored_instance(machine), by_hand.BY_HAND)
+
+
+def _is_enabled(stored: Run) -> bool:
+    return hotplug.is_enabled(Context(stored, "hotplug"))
 
 
 def _handle(host: Host, mac: str) -> int:
@@ -61,20 +67,22 @@ def _handle(host: Host, mac: str) -> int:
 
 def _follow(host: Host, mac: str) -> int:
     with RunLock(host):
-        session = _session(host)
-        session.report.start_log()
-        if not install_hotplug.is_enabled(session):
-            session.report.say("hotplug is not enabled, so nothing is done")
+        stored = _stored(host)
+        stored.machine.report.start_log()
+        if not _is_enabled(stored):
+            stored.machine.report.say("hotplug is not enabled, so nothing is done")
             return 0
-        if networking.winner(session)[0] != network_state.DATASOURCE:
-            session.report.say("the datasource's network config is not in use, so nothing is done")
+        if networking.winner(stored)[0] != network_state.DATASOURCE:
+            stored.machine.report.say(
+                "the datasource's network config is not in use, so nothing is done"
+            )
             return 0
-        if not session.record.whole:
+        if not stored.instance.record.whole:
             raise Failure("the datasource's record is lost", "reboot")
-        networking.read_again(session, online=True)
-        networking.apply_now(session)
+        networking.read_again(stored, online=True)
+        networking.apply_now(stored)
         host.flush()
-        macs = network_state.stored(session).get("macs")
-    if mac and macs and mac not in macs and not session.report.failed:
+        macs = network_state.stored(host, stored.machine.layout).get("macs")
+    if mac and macs and mac not in macs and not stored.machine.report.failed:
         raise Transient(f"the datasource's network config does not name {mac}")
-    return int(session.report.failed)
+    return int(stored.machine.report.failed)

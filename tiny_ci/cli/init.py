@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import argparse
 
+from tiny_ci.boot.process import run_stage
 from tiny_ci.cli.parser import add_file_option
-from tiny_ci.cli.stage import run_stage
 from tiny_ci.host import Host
 
 EXAMPLE = "tiny-ci init --local --root /mnt/image"

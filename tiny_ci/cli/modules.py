@@ -7,8 +7,10 @@ import argparse
 from tiny_ci import table
 from tiny_ci.cli import init
 from tiny_ci.engine import runner
-from tiny_ci.engine.session import Session
+from tiny_ci.engine.machine import open_machine
+from tiny_ci.engine.run import Mode, new_run
 from tiny_ci.host import Host
+from tiny_ci.state.ledger import OUTCOME
 
 EXAMPLE = "tiny-ci modules --list"
 STAGE_OF_MODE = {"init": "network", "config": "config", "final": "final"}
@@ -24,13 +26,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not args.list:
         return init.run_named(STAGE_OF_MODE[args.mode], args)
-    session = Session(Host(args.root, dry=True))
-    if session.known:
-        session.become(session.known)
-    latest = session.results_of_this_boot()
+    machine = open_machine(Host(args.root, dry=True))
+    stored = new_run(machine, machine.known, Mode())
+    latest = runner.results_of_this_boot(stored)
     print(f"{'MODULE':32}{'STAGE':8}{'FREQUENCY':19}LAST RESULT")
     for group in table.LIST_KEYS:
-        for row, frequency in runner.listed(session.settings(), group):
-            earlier = session.ledger(frequency == table.ONCE).closed.get(row.name, "-")
+        for row, frequency in runner.listed(stored.settings(), group):
+            earlier = runner.ledger_for(stored, frequency).notes.get((OUTCOME, row.name), "-")
             print(f"{row.name:32}{group:8}{frequency:19}{latest.get(row.name, earlier)}")
     return 0

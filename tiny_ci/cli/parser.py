@@ -36,7 +36,6 @@ PROGRAMS = {
     "cloud-id": "print the cloud's name",
     "cloud-init-per": "run a command once, once per instance, or always",
 }
-TAKE_PATHS = ("plan", "apply", "copy")  # which may start with a dash, after `--`
 
 
 class Parser(argparse.ArgumentParser):
@@ -47,8 +46,8 @@ class Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: {message}; see `{self.prog} --help`\n")
 
 
-def _path(typed: str) -> str:
-    """An unset variable in `--root "$MNT"` must not stand for the current directory, or for /."""
+def path(typed: str) -> str:
+    """An unset variable in `--root "$MNT"` or `--file "$F"` must not stand for the default."""
     if not typed:
         raise argparse.ArgumentTypeError("cannot be empty")
     return typed
@@ -58,18 +57,19 @@ def add_common_options(parser: argparse.ArgumentParser) -> None:
     """They may stand before or after the command's name, so none has a default here."""
     add, unset = parser.add_argument, argparse.SUPPRESS
     text = "work on this image tree, not on /"
-    add("--root", metavar="DIR", type=_path, default=unset, help=text)
+    add("--root", metavar="DIR", type=path, default=unset, help=text)
     add("--debug", action="store_true", default=unset, help="show the log and tracebacks")
 
 
 def add_file_option(parser: argparse.ArgumentParser) -> None:
     text = "lay this cloud-config over the rest; the first given wins"
-    parser.add_argument("-f", "--file", action="append", dest="files", metavar="FILE", help=text)
+    parser.add_argument(
+        "-f", "--file", action="append", dest="files", metavar="FILE", type=path, help=text
+    )
 
 
 def dispatch(argv: list[str]) -> int:
-    # The locale may lack a user's characters. The C locale passes a file name's bytes through.
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the locale may lack a user's characters
         sys.stdout.reconfigure(errors="backslashreplace")
     called = os.path.basename(argv[0])
     args = argparse.Namespace(root="/", debug=False, force=False, files=[])
@@ -80,7 +80,7 @@ def dispatch(argv: list[str]) -> int:
         prog = "cloud-init" if args.as_cloud_init else "tiny-ci"
         _main_parser(prog, argv[0]).parse_args(argv[1:], args)
         prog, name, rest = f"{prog} {args.command}", args.command, args.rest
-        if name in TAKE_PATHS and argv[-len(rest) - 1] == "--":  # argparse has dropped it
+        if argv[-len(rest) - 1] == "--":  # argparse drops it, but a path may start with a dash
             rest = ["--", *rest]
     return run_command(prog, name, {**COMMANDS, **PROGRAMS}[name], rest, args)
 

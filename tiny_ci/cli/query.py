@@ -11,7 +11,7 @@ from typing import Any
 
 from tiny_ci.cli import instance
 from tiny_ci.config import template
-from tiny_ci.engine.session import Session
+from tiny_ci.engine.machine import open_machine
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
 from tiny_ci.state import instance_data
@@ -58,7 +58,7 @@ def _read(host: Host, given: str | None, path: str) -> bytes | None:
 
 
 def _everything(host: Host, args: argparse.Namespace) -> dict[str, Any]:
-    data, folder = instance.require(host, args.instance_data), Session(host).layout.link
+    data, folder = instance.require(host, args.instance_data), open_machine(host).layout.link
     for key, given, path, convert in (
         ("userdata", args.user_data, f"{folder}/user-data.txt", _text),
         ("vendordata", args.vendor_data, f"{folder}/vendor-data.txt", _text),

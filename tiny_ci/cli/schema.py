@@ -7,14 +7,14 @@ import re
 import sys
 
 from tiny_ci import limits
-from tiny_ci.boot import intake
 from tiny_ci.cli import instance
-from tiny_ci.commands import validating
+from tiny_ci.commands import by_hand, validating
 from tiny_ci.commands.validating import Found
 from tiny_ci.config import template
 from tiny_ci.config.problems import NOTICE
 from tiny_ci.config.text import decode
-from tiny_ci.engine.session import APPLY, Session
+from tiny_ci.engine.machine import Machine, open_machine
+from tiny_ci.engine.run import new_run
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
 from tiny_ci.userdata.packing import check_size
@@ -34,33 +34,33 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    session = Session(Host(args.root, dry=True), APPLY, args.debug)
+    machine = open_machine(Host(args.root, dry=True), args.debug)
     if args.system:
-        return _check_system(session, args.annotate)
+        return _check_system(machine, args.annotate)
     name = args.config_file
     with open(0 if name == "-" else name, "rb") as file:
         raw = file.read(limits.BYTES + 1)
     check_size(len(raw), name)
+    documents = [(name, decode(raw))]
     if args.schema_type == NETWORK:
         found = _network(decode(raw), name)
     else:
-        data = instance.find(session.host, args.instance_data)
-        found = validating.user_data(session, name, raw, template.variables(data or {}))
-    documents = (session.intake or {}).get("documents") or [(name, decode(raw))]
+        data = instance.find(machine.host, args.instance_data)
+        given, found = validating.user_data(machine, name, raw, template.variables(data or {}))
+        documents = given.documents or documents
     return _show(name, found, documents if args.annotate else [])
 
 
-def _check_system(session: Session, annotate: bool) -> int:
-    session.require_known_instance()
-    raw = session.record.user_data or session.host.read(f"{session.instance}/user-data.txt")
-    stored = session.intake or intake.read_file(session, "user-data", raw or b"")
-    session.use(stored)
-    if not session.record.whole and not raw:
+def _check_system(machine: Machine, annotate: bool) -> int:
+    known = machine.known
+    if known and not known.user_data and not known.record.whole and known.ledger.unreadable:
         raise Failure("the stored data cannot be read", "run it as root")
-    found = [*stored["problems"], *session.system["problems"]]
-    found += validating.settings(session, session.config)
-    code = _show("user-data", found, session.documents() if annotate else [])
-    if text := session.record.network_config:
+    stored = new_run(machine, by_hand.stored_instance(machine), by_hand.BY_HAND)
+    user_data = stored.instance.user_data
+    found = [*(user_data.problems if user_data else ()), *machine.system.problems]
+    found += validating.settings(stored, stored.config)
+    code = _show("user-data", found, stored.documents() if annotate else [])
+    if text := stored.instance.record.network_config:
         code |= _show(NETWORK, _network(text, NETWORK), [(NETWORK, text)] if annotate else [])
     return code
 

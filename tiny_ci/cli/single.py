@@ -6,17 +6,21 @@ import argparse
 from difflib import get_close_matches
 
 from tiny_ci import sources, table
-from tiny_ci.boot import identity, intake
+from tiny_ci.boot import identity
 from tiny_ci.cli.parser import add_file_option
+from tiny_ci.commands import by_hand
 from tiny_ci.config.problems import NOTICE, WARNING
+from tiny_ci.config.stack import stack
 from tiny_ci.engine import runner
-from tiny_ci.engine.session import BOOT, SINGLE, Session
+from tiny_ci.engine.machine import Machine
+from tiny_ci.engine.run import Run, new_run, read_files
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
-from tiny_ci.state.lock import RunLock
 
 EXAMPLE = "tiny-ci single --name runcmd --trace"
 FREQUENCIES = {"instance": table.INSTANCE, **{name: name for name in runner.FREQUENCIES}}
+SINGLE = by_hand.BY_HAND._replace(more_follow=False)
+AS_CLOUD_INIT = by_hand.BY_HAND._replace(resumes=True, saves_commands=True)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-n", "--name", required=True, help="the module; see `tiny-ci modules --list`")
     add("--frequency", choices=FREQUENCIES, help="as cloud-init: the semaphore to obey")
     add("--trace", action="store_true", help="show each command as it runs")
+    add("--restore", action="store_true", help="lock passwords by default, and obey `overwrite`")
     add("--force", action="store_true", help="go on without a datasource")
     add("--report", action="store_true", help=argparse.SUPPRESS)
     add("module_args", nargs="*", help=argparse.SUPPRESS)
@@ -31,26 +36,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    row, host = _row(args.name), Host(args.root)
-    with RunLock(host):
-        session = Session(host, BOOT if args.as_cloud_init else SINGLE, args.debug)
-        session.trace = args.trace
-        session.report.start_log()
-        if session.known or not (args.force or (args.files and not args.as_cloud_init)):
-            session.require_known_instance()
-            _restore_user_data(session)
-        intake.give(session, args.files)
-        _tell_of_files(session)
-        if session.report.failed:  # a file that cannot be read must not run the stored commands
+    row = _row(args.name)
+    with by_hand.locked_machine(Host(args.root), args.debug) as machine:
+        machine.report.start_log()
+        request = _request(machine, row, args)
+        if machine.report.failed:  # a file that cannot be read must not run the stored commands
             return 1
-        if args.as_cloud_init:
-            _run_if_due(session, row, FREQUENCIES.get(args.frequency, row.frequency))
-        else:
-            _run_now(session, row, args.files)
-        session.commit()
-    for action in session.at_end:
+        try:
+            if args.as_cloud_init:
+                due = runner.jobs(request, [(row, FREQUENCIES.get(args.frequency, row.frequency))])
+                outcomes = list(map(runner.execute, due))
+            else:
+                outcomes = [_run_now(request, row, args.files)]
+        finally:
+            request.commit()
+    for action in (action for outcome in outcomes for action in outcome.at_end):
         action()
-    return int(session.report.failed)
+    return int(machine.report.failed)
 
 
 def _row(name: str) -> table.Row:
@@ -64,34 +66,36 @@ def _row(name: str) -> table.Row:
     return table.BY_NAME[name]
 
 
-def _restore_user_data(session: Session) -> None:
-    """The parsed copy is only a cache, and cloud-init leaves none."""
-    if session.intake is None and session.settings()["allow_userdata"].flag(True):
-        raw = session.record.user_data or session.host.read(f"{session.instance}/user-data.txt")
-        session.use(intake.read_file(session, "user-data", raw or b""))
+def _request(machine: Machine, row: table.Row, args: argparse.Namespace) -> Run:
+    needs_instance = not (args.force or (args.files and not args.as_cloud_init))
+    instance = by_hand.stored_instance(machine) if machine.known or needs_instance else None
+    mode = AS_CLOUD_INIT if args.as_cloud_init else SINGLE
+    given = read_files(new_run(machine, instance, mode), args.files)
+    for file in given:
+        machine.report.all(file.problems)
+        hint = "use `tiny-ci apply FILE`"
+        machine.report.all((NOTICE, f"script {s.name} is not run; {hint}") for s in file.scripts)
+    request = new_run(machine, instance, mode, given)
+    own = stack(*(layer for file in given for layer in file.layers))
+    replays = any(request.config.get(key) != own.get(key) for key in row.keys)
+    mode = request.mode._replace(
+        traces=args.trace, erases=args.restore or not replays, locks_passwords=args.restore
+    )
+    return request._replace(mode=mode)
 
 
-def _tell_of_files(session: Session) -> None:
-    for given in session.given:
-        for level, text in given["problems"]:
-            session.report.problem(level, text)
-        for name, _ in given["scripts"]:
-            session.report.problem(NOTICE, f"script {name} is not run; use `tiny-ci apply FILE`")
-
-
-def _run_if_due(session: Session, row: table.Row, frequency: str) -> None:
-    if runner.is_due(session, row, frequency) and runner.is_awake(row, session.config):
-        runner.run(session, runner.Job(row, frequency, session))
-
-
-def _run_now(session: Session, row: table.Row, files: list[str]) -> None:
-    report = session.report
+def _run_now(request: Run, row: table.Row, files: list[str]) -> runner.Outcome:
+    report, instance = request.machine.report, request.instance
     if files:
-        below = ", over the stored user-data" if session.has_instance else ""
+        below = ", over the stored user-data" if request.has_instance else ""
         report.say(f"Using {', '.join(files)}{below}")
     else:
-        report.say(f"Using the stored user-data of instance {session.record.instance_id}")
-        if sources.edited(identity.lookup(session, online=False), session.record):
+        report.say(f"Using the stored user-data of instance {instance.record.instance_id}")
+        if sources.edited(
+            identity.lookup(request.machine, instance, online=False), instance.record
+        ):
             hint = "give it with --file to use it"
             report.problem(WARNING, f"the seed has been edited since it was stored; {hint}")
-    report.say("\n".join(runner.run(session, runner.Job(row, row.frequency, session)).lines()))
+    outcome = runner.execute(runner.prepare(request, row, row.frequency))
+    report.say("\n".join(outcome.lines()))
+    return outcome

@@ -15,8 +15,8 @@ from tiny_ci.bundle.archive import ARCHIVE, LIBRARY
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
 from tiny_ci.host.storage import fstab
-from tiny_ci.modules import install_hotplug
 from tiny_ci.state import units
+from tiny_ci.support import hotplug
 
 PYTHON = "/usr/bin/python3"
 COMMAND = "/usr/bin/tiny-ci"
@@ -79,7 +79,7 @@ def uninstall(host: Host, manuals: Mapping[str, bytes]) -> None:
         # A cloud-init that was installed since has taken over the names that both use.
         if "tiny-ci" in path or content == (host.link(path) or host.read(path)):
             host.remove(path)
-    host.remove(install_hotplug.RULE_FILE)
+    host.remove(hotplug.RULE_FILE)
     host.remove(LIBRARY)
     for folder in (f"{CLOUD_CFG}.d", *map(os.path.dirname, made)):
         if "cloud" in folder and not host.names(folder):  # the others are the image's own

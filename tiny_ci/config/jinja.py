@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tiny_ci import limits
-from tiny_ci.config.template import MISSING
+from tiny_ci.config.text import MISSING
 from tiny_ci.errors import ConfigError
 
 JINJA_MARKUP = r"\{\{\s*([A-Za-z_]\w*(?:\.\w+)*)\s*\}\}|\{[{%#]"

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tiny_ci import table
-from tiny_ci.config import document
+from tiny_ci.config import document, locate
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 from tiny_ci.errors import ConfigError
@@ -57,7 +57,7 @@ def read(
         )
         data = None
     config = checked(data or {}, problems, from_image)
-    return config, problems.report(lambda: [(name, text)])
+    return config, locate.lines(problems, lambda: [(name, text)])
 
 
 def checked(data: dict[str, Any], problems: Problems, from_image: bool = False) -> dict[str, Any]:

@@ -12,13 +12,10 @@ from tiny_ci.config.text import decode
 from tiny_ci.config.values import Config
 from tiny_ci.errors import ConfigError, describe
 from tiny_ci.host import Host, distro, kernel
-from tiny_ci.record import NONE_ID, Record
-from tiny_ci.state import instance_data, instances, output
-from tiny_ci.state.layout import CLOUD_DIR, Layout
 
 Document = tuple[str, str]
 
-BUILT_IN = {"users": ["default"], "output": {"all": output.DEFAULT}}
+BUILT_IN = {"users": ["default"], "output": {"all": f"| tee -a {system.OUTPUT_LOG}"}}
 LEFT_OUT = "its settings are left out"
 KERNEL = "kernel command line"
 
@@ -30,31 +27,23 @@ def documents(host: Host, conf_d: str, unread: list[str] | None = None) -> list[
     return [(name, text) for name, text in [(KERNEL, _kernel_text(host)), *found] if text]
 
 
-def read(host: Host, record: Record | None = None) -> dict[str, Any]:
-    """The merged `config`, its `problems`, `conf_d`, `cloud_dir`, and the files' `identity`.
-
-    `templates` tells that the config depends on the instance: `record`, or else the last one.
-    """
+def read(
+    host: Host, variables: dict[str, Any] | None = None, are_real: bool = False
+) -> system.SystemConfig:
+    """Without `variables`, templates are left out. Their mistakes count only with real ones."""
     main, _ = keys.read(system.MAIN_FILE, _text(host, system.MAIN_FILE, []), True)
     conf_d = Config(main, Problems())["conf_d"].line(system.CONF_D)
     identity = system.identity(host, conf_d)
     unread: list[str] = []
     found = documents(host, conf_d, unread)
     plain = [(name, text) for name, text in found if not template.is_jinja(text)]
-    result = _merged(host, plain)
-    if len(plain) < len(found):
-        record = record or instances.known(host, Layout(result["cloud_dir"]))
-        rendered, problems = _rendered(found, variables(host, record, result["config"]))
-        result = _merged(host, rendered)
-        result["problems"] += problems if record else []
-    result["problems"] += [(WARNING, text) for text in unread]
-    return {**result, "conf_d": conf_d, "identity": identity, "templates": len(plain) < len(found)}
-
-
-def variables(host: Host, record: Record | None, config: dict[str, Any]) -> dict[str, Any]:
-    """What a template can see."""
-    record = record or Record("None", NONE_ID)
-    return template.variables(instance_data.build(host, record, config))
+    usable, in_templates = (plain, []) if variables is None else _rendered(found, variables)
+    config, problems = _merged(host, usable)
+    problems += in_templates if are_real else []
+    problems += [(WARNING, text) for text in unread]
+    paths = Config(config, Problems())["system_info"]["paths"]
+    cloud_dir = paths["cloud_dir"].line(system.CLOUD_DIR).rstrip("/")
+    return system.SystemConfig(config, problems, cloud_dir, conf_d, identity, plain != found)
 
 
 def _text(host: Host, path: str, unread: list[str]) -> str:
@@ -94,7 +83,7 @@ def _rendered(
     return rendered, problems
 
 
-def _merged(host: Host, found: list[Document]) -> dict[str, Any]:
+def _merged(host: Host, found: list[Document]) -> tuple[dict[str, Any], list[tuple[str, str]]]:
     config: dict[str, Any] = {}
     problems = []
     for name, text in found:
@@ -108,8 +97,4 @@ def _merged(host: Host, found: list[Document]) -> dict[str, Any]:
     defaults = distro.system_info(host, info["distro"].line())
     if info["default_user"]["name"].given:
         del defaults["default_user"]  # the image describes its own, so nothing is added to it
-    return {
-        "config": stack(config, {"system_info": defaults}),
-        "problems": problems,
-        "cloud_dir": info["paths"]["cloud_dir"].line(CLOUD_DIR).rstrip("/"),
-    }
+    return stack(config, {"system_info": defaults}), problems

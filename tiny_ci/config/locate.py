@@ -2,16 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
+from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 from tiny_ci.errors import ConfigError
 
 if TYPE_CHECKING:
     from tiny_ci.config.document import Path
-    from tiny_ci.config.problems import Documents
 
+    Documents = Callable[[], Iterable[tuple[str, str]]]
     Parsed = tuple[str, Any, dict[Path, int]]
+
+
+def lines(problems: Problems, documents: Documents = tuple) -> list[tuple[str, str]]:
+    """Each problem's level and its line of text.
+
+    `documents` gives the name and YAML text of each file, the most important first.
+    """
+    locator, found = Locator(documents), []
+    for level, at, message, names_key in problems.found:
+        place = [str(at)]
+        if isinstance(at, Config):
+            labelled = at if names_key or at.parent is None else at.parent
+            place = [locator.place(at), labelled.label]
+        found.append((level, ": ".join([*filter(None, place), message])))
+    return list(dict.fromkeys(found))
 
 
 class Locator:
@@ -24,13 +41,13 @@ class Locator:
         if self.parsed is None:
             self.parsed = _parse(self.documents)
         best, place = (0, False), ""
-        for name, data, lines in self.parsed:
+        for name, data, numbers in self.parsed:
             path, found = _follow(data, value.trail)
             fit = len(path), found == value.value
-            while path and path not in lines:  # the rest came through an alias
+            while path and path not in numbers:  # the rest came through an alias
                 path = path[:-1]
             if path and fit > best:
-                best, place = fit, f"{name}:{lines[path]}"
+                best, place = fit, f"{name}:{numbers[path]}"
             if best == (len(value.trail), True):
                 break
         return place

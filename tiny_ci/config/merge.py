@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tiny_ci.config import locate
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 
@@ -29,7 +30,7 @@ def take_rules(
     in_header = Config(header, problems, top, f"{name}: Merge-Type")
     how = rules(*(top[key] for key in KEYS), in_header)
     data = {key: value for key, value in config.items() if key not in KEYS}
-    return how, data, problems.report(lambda: [(name, text)])
+    return how, data, locate.lines(problems, lambda: [(name, text)])
 
 
 def rules(*sources: Config) -> Rules:

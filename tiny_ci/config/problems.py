@@ -1,14 +1,19 @@
-"""What is wrong with a config. Key paths become line numbers only when they are reported."""
+"""What is wrong with a config. `locate` finds the line numbers when it is reported."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
-    from tiny_ci.config.values import Config
 
-    Documents = Callable[[], Iterable[tuple[str, str]]]
+    class Place(Protocol):
+        """A value in the config, as `values.Config` is."""
+
+        key: str | int
+
+        def mark_failed(self) -> None: ...
+
 
 ERROR, WARNING, NOTICE = "error", "warning", "notice"
 
@@ -17,23 +22,23 @@ class Problems:
     """`at` is the value in question, or a location such as `user-data:4`, or ""."""
 
     def __init__(self) -> None:
-        self.found: list[tuple[str, Config | str, str, bool]] = []
+        self.found: list[tuple[str, Place | str, str, bool]] = []
 
-    def error(self, at: Config | str, message: str) -> None:
+    def error(self, at: Place | str, message: str) -> None:
         """The work cannot be done as written: status 1."""
         self.found.append((ERROR, at, message, True))
         if not isinstance(at, str):
             at.mark_failed()
 
-    def warn(self, at: Config | str, message: str) -> None:
+    def warn(self, at: Place | str, message: str) -> None:
         """Something is ignored: status 2."""
         self.found.append((WARNING, at, message, True))
 
-    def notice(self, at: Config | str, message: str) -> None:
+    def notice(self, at: Place | str, message: str) -> None:
         """It works, but the user should know: status 0."""
         self.found.append((NOTICE, at, message, True))
 
-    def unknown_key(self, at: Config, known: Iterable[str]) -> None:
+    def unknown_key(self, at: Place, known: Iterable[str]) -> None:
         from difflib import get_close_matches
 
         key = str(at.key)
@@ -43,23 +48,3 @@ class Problems:
         word = key.replace(":", " ").replace("=", " ").split(" ")[0][:40]
         shown = key if word == key else f"{word}..."
         self.found.append((WARNING, at, f"unknown key {shown!r}; {advice}", False))
-
-    def report(self, documents: Documents = tuple) -> list[tuple[str, str]]:
-        """Each problem's level and its line of text.
-
-        `documents` gives the name and YAML text of each file, the most important first.
-        """
-        if not self.found:
-            return []
-        from tiny_ci.config.locate import Locator
-
-        locator = Locator(documents)
-        lines = []
-        for level, at, message, names_key in self.found:
-            if isinstance(at, str):
-                place = [at]
-            else:
-                labelled = at if names_key or at.parent is None else at.parent
-                place = [locator.place(at), labelled.label]
-            lines.append((level, ": ".join([*filter(None, place), message])))
-        return list(dict.fromkeys(lines))

@@ -1,9 +1,28 @@
-"""PyYAML, imported in half the time."""
+"""PyYAML, imported without compiling its patterns. That saves a fifth of a first boot's work.
 
-from tiny_ci import frugal
+Each is compiled at its first use, and the slowest is for a reader that libyaml replaces.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Any
 
 __all__ = ["yaml"]
+_compile = re.compile
 
-# The slowest pattern is for a reader that libyaml stands in for.
-with frugal.late_patterns(), frugal.late_module("base64"):
+
+class _LatePattern:
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        self._arguments, self._options = arguments, options
+
+    def __getattr__(self, name: str) -> Any:
+        found = vars(self)[name] = getattr(_compile(*self._arguments, **self._options), name)
+        return found
+
+
+vars(re)["compile"] = _LatePattern
+try:
     import yaml
+finally:
+    vars(re)["compile"] = _compile

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from tiny_ci import __version__
 from tiny_ci.host import Host, kernel
@@ -10,6 +10,19 @@ from tiny_ci.host import Host, kernel
 MAIN_FILE = "/etc/cloud/cloud.cfg"
 CONF_D = "/etc/cloud/cloud.cfg.d"
 CACHE = "system-config.json"
+# Unless that config names others.
+CLOUD_DIR = "/var/lib/cloud"
+OUTPUT_LOG = "/var/log/cloud-init-output.log"
+
+
+class SystemConfig(NamedTuple):
+    config: dict[str, Any]
+    problems: list[tuple[str, str]]  # each with its level
+    cloud_dir: str
+    conf_d: str
+    identity: list[Any]
+    templates: bool  # some of its files depend on the instance
+    is_cached: bool = False
 
 
 def files(host: Host, conf_d: str) -> list[str]:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from tiny_ci.config.text import MISSING
+
 HEADERS = ("##template:jinja", "##template:basic")  # with spaces removed
 DOLLAR_NAME = r"\$\{(\w+)\}|\$(\w+)"
-MISSING = "CI_MISSING_JINJA_VAR/"
 
 
 def is_jinja(text: str) -> bool:

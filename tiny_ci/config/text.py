@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import io
 
+MISSING = "CI_MISSING_JINJA_VAR/"  # what a template gives for a name that has no value
 UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 

@@ -1,187 +1,383 @@
-"""What a module works with."""
+"""All that a module can see and do. docs/architecture.md describes the resume protocol."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from tiny_ci.config.problems import ERROR, NOTICE, WARNING
-from tiny_ci.engine.session import BOOT, Session
-from tiny_ci.errors import NoSuchAccount, Skip, describe, may_pass
-from tiny_ci.state.ledger import DONE, FAILED, LEFT, MADE, RETRY, STARTED, Entry, Ledger
-from tiny_ci.table import ALWAYS, ONCE
+from tiny_ci import table
+from tiny_ci.config.problems import ERROR, NOTICE, WARNING, Problems
+from tiny_ci.config.values import Config
+from tiny_ci.engine.run import Run
+from tiny_ci.errors import Failure, NoSuchAccount, ShuttingDown, Skip, describe, may_pass
+from tiny_ci.host import Host
+from tiny_ci.state.ledger import (
+    DONE,
+    ENTRY,
+    FAILED,
+    LEFT,
+    MADE,
+    NOTE,
+    RETRY,
+    STARTED,
+    SUCCEEDED,
+    Entry,
+    Ledger,
+    digest,
+    line_for,
+)  # fmt: skip
 
 if TYPE_CHECKING:
+    from tiny_ci.engine.usercode import Command
+
     Wanted = TypeVar("Wanted")
+    Action = Callable[[Wanted, "Context"], object]
 
 
-def digest(wanted: object) -> str:
-    """Stands for `wanted` in the ledger. Its repr must be the same on every boot."""
-    from zlib import adler32, crc32
+class Kind(NamedTuple):
+    """A kind of thing that we make. Each function takes the host, a subject and its detail."""
 
-    raw = repr(wanted).encode(errors="backslashreplace")
-    return f"{crc32(raw):08x}{adler32(raw):08x}"
+    name: str  # as the ledger stores it
+    undo: Callable[[Host, str, str], object] | None = None
+    remains: Callable[[Host, str, str], Iterable[str]] | None = None  # names what `undo` leaves
+
+
+class Tally:
+    """How one module's run is going."""
+
+    def __init__(self) -> None:
+        self.failures: list[str] = []
+        self.retry = False
+        self.visited: set[tuple[str, str]] = set()  # the entries that it came to
+        self.at_end: list[Callable[[], object]] = []
 
 
 class Context:
-    def __init__(self, session: Session, name: str, frequency: str) -> None:
-        self.session, self.name, self.frequency = session, name, frequency
-        self.host, self.record, self.layout = session.host, session.record, session.layout
-        self.instance = session.instance  # this instance's folder
-        self.cause = session.cause
-        self.resuming = self.cause == BOOT and frequency != ALWAYS
-        self.run_commands = session.run_commands
-        self.failures: list[str] = []
-        self.retry = False
-        self.visited: set[tuple[str, str]] = set()  # each module and entry that this run came to
+    def __init__(
+        self, run: Run, name: str, frequency: str = table.ALWAYS, tally: Tally | None = None
+    ) -> None:
+        self.name, self.mode, self.scripts = name, run.mode, run.scripts
+        self.host, self.layout = run.machine.host, run.machine.layout
+        self.record, self.folder = run.instance.record, run.instance.folder
+        self._run, self._report, self._tally = run, run.machine.report, tally or Tally()
+        self._frequency = frequency
+        self._has_entries = frequency != table.ALWAYS  # what runs on every boot needs no record
+        self._resumes = self._has_entries and run.mode.resumes
+        self._ledger = run.instance.once_ledger if frequency == table.ONCE else run.instance.ledger
 
     @property
-    def ledger(self) -> Ledger:
-        return self.session.ledger(once=self.frequency == ONCE)
+    def config(self) -> Config:
+        """For another module's keys, whose mistakes that module reports."""
+        return self._run.settings()
+
+    @property
+    def image_config(self) -> Config:
+        return Config(self._run.machine.system.config, Problems())
 
     @property
     def distro(self) -> str:
-        return self.session.settings()["system_info"]["distro"].line()
+        return self.config["system_info"]["distro"].line()
 
     @property
     def family(self) -> str:
         """debian, redhat, suse, arch or other."""
-        return self.session.settings()["system_info"]["family"].line("other")
+        return self.config["system_info"]["family"].line("other")
+
+    @property
+    def state_is_lost_at_reboot(self) -> bool:
+        return self._run.machine.forgets
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self._tally.failures)
+
+    def on_behalf_of(self, module: str) -> Context:
+        """For finishing another module's entries. Failures still count against this one."""
+        return type(self)(self._run, module, self._frequency, self._tally)
+
+    def at_end(self, action: Callable[[], object]) -> None:
+        """Do this after the last module, once everything is recorded."""
+        self._tally.at_end.append(action)
+
+    # Telling the user
 
     def notice(self, text: str) -> None:
-        self.session.report.problem(NOTICE, f"{self.name}: {text}")
+        self._report.problem(NOTICE, f"{self.name}: {text}")
 
     def warn(self, text: str) -> None:
-        self.session.report.problem(WARNING, f"{self.name}: {text}")
+        self._report.problem(WARNING, f"{self.name}: {text}")
 
-    def say(self, text: str) -> None:
+    def log(self, text: str) -> None:
+        self._report.log(text, "INFO")
+
+    def say(self, text: str, end: str = "\n") -> None:
         """Print to the console and the output log."""
         if not self.host.dry:
-            self.session.report.say(text)
+            self._report.out.write(text + end)
 
-    def made(self, kind: str, subject: str, detail: str = "") -> None:
-        """Remember an account, password, key or file as ours, for `clean --all`."""
-        ledger = self.session.ledger()
-        if ledger.made.get((kind, subject)) != detail:
-            ledger.set(kind, subject, Entry(MADE, detail=detail))
+    def announce(self, text: str) -> None:
+        """Print to standard error and the log."""
+        self._report.announce(text)
+
+    def show_on_console(self, text: str) -> None:
+        """Print to no log and no journal. OSError if there is no console."""
+        self._report.show_on_console(text)
+
+    # Entries
 
     def attempt(
         self,
         entry: str,
-        action: Callable[[Wanted, Context], object],
+        action: Action[Wanted],
         wanted: Wanted,
-        witness: Callable[[Wanted, Context], object] | None = None,
+        witness: Action[Wanted] | None = None,
     ) -> bool:
         """Run `action(wanted, self)` as one entry that fails alone; True if it is done.
 
-        A later boot skips an entry that is done, or that was a mistake. It also leaves a failed
-        one if `witness` has changed since: an administrator has been at work there.
+        `wanted` is plain data. A later boot skips an entry that is done, or that was a mistake.
+        It also leaves a failed one whose `witness` has changed: an administrator has been there.
         """
-        self.visited.add((self.name, entry))
-        mark = digest(wanted) if self.frequency != ALWAYS else ""
-        last = self.ledger.get(self.name, entry) if self.resuming else None
-        if last and last.digest == mark:
-            if last.state in (DONE, FAILED):
-                return last.state == DONE
-            if last.state == RETRY and witness:
-                if last.witness != self._see(witness, wanted):
+        self._visit(entry)
+        mark = digest(wanted) if self._has_entries else ""
+        last = self._ledger.entries.get((self.name, entry)) if self._resumes else None
+        if last and last.is_for(mark):
+            if last.state in (DONE, LEFT, FAILED):
+                return last.state != FAILED
+            if last.witness and witness:
+                if last.witness != self._observe(witness, wanted):
                     self.notice(f"{entry} was changed after it failed, so it is left as it is")
-                    self.note(entry, Entry(DONE, mark, LEFT))
+                    self._record(entry, Entry(LEFT, mark))
                     return True
-                self.note_intention(entry)  # or what a power cut leaves would pass for their work
-        first_change = len(self.host.changes)
+                # Record the start, so that a half-done write is not taken for an admin's edit.
+                _try(self._ledger.set_now, ENTRY, (self.name, entry), Entry(STARTED))
         try:
-            action(wanted, self)
+            with self.host.watching() as changes:
+                action(wanted, self)
         except Skip as reason:
             self.host.skipped("entry", entry, str(reason))
             return False
         except Exception as error:
-            self.fail(entry, error, mark, self._see(witness, wanted) if witness else "")
+            self._fail(entry, error, mark, self._observe(witness, wanted) if witness else "")
             return False
         # What an image tree had to leave out is still to do when that image boots.
-        if not any(change.skipped for change in self.host.changes[first_change:]):
-            self.note(entry, Entry(DONE, mark))
+        if not any(change.skipped for change in changes):
+            self._record(entry, Entry(DONE, mark))
         return True
 
-    def fail(
-        self, entry: str, error: Exception, mark: str = "", witness: str = "", retry: bool = True
-    ) -> None:
+    def once(self, entry: str, action: Action[Wanted], wanted: Wanted) -> None:
+        """Like `attempt`, for an action whose result cannot be looked at, such as a request."""
+        mark = digest(wanted)
+        if self.mode.repeats or not self._has_succeeded(mark):
+            is_done = self.attempt(entry, action, wanted)
+            if is_done and self.host.running:
+                self._ledger.set(NOTE, (SUCCEEDED, mark), "")
+
+    def fail(self, entry: str, error: Exception) -> None:
         """Report one failed entry. The next boot tries it again if the cause may pass."""
-        text = ": ".join(
-            filter(None, (self.name, entry, describe(error).removeprefix(f"{entry}: ")))
-        )
-        account_may_come = isinstance(error, NoSuchAccount) and self.session.ledger().will_retry(
-            "users_groups"
-        )
-        retry = retry and (may_pass(error) or account_may_come)
-        self.session.report.log_traceback()
-        self.visited.add((self.name, entry))
-        self.retry = self.retry or retry
-        self.failures.append(text)
-        self.session.report.problem(ERROR, text)
-        self.note(entry, Entry(RETRY if retry else FAILED, mark, text, witness))
+        self._fail(entry, error, "", "")
 
-    def note(self, entry: str, state: Entry) -> None:
-        if self.frequency != ALWAYS:
-            self.ledger.set(self.name, entry, state)
+    def postpone(self, entry: str, message: str) -> None:
+        """Leave an entry to a later module. If none finishes it, the boot warns with `message`."""
+        self._visit(entry)
+        started = Entry(STARTED, message=f"{self.name}: {message}")
+        self._ledger.set(ENTRY, (self.name, entry), started, self.mode.keeps_failures)
 
-    def note_intention(self, entry: str) -> None:
-        """Put on disk that `entry` is about to start, so that a later boot can finish it."""
-        try:
-            self.ledger.set_now(self.name, entry, Entry(STARTED))
-        except OSError:
-            return  # with nowhere to keep state, the work still matters more than its record
+    def state(self, entry: str) -> str:
+        """An entry's state, in this run or an earlier one; empty if it has none."""
+        last = self._ledger.entries.get((self.name, entry))
+        return last.state if last else ""
 
-    def keep_state(self, path: str, content: str, mode: int = 0o644) -> None:
-        """Write a file of our own state, which is no change to the machine."""
+    def is_done(self, entry: str, wanted: object) -> bool:
+        """Whether `attempt` would find this entry done already."""
+        last = self._ledger.entries.get((self.name, entry)) if self._resumes else None
+        return last is not None and last.state == DONE and last.is_for(digest(wanted))
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether this module has its semaphore for this instance."""
+        return self._run.instance.ledger.is_closed(self.name)
+
+    # The user's code
+
+    def run_command(
+        self, entry: str, argv: Sequence[str], env: dict[str, str] | None = None
+    ) -> bool:
+        """Run a command that the user wrote, at most once; True if it has succeeded."""
+        from tiny_ci.engine import usercode
+
+        return self._run_code(entry, usercode.from_argv(self.host, argv, env or {}))
+
+    def run_script(self, entry: str, text: str, prefix: Sequence[str] | None = None) -> bool:
+        """The same for a text: through /bin/sh, or with a `prefix` as a program of its own."""
+        from tiny_ci.engine import usercode
+
+        return self._run_code(entry, usercode.from_text(self._run, entry, text, prefix))
+
+    # What outlasts an entry
+
+    def making(self, kind: Kind, subjects: Iterable[str], detail: str = "") -> _Making:
+        """Record what a `with` block makes before it is made, so that `clean` never misses it."""
+        return _Making(self._run, [(kind.name, subject) for subject in subjects], detail)
+
+    def made(self, kind: Kind, subject: str) -> str | None:
+        """The detail, if we made it."""
+        return self._run.instance.ledger.made.get((kind.name, subject))
+
+    def remember(self, topic: str, name: str, value: str | None) -> None:
+        """Keep a note on finished work, or with None remove it. It is stored with that work."""
+        self._run.instance.ledger.set(NOTE, (topic, name), value)
+
+    def remember_now(self, topic: str, name: str, value: str) -> bool:
+        """Put a note on disk at once. If that fails, no older value of it stays there."""
+        ledger, key = _with_folder(self._run), (topic, name)
+        if is_stored := _try(ledger.set_now, NOTE, key, value):
+            return is_stored
+        _try(ledger.blank_out, NOTE, key)
+        ledger.set(NOTE, key, value)
+        return False
+
+    def note_for_another_process(self, topic: str, name: str, value: str) -> tuple[str, str]:
+        """The ledger's path, and the text that adds this note when it is appended there."""
+        return self._run.instance.ledger.path, f"\n{line_for(NOTE, (topic, name), value)}\n"
+
+    def recall(self, topic: str, name: str = "") -> str:
+        return self._run.instance.ledger.notes.get((topic, name), "")
+
+    def commit(self) -> None:
+        """Flush and record the work so far, as before a reboot."""
+        self._run.commit()
+
+    def write_state(self, path: str, content: str, mode: int = 0o644) -> None:
+        """Write a file that others read under /var/lib/cloud. It is no change to the machine."""
         try:
             with self.host.unreported():
                 self.host.write(path, content, mode)
         except OSError as error:
-            self.session.report.log(f"cannot keep state: {describe(error)}", "INFO")
+            self.log(f"cannot keep state: {describe(error)}")
 
-    def is_settled(self, entry: str) -> bool:
-        """Whether an earlier boot has dealt with `entry`."""
-        return self.resuming and self.ledger.state(self.name, entry) in (DONE, FAILED)
+    def _visit(self, entry: str) -> None:
+        if self._has_entries:
+            self._tally.visited.add((self.name, entry))
 
-    def is_done(self, entry: str, wanted: object) -> bool:
-        """Whether an earlier boot did `entry` as it is wanted now."""
-        last = self.ledger.get(self.name, entry) if self.resuming else None
-        return last is not None and (last.state, last.digest) == (DONE, digest(wanted))
+    def _record(self, entry: str, new: Entry) -> None:
+        if self._has_entries:
+            # A file's success must not make a later boot redo the instance's own entry.
+            is_news = new.state == DONE and (self.mode.is_own or self.state(entry) != DONE)
+            self._ledger.set(ENTRY, (self.name, entry), new, self.mode.keeps_failures or is_news)
 
-    def was_left(self, entry: str) -> bool:
-        """Whether `entry` failed, and an administrator then did it in their own way."""
-        last = self.ledger.get(self.name, entry) if self.resuming else None
-        return last is not None and last.detail == LEFT
+    def _fail(
+        self, entry: str, error: Exception, mark: str, witness: str, may_retry: bool = True
+    ) -> None:
+        cause = describe(error).removeprefix(f"{entry}: ")
+        text = ": ".join(filter(None, (self.name, entry, cause)))
+        account_may_come = isinstance(error, NoSuchAccount) and any(
+            self._run.instance.ledger.will_retry(row.name) for row in table.having(table.ACCOUNTS)
+        )
+        retry = may_retry and (may_pass(error) or account_may_come)
+        self._report.log_traceback()
+        self._report.problem(ERROR, text)
+        self._visit(entry)
+        self._tally.failures.append(text)
+        self._tally.retry |= retry
+        self._record(entry, Entry(RETRY if retry else FAILED, mark, text, witness))
 
-    def acting_for(self, module: str) -> _ActingFor:
-        """In a `with` block, entries are recorded under another module's name."""
-        return _ActingFor(self, module)
-
-    def settle(self, entry: str) -> None:
-        """Clear an earlier failure of `entry`, if there was one."""
-        if self.frequency != ALWAYS and self.ledger.state(self.name, entry) in (FAILED, RETRY):
-            self.note(entry, Entry(DONE))
-
-    def run_code(self, entry: str, argv: Sequence[str], env: dict[str, str] | None = None) -> bool:
-        """Run a command that the user wrote, at most once; True if it has succeeded."""
-        from tiny_ci.engine import usercode
-
-        return usercode.run(self, entry, argv, env or {})
-
-    def _see(self, witness: Callable[[Wanted, Context], object], wanted: Wanted) -> str:
+    def _observe(self, witness: Action[Wanted], wanted: Wanted) -> str:
         try:
             return digest(witness(wanted, self))
-        except Exception as error:
+        except (Failure, OSError, Skip) as error:
             return type(error).__name__
 
+    def _has_succeeded(self, mark: str) -> bool:
+        instance = self._run.instance
+        return any(
+            (SUCCEEDED, mark) in each.notes for each in (instance.ledger, instance.once_ledger)
+        )
 
-class _ActingFor:
-    def __init__(self, context: Context, module: str) -> None:
-        self.context, self.other = context, module
+    def _run_code(self, entry: str, command: Command) -> bool:
+        from tiny_ci.engine import usercode
+
+        self._visit(entry)
+        mark, shown = digest(command.text), command.text.encode(errors="surrogateescape")
+        if self._resumes and self.state(entry):
+            return self.state(entry) == DONE
+        if not self.mode.repeats and self._has_succeeded(mark):
+            return True
+        if reason := usercode.reason_not_to_run(self._run, f"{self.name}/{entry}"):
+            self.host.skipped("command", entry, reason).after = shown
+            return False
+        if self.host.dry:
+            self.host.changed("command", entry, "would run").after = shown
+            return True
+        return self._record_start(entry, mark) and self._execute(entry, mark, command)
+
+    def _execute(self, entry: str, mark: str, command: Command) -> bool:
+        from tiny_ci.engine import usercode
+
+        with usercode.Execution(self._run, f"{self.name}/{entry}", command) as execution:
+            if self._has_entries:
+                self.host.unflushed.update(("/", "/etc", "/home", "/var"))
+            if execution.failure:
+                self._fail(entry, execution.failure, mark, "", may_retry=False)
+            elif execution.has_succeeded:
+                self.host.changed("command", entry, "ran")
+                self._record(entry, Entry(DONE, mark))
+                self._ledger.set(NOTE, (SUCCEEDED, mark), "")
+            if execution.may_stop_machine:
+                _try(self.commit)
+        if execution.is_stopping:
+            raise ShuttingDown
+        return execution.has_succeeded
+
+    def _record_start(self, entry: str, mark: str) -> bool:
+        """A command runs only once its start is on disk, so that it never runs twice."""
+        if not self._has_entries:
+            _try(self.commit)
+            return True
+        try:
+            self.commit()
+            if self.mode.keeps_failures:
+                cut_short = f"{self.name}: {entry} was cut short, and is not run again"
+                _with_folder(self._run)
+                self._ledger.set_now(ENTRY, (self.name, entry), Entry(STARTED, mark, cut_short))
+        except OSError as error:  # it has not run, so a later boot may still run it
+            self.fail(f"start of {entry}", error)
+            return False
+        return True
+
+
+class _Making:
+    def __init__(self, run: Run, keys: list[tuple[str, str]], detail: str) -> None:
+        self.ledger, self.run, self.detail = run.instance.ledger, run, detail
+        made = self.ledger.made
+        self.before = {key: made.get(key) for key in keys if made.get(key) != detail}
 
     def __enter__(self) -> None:
-        self.context.name, self.other = self.other, self.context.name
+        for key in self.before:
+            self._write(key, self.detail)
 
-    def __exit__(self, *_: object) -> None:
-        self.__enter__()
+    def __exit__(self, _: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, Exception):  # it failed. An interrupted block may have made them.
+            for key, detail in self.before.items():
+                self._write(key, detail)
+
+    def _write(self, key: tuple[str, str], detail: str | None) -> None:
+        if not _try(_with_folder(self.run).set_now, MADE, key, detail, False):
+            self.ledger.set(MADE, key, detail)
+
+
+def _with_folder(run: Run) -> Ledger:
+    """The instance's ledger. Without an instance, its folder is made at the first need."""
+    host = run.machine.host
+    if not run.has_instance:
+        with host.unreported():
+            _try(host.mkdir, run.instance.folder)
+    return run.instance.ledger
+
+
+def _try(store: Callable[..., object], *arguments: object) -> bool:
+    """With nowhere to keep state, the work still matters more than its record."""
+    try:
+        store(*arguments)
+    except OSError:
+        return False
+    return True

@@ -1,111 +1,68 @@
-"""Run the rows that are due, and record how each ended."""
+"""From a run's config to jobs, one for each row that is due; and running a job."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from tiny_ci import limits, table
 from tiny_ci.config.problems import ERROR, WARNING, Problems
+from tiny_ci.config.stack import Layer, stack
 from tiny_ci.config.values import Config
-from tiny_ci.engine.context import Context, digest
-from tiny_ci.engine.session import APPLY, BOOT, Session
+from tiny_ci.engine.context import Context, Tally
+from tiny_ci.engine.run import Run
 from tiny_ci.errors import Skip, describe
 from tiny_ci.host import NOT_RUNNING
 from tiny_ci.host.fs.change import Change
-from tiny_ci.state.ledger import DONE, FAILED, TRIED, WAITING, Entry
+from tiny_ci.state.layout import RUN
+from tiny_ci.state.ledger import DONE, ENTRY, FAILED, STARTED, Entry, Ledger, digest
 
 CHANGED, UNCHANGED, SKIPPED = "changed", "unchanged", "skipped"
+NOTHING_CONFIGURED = "nothing is configured"
 FREQUENCIES = (table.ALWAYS, table.INSTANCE, table.ONCE)
-SETTINGS = "settings"  # the ledger's entry for mistakes that `parse` found
+RESULTS = f"{RUN}/module-results"
+# Two entries that the runner keeps: the module as a whole, and the mistakes that `parse` found.
+WHOLE, SETTINGS = "", "settings"
 
 
-class Job:
-    """A row with its settings read."""
+class Job(NamedTuple):
+    run: Run  # with the config that this module sees
+    row: table.Row
+    frequency: str
+    module: Any
+    settings: Any  # None if there is nothing to do
+    problems: Problems
 
-    def __init__(self, row: table.Row, frequency: str, session: Session) -> None:
-        self.row, self.frequency, self.problems = row, frequency, Problems()
-        self.module: Any = None
-        self.settings: Any = None
-        try:
-            self.module = load(row)
-            self.settings = self.module.parse(session.settings(self.problems), self.problems)
-        except Exception as error:
-            self.problems.error(row.name, describe(error))
-
-
-class Plan:
-    """The rows that are due in a stage. A row's module is imported only when it is come to."""
-
-    def __init__(self, session: Session, group: str) -> None:
-        self.session, self.problems = session, Problems()
-        rows = listed(session.settings(self.problems), group)
-        self._rows = [(row, frequency) for row, frequency in rows if is_awake(row, session.config)]
-        self._jobs: dict[tuple[table.Row, str], Job] = {}
-        self._has_begun = False
-
-    def __iter__(self) -> Iterator[Job]:
-        for entry in self._rows:
-            if is_due(self.session, *entry):
-                if entry not in self._jobs:
-                    self._jobs[entry] = Job(*entry, self.session)
-                yield self._jobs[entry]
-
-    def first_to_wait(self, needs: tuple[str, ...] = (table.NETWORK, table.SERVICES)) -> Job | None:
-        """The first job that cannot run without one of `needs`."""
-        return next((job for job in self if job.row.needs in needs and self._waits(job)), None)
-
-    def begin(self) -> None:
-        """Let each module start the slow tools whose answers it will want."""
-        if self.session.host.live and not self._has_begun:
-            self._has_begun = True
-            for job in self:
-                self._ask(job, "begin")
-
-    def _waits(self, job: Job) -> bool:
-        if hasattr(job.module, "waits"):
-            return bool(self._ask(job, "waits"))
-        return job.settings is not None
-
-    def _ask(self, job: Job, function: str) -> object:
-        if job.settings is None or not hasattr(job.module, function):
-            return None
-        try:
-            context = Context(self.session, job.row.name, job.frequency)
-            return getattr(job.module, function)(job.settings, context)
-        except Exception:
-            return None  # `run` will meet the same trouble, and report it
+    @property
+    def ledger(self) -> Ledger:
+        return ledger_for(self.run, self.frequency)
 
 
-class Outcome:
-    def __init__(self, name: str, state: str, reason: str, changes: list[Change]) -> None:
-        self.name, self.state, self.reason, self.changes = name, state, reason, changes
+class Outcome(NamedTuple):
+    name: str
+    state: str
+    reason: str
+    changes: list[Change]
+    at_end: Sequence[Callable[[], object]] = ()
 
-    def __repr__(self) -> str:
+    @property
+    def heading(self) -> str:
         return f"{self.name}: {self.state}" + (f" ({self.reason})" if self.reason else "")
 
     def lines(self) -> list[str]:
-        return [repr(self), *(f"  {'skipped ' * c.skipped}{c!r}" for c in self.changes)]
+        changes = (
+            f"  skipped {each!r}" if each.skipped else f"  {each!r}" for each in self.changes
+        )
+        return [self.heading, *changes]
 
 
-def load(row: table.Row) -> Any:
-    name = f"tiny_ci.modules.{row.file}"
-    __import__(name)
-    return sys.modules[name]
-
-
-def is_awake(row: table.Row, config: dict[str, Any]) -> bool:
-    return row.needs_no_key or any(key in config for key in row.keys)
-
-
-def listed(config: Config, group: str) -> list[tuple[table.Row, str]]:
+def listed(config: Config, stage: str) -> list[tuple[table.Row, str]]:
     """A stage's rows and their frequencies: the config's own list, or else the table's."""
-    given = config[table.LIST_KEYS[group]]
-    if table.LIST_KEYS[group] not in config:
-        return [(row, row.frequency) for row in table.ROWS if row.stage == group]
+    if table.LIST_KEYS[stage] not in config:
+        return [(row, row.frequency) for row in table.ROWS if row.stage == stage]
     rows = []
-    for item in given.items():
+    for item in config[table.LIST_KEYS[stage]].items():
         fields = [item["name"], item["frequency"]] if item.is_mapping else item.items()
         name = table.canonical(fields[0].line()) if fields else ""
         if row := table.BY_NAME.get(name):
@@ -116,85 +73,123 @@ def listed(config: Config, group: str) -> list[tuple[table.Row, str]]:
     return rows
 
 
-def is_due(session: Session, row: table.Row, frequency: str) -> bool:
+def jobs(run: Run, rows: Iterable[tuple[table.Row, str]]) -> Iterator[Job]:
+    """Those that are due. A row's module is imported only when its job is asked for."""
+    return (prepare(run, row, frequency) for row, frequency in rows if is_due(run, row, frequency))
+
+
+def is_due(run: Run, row: table.Row, frequency: str) -> bool:
+    is_asked = not run.asked.isdisjoint(row.keys)
+    if not run.mode.resumes:
+        return is_asked
+    if not row.needs_no_key and not any(key in run.config for key in row.keys):
+        return False
     if frequency == table.ALWAYS:
         return True
     # With the record lost, running a module on no data would use up its turn.
-    finished = session.ledger(once=frequency == table.ONCE).is_finished(row.name)
-    return session.record.whole and (not finished or not session.changed_keys.isdisjoint(row.keys))
+    is_open = not ledger_for(run, frequency).is_closed(row.name)
+    return run.instance.record.whole and (is_open or is_asked)
 
 
-def run(session: Session, job: Job) -> Outcome:
-    name, report, host = job.row.name, session.report, session.host
-    context = Context(session, name, job.frequency)
-    report.log(
-        f"Running module {name} (tiny_ci.modules.{job.row.file}) with frequency {job.frequency}"
-    )
-    report.event("start", f"config-{name}", f"running config-{name} with frequency {job.frequency}")
-    first_change = len(host.changes)
-    again = _reopen(context, job.row)
-    mistakes = [text for level, text in session.tell(job.problems) if level == ERROR]
-    if mistakes:
-        context.failures += mistakes
-        context.visited.add((name, SETTINGS))
-        context.note(SETTINGS, Entry(FAILED, detail=mistakes[0]))
-    else:
-        context.settle(SETTINGS)
-    reason = "nothing is configured" if job.settings is None else _run_module(job, context)
-    outcome = _outcome(context, reason, host.changes[first_change:])
-    if again and (name, "") not in context.visited:
-        _forget_old_failures(context, job.row, outcome)
-    _end(context, outcome)
-    session.results[name] = outcome.state
-    for line in outcome.lines():
-        report.log(line, "INFO")
-    verdict = "FAIL" if context.failures else "SUCCESS"
-    ending = "failed" if context.failures else "ran successfully"
-    report.event("finish", f"config-{name}", f"{verdict}: config-{name} {ending}")
-    return outcome
+def ledger_for(run: Run, frequency: str) -> Ledger:
+    return run.instance.once_ledger if frequency == table.ONCE else run.instance.ledger
 
 
-def _reopen(context: Context, row: table.Row) -> bool:
-    """Whether this run takes the place of an earlier one: by hand, or for an edited seed."""
-    if not context.resuming:
-        return context.cause != APPLY and row.frequency != table.ALWAYS
-    context.ledger.reopen(context.name)
-    is_edited = context.ledger.is_finished(context.name)
-    context.run_commands = context.run_commands and not is_edited
-    return is_edited
-
-
-def _forget_old_failures(context: Context, row: table.Row, outcome: Outcome) -> None:
-    """Of entries that are no longer asked for, or that a run which keeps no record has done."""
-    ledger = context.session.ledger(once=row.frequency == table.ONCE)
-    is_whole = not context.failures and not _left_out(outcome.changes)
-    did_all = context.frequency == table.ALWAYS and is_whole
-    for module, name, entry in ledger.unfinished():
-        is_failure = module == row.name and entry.detail and entry.state != WAITING
-        if is_failure and (did_all or (module, name) not in context.visited):
-            ledger.set(module, name, Entry(DONE))
-
-
-def _run_module(job: Job, context: Context) -> str:
-    """The reason, if the module was skipped."""
-    # A module can be left open by user-data that came incomplete. If it then did all that the
-    # same settings ask, it must not undo what an administrator has done since.
-    mark = digest(job.settings) if context.resuming and not job.row.needs_no_key else ""
-    if mark and context.is_done("", job.settings):
-        context.visited.add((context.name, ""))
-        return ""
-    first_change = len(context.host.changes)
+def prepare(run: Run, row: table.Row, frequency: str) -> Job:
+    """Import the row's module, and have it parse its keys."""
+    problems, module, settings = Problems(), None, None
     try:
-        job.module.run(job.settings, context)
+        __import__(name := f"tiny_ci.modules.{row.file}")
+        module = sys.modules[name]
+        if run.under_file is not None:
+            run = run._replace(config=_file_over_stored(run, run.under_file, row, module))
+        settings = module.parse(run.settings(problems), problems)
+    except Exception as error:
+        problems.error(row.name, describe(error))
+    return Job(run, row, frequency, module, settings, problems)
+
+
+def _file_over_stored(run: Run, stored: Layer, row: table.Row, module: Any) -> Layer:
+    """Of the row's own keys, the module sees only the file's and those that its `merge` keeps."""
+    own = stack(*(layer for file in run.given for layer in file.layers))
+    replaced = {key for keys in table.ONE_SETTING if own.keys() & keys for key in keys}
+    stored = {key: value for key, value in stored.items() if key not in replaced}
+    others = {key: value for key, value in stored.items() if key not in row.keys}
+    from_image = {key: value for key, value in run.machine.system.config.items() if key in own}
+    return stack(module.merge(own, stored) if hasattr(module, "merge") else own, others, from_image)
+
+
+def waits_for(job: Job) -> str:
+    """What the job cannot run without: its row's `needs`, or nothing."""
+    if not job.row.needs or job.settings is None:
+        return ""
+    try:
+        context = Context(job.run, job.row.name, job.frequency)
+        has_need = not hasattr(job.module, "waits") or job.module.waits(job.settings, context)
+    except Exception:
+        return ""  # `run` will meet the same trouble, and report it
+    return job.row.needs if has_need else ""
+
+
+def execute(job: Job) -> Outcome:
+    name, tally, report = job.row.name, Tally(), job.run.machine.report
+    how_often = f"with frequency {job.frequency}"
+    report.log(f"Running module {name} (tiny_ci.modules.{job.row.file}) {how_often}")
+    report.event("start", f"config-{name}", f"running config-{name} {how_often}")
+    run = job.run
+    if run.mode.resumes and job.frequency != table.ALWAYS:
+        job.ledger.forget_if_reopened(name)
+        if job.ledger.is_closed(name):  # it is due for an edited seed, which runs no command
+            run = run._replace(mode=run.mode._replace(runs_commands=False))
+    _report_mistakes(job, tally)
+    with run.machine.host.watching() as changes:
+        reason = _run_module(job, Context(run, name, job.frequency, tally), tally)
+    result = outcome(name, tally, reason, changes)
+    _record(job, tally, result)
+    for line in result.lines():
+        report.log(line, "INFO")
+    verdict = "FAIL: config-{} failed" if tally.failures else "SUCCESS: config-{} ran successfully"
+    report.event("finish", f"config-{name}", verdict.format(name))
+    return result
+
+
+def outcome(name: str, tally: Tally, reason: str, changes: list[Change]) -> Outcome:
+    if tally.failures:
+        return Outcome(name, FAILED, "", changes, tally.at_end)
+    if any(not change.skipped for change in changes):
+        return Outcome(name, CHANGED, "", changes, tally.at_end)
+    reason = reason or next((change.detail for change in changes), "")
+    return Outcome(name, SKIPPED if reason else UNCHANGED, reason, changes, tally.at_end)
+
+
+def _report_mistakes(job: Job, tally: Tally) -> None:
+    tally.failures += [text for level, text in job.run.report(job.problems) if level == ERROR]
+    if tally.failures and job.frequency != table.ALWAYS and job.run.mode.keeps_failures:
+        tally.visited.add(key := (job.row.name, SETTINGS))
+        job.ledger.set(ENTRY, key, Entry(FAILED, message=tally.failures[0]))
+
+
+def _run_module(job: Job, context: Context, tally: Tally) -> str:
+    """Returns the reason, if the module was skipped."""
+    if job.settings is None:
+        return NOTHING_CONFIGURED
+    # Incomplete user-data leaves a module open. If it has done all that the same settings ask,
+    # it must not undo what an administrator has done since.
+    is_one_entry = job.run.mode.resumes and job.frequency != table.ALWAYS
+    is_one_entry = is_one_entry and not job.row.needs_no_key
+    key = job.row.name, WHOLE
+    try:
+        if is_one_entry and context.is_done(WHOLE, job.settings):
+            tally.visited.update(each for each in job.ledger.entries if each[0] == key[0])
+            return ""
+        with context.host.watching() as changes:
+            job.module.run(job.settings, context)
+        if is_one_entry and not tally.retry and not _left_out(changes):
+            job.ledger.set(ENTRY, key, Entry(DONE, digest(job.settings)))
     except Skip as reason:
-        context.settle("")
         return str(reason)
     except Exception as error:
-        context.fail("", error)
-        return ""
-    context.settle("")
-    if mark and not context.retry and not _left_out(context.host.changes[first_change:]):
-        context.note("", Entry(DONE, mark))
+        context.fail(WHOLE, error)
     return ""
 
 
@@ -202,37 +197,50 @@ def _left_out(changes: list[Change]) -> bool:
     return any(change.skipped for change in changes)
 
 
-def _outcome(context: Context, reason: str, changes: list[Change]) -> Outcome:
-    if context.failures:
-        return Outcome(context.name, FAILED, "", changes)
-    if any(not change.skipped for change in changes):
-        return Outcome(context.name, CHANGED, "", changes)
-    reason = reason or next((change.detail for change in changes), "")
-    return Outcome(context.name, SKIPPED if reason else UNCHANGED, reason, changes)
-
-
-def _end(context: Context, outcome: Outcome) -> None:
-    """Give the module its semaphore, unless a later boot could do better."""
-    if context.cause != BOOT or context.frequency == table.ALWAYS:
+def _record(job: Job, tally: Tally, result: Outcome) -> None:
+    """Note the result, and give the module its semaphore unless a later boot could do better."""
+    run, name, host = job.run, job.row.name, job.run.machine.host
+    # `apply` leaves no trace when it changes nothing.
+    is_news = result.state in (CHANGED, FAILED) and host.exists(RESULTS)
+    if run.mode.keeps_failures or is_news:
+        host.append(RESULTS, f"{name} {result.state}\n", 0o644)
+    is_whole = not _left_out(result.changes) and result.reason != NOT_RUNNING
+    if run.mode.keeps_failures and is_whole:
+        _clear_old_failures(job, tally)
+    if not run.mode.resumes or job.frequency == table.ALWAYS:
         return
-    ledger, intake = context.ledger, context.session.intake or {}
-    if context.retry:
-        ledger.set(context.name, "", Entry(TRIED))
-    out_of_tries = ledger.tries.get(context.name, 0) >= limits.BOOTS_TO_TRY
+    if tally.retry:
+        job.ledger.count_try(name)
+    is_retried = tally.retry and job.ledger.tries(name) < limits.BOOTS_TO_TRY
+    has_all_data = not run.instance.user_data or run.instance.user_data.complete
     # What an image tree had to leave out is done when that image boots.
-    left_out = not context.host.running and (
-        _left_out(outcome.changes) or outcome.reason == NOT_RUNNING
-    )
-    if (out_of_tries or not context.retry) and intake.get("complete", True) and not left_out:
-        ledger.close(context.name, outcome.state)
+    if not is_retried and has_all_data and (is_whole or host.running):
+        job.ledger.close(name, result.state)
 
 
-def tell_unfinished(session: Session, already: Iterable[str]) -> None:
+def _clear_old_failures(job: Job, tally: Tally) -> None:
+    """A failed entry that a whole run of its module no longer meets is over."""
+    name, ledger = job.row.name, ledger_for(job.run, job.row.frequency)
+    has_entries = job.frequency != table.ALWAYS
+    whole = ledger.entries.get((name, WHOLE))
+    was_cut_off = (name, WHOLE) in tally.visited and whole and whole.state != DONE
+    if not was_cut_off and (has_entries or not tally.failures):
+        for key, entry in ledger.unfinished().items():
+            is_postponed = not entry.digest and entry.state == STARTED
+            if key[0] == name and key not in tally.visited and not is_postponed:
+                ledger.set(ENTRY, key, Entry(DONE))
+
+
+def results_of_this_boot(run: Run) -> dict[str, str]:
+    return dict(line.partition(" ")[::2] for line in run.machine.host.text(RESULTS).splitlines())
+
+
+def report_unfinished(run: Run, already: Sequence[str]) -> None:
     """Warn of what earlier boots left undone."""
-    told = set(already)
-    for once in (False, True):
-        for module, name, entry in session.ledger(once).unfinished():
-            if entry.detail and entry.detail not in told:
-                rerun = "runcmd" if name == "runcmd" else module
+    for ledger in (run.instance.ledger, run.instance.once_ledger):
+        for (module, name), entry in ledger.unfinished().items():
+            if entry.message and entry.message not in already:
+                # A script that a module saved has that module's name, and is rerun through it.
+                rerun = name if name in table.BY_NAME else module
                 hint = f"to try again, run `tiny-ci single --name {rerun}`"
-                session.report.problem(WARNING, f"{entry.detail}; {hint}")
+                run.machine.report.problem(WARNING, f"{entry.message}; {hint}")

@@ -1,4 +1,4 @@
-"""Running what the user wrote: at most once, with the start on disk first."""
+"""Starting what the user wrote, and telling how it ended. `Context` sees that it runs only once."""
 
 from __future__ import annotations
 
@@ -9,169 +9,121 @@ import signal
 import stat
 from collections.abc import Sequence
 from subprocess import Popen
+from typing import NamedTuple
 
-from tiny_ci.engine.context import Context, digest
-from tiny_ci.engine.session import APPLY, BOOT
-from tiny_ci.errors import Failure, ShuttingDown
+from tiny_ci.engine.run import Run
+from tiny_ci.errors import Failure
 from tiny_ci.host import Host, programs, services
 from tiny_ci.host.fs.tree import KERNEL_TREES, PROGRAM_FOLDERS
 from tiny_ci.state.layout import RUN
-from tiny_ci.state.ledger import DONE, STARTED, Entry
-from tiny_ci.table import ALWAYS
 
 BOOT_ENVIRONMENT = f"{RUN}/environment"
-RUNNING = "TINY_CI_RUNNING"
+RUNNING = "TINY_CI_RUNNING"  # the commands that a process descends from, one to a line
 SHUTDOWN = re.compile(r"\b(reboot|poweroff|shutdown|halt|kexec|init\s+[06])\b")
 LARGEST_SCRIPT_READ = 1 << 20
 
 
-def run_text(context: Context, entry: str, script: str) -> bool:
-    """Run a shell script that has no file of its own."""
+class Command(NamedTuple):
+    argv: Sequence[str]
+    text: str  # what is shown, and compared with earlier runs
+    env: dict[str, str]
+    temporary_file: str = ""  # holds `text` while the command runs
+
+
+def from_argv(host: Host, argv: Sequence[str], env: dict[str, str]) -> Command:
+    """A script that is run from a file, perhaps behind a wrapper, is known by its text."""
+    is_script = len(argv) == 1 or "/scripts/" in argv[-1]
+    raw = _small_file(host, argv[-1]) if is_script else b""
+    return Command(argv, raw.decode(errors="surrogateescape") or " ".join(argv), env)
+
+
+def from_text(run: Run, entry: str, text: str, prefix: Sequence[str] | None) -> Command:
+    if prefix is not None:
+        path = f"{run.instance.folder}/running.{os.getpid()}"  # /run may be mounted noexec
+        return Command([*prefix, path], text, {}, path)
     path = f"{RUN}/{entry}.{os.getpid()}.sh"
-    shell = ["/bin/sh", "-x"] if context.session.trace else ["/bin/sh"]
-    if context.host.live:
-        context.host.write_volatile(path, script, 0o600)
-    try:
-        return run(context, entry, [*shell, path], {}, script)
-    finally:
-        context.host.discard(path)
+    return Command(
+        ["/bin/sh", "-x", path] if run.mode.traces else ["/bin/sh", path], text, {}, path
+    )
 
 
-def run(
-    context: Context, entry: str, argv: Sequence[str], env: dict[str, str], script: str = ""
-) -> bool:
-    host, ledger = context.host, context.ledger
-    script = script or _script_of(host, argv)
-    mark = digest(script)
-    context.visited.add((context.name, entry))
-    if context.resuming and ledger.get(context.name, entry):
-        return ledger.state(context.name, entry) == DONE
-    if context.cause == APPLY and mark in ledger.succeeded:
-        return True
-    if reason := _reason_not_to_run(context, entry):
-        host.skipped("command", entry, reason)
-        return False
-    if host.dry:
-        host.changed("command", entry, "would run").after = script.encode(errors="replace")
-        return True
-    try:
-        _record_start(context, entry, mark)
-    except OSError as error:  # it has not run, so a later boot may still run it
-        context.fail(f"start of {entry}", error)
-        return False
-    context.settle(f"start of {entry}")
-    with _Stop() as stop:
-        return _run_and_record(context, entry, argv, env, script, stop)
-
-
-def _reason_not_to_run(context: Context, entry: str) -> str:
-    if not context.host.running:
+def reason_not_to_run(run: Run, name: str) -> str:
+    if not run.machine.host.running:
         return "no command runs under --root"
-    if not context.run_commands:
+    if not run.mode.runs_commands:
         return "commands are left out of this run"
-    if f"{context.name}/{entry}" in os.environ.get(RUNNING, "").split("\n"):
+    if name in os.environ.get(RUNNING, "").split("\n"):
         return "it is the command that called this one"
     return ""
 
 
-def _record_start(context: Context, entry: str, mark: str) -> None:
-    if context.frequency != ALWAYS:
-        context.session.commit()
-        if not context.session.has_instance:
-            context.host.mkdir(context.instance)
-        cut_short = f"{context.name}: {entry} was cut short, and is not run again"
-        context.ledger.set_now(context.name, entry, Entry(STARTED, mark, cut_short))
-    else:
-        _try_to_commit(context)  # what runs on every boot needs no record
+class Execution:
+    """Entering a `with` block runs the command. Until the block ends, SIGTERM goes to it alone."""
 
-
-def _try_to_commit(context: Context) -> None:
-    try:
-        context.session.commit()
-    except OSError:
-        return  # the end of the stage will meet the same trouble, and report it
-
-
-class _Stop:
-    """In a `with` block, SIGTERM goes to the command, and ends this run only after the block."""
-
-    def __init__(self) -> None:
-        self.asked = False
+    def __init__(self, run: Run, name: str, command: Command) -> None:
+        self.run, self.host, self.name, self.command = run, run.machine.host, name, command
         self.process: Popen[bytes] | None = None
+        self.failure: Exception | None = None
+        self.has_succeeded = self.is_stopping = self.may_stop_machine = False
 
-    def __enter__(self) -> _Stop:
-        self.before = signal.signal(signal.SIGTERM, self._pass_on)
+    def __enter__(self) -> Execution:
+        self.handler = signal.signal(signal.SIGTERM, self._pass_on)
+        try:
+            self._judge(self._wait())
+        except FileNotFoundError:
+            missing = "the interpreter on its #! line is not installed"
+            self.failure = Failure(missing, "add it to the image")
+        except (OSError, Failure) as error:
+            self.failure = error
+        finally:
+            self.host.plain_folders.clear()  # the command may have put a link in a folder's place
+            self.host.discard(*filter(None, [self.command.temporary_file]))
         return self
 
     def __exit__(self, *_: object) -> None:
-        signal.signal(signal.SIGTERM, self.before)
-        if self.asked:
-            raise ShuttingDown
-
-    def wait_for(self, process: Popen[bytes]) -> int:
-        self.process = process
-        if self.asked:
-            process.terminate()
-        return process.wait()
+        signal.signal(signal.SIGTERM, self.handler)
 
     def _pass_on(self, *_: object) -> None:
-        self.asked = True
+        self.is_stopping = True
         if self.process:
             self.process.terminate()
 
+    def _wait(self) -> int:
+        argv, text, more, path = self.command
+        if path:
+            with self.host.unreported():
+                self.host.mkdir(os.path.dirname(path))
+            self.host.write_volatile(path, text, 0o700)
+        env, report = {**_environment(self.run, self.name), **more}, self.run.machine.report
+        streams = {"stdout": report.out.for_child(), "stderr": report.err.for_child()}
+        try:
+            self.process = programs.start(argv, env, cwd="/", **streams)
+        except OSError as error:
+            if error.errno != errno.ENOEXEC:  # which means that it has no #! line
+                raise
+            self.process = programs.start(["/bin/sh", *argv], env, cwd="/", **streams)
+        if self.is_stopping:
+            self.process.terminate()
+        return self.process.wait()
 
-def _run_and_record(
-    context: Context, entry: str, argv: Sequence[str], env: dict[str, str], script: str, stop: _Stop
-) -> bool:
-    host, mark = context.host, digest(script)
-    if context.frequency != ALWAYS:
-        host.unflushed.update(("/", "/etc", "/home", "/var"))
-    try:
-        code = stop.wait_for(_start(context, argv, {**_environment(context, entry), **env}))
-    except (OSError, Failure) as error:
-        context.fail(entry, _not_started(error), mark, retry=False)
-        return False
-    host.plain_folders.clear()  # the command may have put a link in a folder's place
-    host.begin_flush()
-    asks_to_stop = _mentions_shutdown(host, script)
-    if asks_to_stop and not stop.asked and services.is_stopping(host):
-        stop.asked = True
-    if code == 0 or (stop.asked and asks_to_stop):
-        host.changed("command", entry, "ran")
-        if context.frequency != ALWAYS or context.cause == APPLY:
-            context.ledger.set(context.name, entry, Entry(DONE, mark))
-    elif not stop.asked:
-        how = f"exited with {code}" if code > 0 else f"was killed by signal {-code}"
-        hint = "its output is in cloud-init-output.log" if context.cause == BOOT else ""
-        context.fail(entry, Failure(how, hint), mark)
-    if stop.asked or asks_to_stop:  # a shutdown that it only scheduled may come at any moment
-        _try_to_commit(context)
-    return code == 0
-
-
-def _start(context: Context, argv: Sequence[str], env: dict[str, str]) -> Popen[bytes]:
-    report = context.session.report
-    streams = {"stdout": report.out.for_child(), "stderr": report.err.for_child()}
-    try:
-        return programs.start(argv, env, cwd="/", **streams)
-    except OSError as error:
-        if error.errno != errno.ENOEXEC:
-            raise
-        return programs.start(["/bin/sh", *argv], env, cwd="/", **streams)  # it has no #! line
+    def _judge(self, code: int) -> None:
+        asks_to_stop = _mentions_shutdown(self.host, self.command.text)
+        self.is_stopping = self.is_stopping or (asks_to_stop and services.is_stopping(self.host))
+        self.may_stop_machine = self.is_stopping or asks_to_stop
+        self.has_succeeded = code == 0 or (self.is_stopping and asks_to_stop)
+        if not self.has_succeeded and not self.is_stopping:
+            how = f"exited with {code}" if code > 0 else f"was killed by signal {-code}"
+            hint = "its output is in cloud-init-output.log" if self.run.mode.unattended else ""
+            self.failure = Failure(how, hint)
 
 
-def _not_started(error: Exception) -> Exception:
-    if isinstance(error, FileNotFoundError):
-        return Failure("the interpreter on its #! line is not installed", "add it to the image")
-    return error
-
-
-def _environment(context: Context, entry: str) -> dict[str, str]:
+def _environment(run: Run, name: str) -> dict[str, str]:
     """A command run by hand gets what the boot's commands got, not the caller's environment."""
-    host = context.host
-    if context.cause == BOOT:
+    host = run.machine.host
+    if run.mode.resumes:
         base = dict(os.environ)
-        host.write_volatile(BOOT_ENVIRONMENT, "\0".join(f"{k}={v}" for k, v in base.items()), 0o600)
+        text = "\0".join(f"{key}={value}" for key, value in base.items())
+        host.write_volatile(BOOT_ENVIRONMENT, text, 0o600)
     else:
         pairs = (pair.partition("=") for pair in host.text(BOOT_ENVIRONMENT).split("\0"))
         base = {key: value for key, _, value in pairs if key}
@@ -179,8 +131,8 @@ def _environment(context: Context, entry: str) -> dict[str, str]:
         "PATH": ":".join(PROGRAM_FOLDERS),
         "HOME": "/root",
         **base,
-        "INSTANCE_ID": context.record.instance_id,
-        RUNNING: f"{os.environ.get(RUNNING, '')}\n{context.name}/{entry}".strip(),
+        "INSTANCE_ID": run.instance.record.instance_id,
+        RUNNING: f"{os.environ.get(RUNNING, '')}\n{name}".strip(),
     }
 
 
@@ -191,11 +143,6 @@ def _small_file(host: Host, path: str) -> bytes:
         return (fits and host.read(path)) or b""
     except OSError:
         return b""
-
-
-def _script_of(host: Host, argv: Sequence[str]) -> str:
-    raw = _small_file(host, argv[0]) if len(argv) == 1 else b""
-    return raw.decode(errors="surrogateescape") or " ".join(argv)
 
 
 def _mentions_shutdown(host: Host, script: str) -> bool:

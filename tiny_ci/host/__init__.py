@@ -6,13 +6,13 @@ One `Host` serves the live machine, an image tree (`--root`) and a dry run of ei
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
-from subprocess import Popen
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from tiny_ci.errors import Failure, Skip
 from tiny_ci.host.fs.disk import Disk
 from tiny_ci.host.fs.files import Files
+from tiny_ci.host.fs.labels import Labels
 from tiny_ci.host.fs.tree import PROGRAM_FOLDERS
 
 if TYPE_CHECKING:
@@ -35,14 +35,12 @@ class Host(Files):
             from tiny_ci.host.fs.dry_run import DryRunDisk
 
             disk = DryRunDisk(root)
+        disk.label = Labels(disk).give
         super().__init__(disk, dry)
         self.root = root
         self.running = root == "/"  # its kernel, disks and services can be looked at
         self.live = self.running and not dry  # and changed
         self.early = False  # before sysinit.target: no D-Bus, and no ordinary service runs yet
-        self.begun: dict[str, Popen[bytes]] = {}  # see `aside`
-        # One is done in each wait for a tool. None may flush: the tool may still be writing.
-        self.meanwhile: list[Callable[[], object]] = []
 
     def require_running(self) -> None:
         if not self.running:
@@ -64,13 +62,9 @@ class Host(Files):
         from tiny_ci.host import programs
 
         try:
-            return programs.execute(argv, feed, env, timeout, cwd, self._use_the_wait)
+            return programs.execute(argv, feed, env, timeout, cwd)
         finally:
             self.plain_folders.clear()
-
-    def _use_the_wait(self) -> None:
-        if self.meanwhile:
-            self.meanwhile.pop(0)()
 
     def query(self, argv: Sequence[str], timeout: float | None = None) -> Result:
         """Ask a program about the running system. It runs in a dry run too."""

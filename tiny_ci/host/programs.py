@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+import subprocess
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from tiny_ci import frugal
 from tiny_ci.errors import Failure, Transient
 from tiny_ci.host.fs.tree import PROGRAM_FOLDERS
-
-with frugal.late_module("locale"):  # it brings `re`, and only text mode needs it
-    import subprocess
 
 # What the system's tools print when the cause may pass.
 PASSING_SIGNS = (
@@ -62,11 +59,18 @@ def tool_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
     return {"HOME": "/root", **os.environ, "PATH": path, "LC_ALL": "C", **(extra or {})}
 
 
-def finish(
-    process: subprocess.Popen[bytes], feed: bytes | None = None, timeout: float | None = None
+def execute(
+    argv: Sequence[str],
+    feed: str | bytes | None = None,
+    env: Mapping[str, str] | None = None,
+    timeout: float | None = None,
+    cwd: str = "/",
 ) -> Result:
+    data = feed.encode(errors="surrogateescape") if isinstance(feed, str) else feed
+    stdin = subprocess.DEVNULL if data is None else subprocess.PIPE
+    process = start(argv, tool_environment(env), stdin, cwd=cwd)
     try:
-        out, err = process.communicate(feed, timeout)
+        out, err = process.communicate(data, timeout)
     except subprocess.TimeoutExpired:
         process.kill()
         process.wait()
@@ -74,27 +78,7 @@ def finish(
     return Result(process.returncode, out or b"", (err or b"").decode(errors="replace"))
 
 
-def execute(
-    argv: Sequence[str],
-    feed: str | bytes | None = None,
-    env: Mapping[str, str] | None = None,
-    timeout: float | None = None,
-    cwd: str = "/",
-    meanwhile: Callable[[], object] = tuple,
-) -> Result:
-    data = feed.encode(errors="surrogateescape") if isinstance(feed, str) else feed
-    stdin = subprocess.DEVNULL if data is None else subprocess.PIPE
-    process = start(argv, tool_environment(env), stdin, cwd=cwd)
-    meanwhile()
-    return finish(process, data, timeout)
-
-
 def linger(process: subprocess.Popen[bytes], seconds: float) -> None:
     """Give a process a moment to end, and leave it running if it does not."""
     with suppress(subprocess.TimeoutExpired):
         process.wait(seconds)
-
-
-def execute_together(commands: Sequence[Sequence[str]]) -> list[Result]:
-    """For tools that print little, and so never block on a full pipe."""
-    return [finish(process) for process in [start(argv, tool_environment()) for argv in commands]]

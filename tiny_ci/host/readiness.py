@@ -101,7 +101,7 @@ def _comes_true(test: Callable[[], bool], deadline: float) -> bool:
     return True
 
 
-def wait_for_services(meanwhile: Callable[[], object]) -> None:
+def wait_for_services() -> None:
     """Let services that are starting finish, so that the user's commands see a booted system.
 
     Ordering the final unit after multi-user.target would do that too, but any unit that follows
@@ -111,7 +111,7 @@ def wait_for_services(meanwhile: Callable[[], object]) -> None:
     ignored = ("tiny-ci-", "plymouth-", *WAIT_ONLINE.values())
 
     def is_quiet() -> bool:
-        listed = programs.execute(argv, timeout=5, meanwhile=meanwhile).out
+        listed = programs.execute(argv, timeout=5).out
         jobs = (line.split() for line in listed.splitlines())
         busy = [job[1] for job in jobs if job[3:] == ["running"] and job[1].endswith(".service")]
         return all(unit.startswith(ignored) for unit in busy)

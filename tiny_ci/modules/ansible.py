@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.engine import usercode
 from tiny_ci.engine.context import Context
 from tiny_ci.host.accounts import user_db
 from tiny_ci.support import provision
@@ -115,7 +114,7 @@ def run(settings: Settings, context: Context) -> None:
         script = start + command
         if settings.user:
             script = shlex.join(_as_user(settings.user, script))
-        if not usercode.run_text(context, entry, f"{script}\n") and host.live:
+        if not context.run_script(entry, f"{script}\n") and host.live:
             break  # each step may rely on those before it
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tiny_ci.config.problems import Problems
+from tiny_ci.config.stack import Layer, picked, stack
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
 from tiny_ci.errors import Skip
@@ -23,6 +24,13 @@ def parse(config: Config, problems: Problems) -> Settings | None:
     from tiny_ci.support.apt import apt_settings
 
     return apt_settings.parse(config)
+
+
+def merge(given: Layer, stored: Layer) -> Layer:
+    return stack(
+        given,
+        picked(stored, "apt.preserve_sources_list apt_preserve_sources_list add_apt_repo_match"),
+    )
 
 
 def waits(settings: Settings, context: Context) -> bool:

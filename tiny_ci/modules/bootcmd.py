@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.engine import usercode
 from tiny_ci.engine.context import Context
 from tiny_ci.support import shell
 
@@ -14,4 +13,4 @@ def parse(config: Config, problems: Problems) -> str | None:
 
 
 def run(script: str, context: Context) -> None:
-    usercode.run_text(context, "bootcmd", script)
+    context.run_script("bootcmd", script)

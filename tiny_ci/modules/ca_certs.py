@@ -7,10 +7,12 @@ import re
 from typing import NamedTuple
 
 from tiny_ci.config.problems import Problems
+from tiny_ci.config.stack import Layer, stack
 from tiny_ci.config.values import Config
-from tiny_ci.engine.context import Context, digest
+from tiny_ci.engine.context import Context
 from tiny_ci.errors import ConfigError, Failure
 from tiny_ci.host import Host
+from tiny_ci.state.ledger import digest
 
 PREFIX = "cloud-init-ca-cert"
 BEGIN, END = "-----BEGIN CERTIFICATE-----", "-----END CERTIFICATE-----"
@@ -53,6 +55,15 @@ def parse(config: Config, problems: Problems) -> Settings | None:
     return Settings(trusted, remove_defaults) if given.is_mapping else None
 
 
+def merge(given: Layer, stored: Layer) -> Layer:
+    """The given certificates are added to the stored ones."""
+    old, new = (Config(layer, Problems())["ca_certs"] for layer in (stored, given))
+    if not new.is_mapping:
+        return given
+    texts = (item.text() for each in (old, new) for item in each["trusted"].items())
+    return stack({"ca_certs": {"trusted": list(dict.fromkeys(texts))}}, given)
+
+
 def run(settings: Settings, context: Context) -> None:
     host, store = context.host, STORES.get(context.family, DEBIAN)
     wanted = _files(settings.trusted, store, context)
@@ -68,15 +79,14 @@ def run(settings: Settings, context: Context) -> None:
         if not has_tool:
             raise Failure(f"remove_defaults needs {store.tool}", "add it to the image")
         changes.append(_remove_defaults(host, store))
-    # The stamp shows an update that failed, or that a power cut or --root left out.
-    stamp, mark = f"{context.layout.data}/ca-certs", digest(settings)
-    if has_tool and (any(changes) or host.text(stamp) != mark):
+    # The note shows an update that failed, or that a power cut or --root left out.
+    mark = digest(settings)
+    if has_tool and (any(changes) or context.recall("ca certs") != mark):
         if settings.remove_defaults and host.which("debconf-set-selections"):
             host.run(["debconf-set-selections"], NO_NEW_DEFAULTS)
         # Debian's tool does not notice new content under an old name.
         if host.run([store.tool, *["--fresh"] * bool(earlier and store is DEBIAN)]):
-            host.flush()
-            context.keep_state(stamp, mark)
+            context.remember("ca certs", "", mark)
 
 
 def _files(trusted: list[str], store: Store, context: Context) -> dict[str, str]:
@@ -86,7 +96,6 @@ def _files(trusted: list[str], store: Store, context: Context) -> dict[str, str]
         blocks = [_pem(body) for body in BLOCK.findall(text)]
         if blocks and all(blocks):
             files[f"{store.anchors}/{PREFIX}-{index + 1}.crt"] = "".join(blocks)
-            context.settle(f"trusted[{index}]")
         else:
             hint = "paste it whole, from its BEGIN CERTIFICATE line to its END line"
             context.fail(f"trusted[{index}]", ConfigError("is no PEM certificate", hint))

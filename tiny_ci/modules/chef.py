@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
@@ -45,36 +47,54 @@ KEYS = (
 )  # fmt: skip
 
 
-class Settings:
-    def __init__(self, chef: Config) -> None:
-        self.client = {key: chef[key].line(default) for key, default in CLIENT.items()}
-        self.folders = chef["directories"].lines() or list(FOLDERS)
-        self.config_path = chef["config_path"].line("/etc/chef/client.rb")
-        self.firstboot_path = chef["firstboot_path"].line("/etc/chef/firstboot.json")
-        self.validation_cert = chef["validation_cert"].text()
-        self.show_time = chef["show_time"].flag(True)
-        self.node = {key: value.plain() for key, value in chef["initial_attributes"].pairs()}
-        if chef["run_list"].given:
-            self.node["run_list"] = chef["run_list"].lines()
-        self.method = chef["install_type"].choice(("packages", "omnibus", "gems"), "packages")
-        self.force = chef["force_install"].flag()
-        self.version = chef["omnibus_version" if self.method == "omnibus" else "version"].word()
-        self.url = chef["omnibus_url"].word(INSTALLER)
-        self.retries = chef["omnibus_url_retries"].integer(5)
-        self.execute = chef["exec"].flag()
-        given = chef["exec_arguments"]
-        self.arguments = given.argv() if given.is_list else given.line("-d -i 1800 -s 20").split()
-        self.delete_validation = chef["delete_validation_post_exec"].flag()
+class Settings(NamedTuple):
+    client: dict[str, str]
+    folders: list[str]
+    config_path: str
+    firstboot_path: str
+    validation_cert: str
+    show_time: bool
+    node: dict[str, object]
+    method: str
+    force: bool
+    version: str
+    url: str
+    retries: int
+    execute: bool
+    arguments: list[str]
+    delete_validation: bool
 
-    def __repr__(self) -> str:
-        return repr(vars(self))
+
+def _read(chef: Config) -> Settings:
+    node = {key: value.plain() for key, value in chef["initial_attributes"].pairs()}
+    if chef["run_list"].given:
+        node["run_list"] = chef["run_list"].lines()
+    method = chef["install_type"].choice(("packages", "omnibus", "gems"), "packages")
+    arguments = chef["exec_arguments"]
+    return Settings(
+        {key: chef[key].line(default) for key, default in CLIENT.items()},
+        chef["directories"].lines() or list(FOLDERS),
+        chef["config_path"].line("/etc/chef/client.rb"),
+        chef["firstboot_path"].line("/etc/chef/firstboot.json"),
+        chef["validation_cert"].text(),
+        chef["show_time"].flag(True),
+        node,
+        method,
+        chef["force_install"].flag(),
+        chef["omnibus_version" if method == "omnibus" else "version"].word(),
+        chef["omnibus_url"].word(INSTALLER),
+        chef["omnibus_url_retries"].integer(5),
+        chef["exec"].flag(),
+        arguments.argv() if arguments.is_list else arguments.line("-d -i 1800 -s 20").split(),
+        chef["delete_validation_post_exec"].flag(),
+    )
 
 
 def parse(config: Config, problems: Problems) -> Settings | None:
     if "chef" not in config:
         return None
     chef = config["chef"].only(*KEYS)
-    settings = Settings(chef)
+    settings = _read(chef)
     for key in RUBY_NAMES:
         chef[key].required()
     for key in SYMBOLS:
@@ -95,8 +115,9 @@ def run(settings: Settings, context: Context) -> None:
         host.mkdir(folder)
     is_spent = settings.delete_validation and host.exists(settings.client["client_key"])
     if settings.validation_cert.strip() not in ("", "system") and not is_spent:
-        host.write(key_file, settings.validation_cert, 0o600)
-        context.made("secret", key_file)
+        from tiny_ci.support import secret_files
+
+        secret_files.write(context, key_file, settings.validation_cert)
     host.write(settings.config_path, _client_rb(settings, context))
     host.write(settings.firstboot_path, codec.dumps(settings.node) + "\n", 0o600)
     installs = _must_install(settings, context)
@@ -104,7 +125,7 @@ def run(settings: Settings, context: Context) -> None:
         _install(settings, context)
     if settings.execute or (installs and settings.method == "gems"):
         program = host.which("chef-client") or "chef-client"
-        has_run = context.run_code("chef-client", [program, *settings.arguments])
+        has_run = context.run_command("chef-client", [program, *settings.arguments])
         # A daemon registers some time after it starts, and needs the key until then.
         if has_run and settings.delete_validation and host.exists(settings.client["client_key"]):
             host.remove(key_file)
@@ -130,15 +151,11 @@ def _ruby(key: str, value: str) -> str:
 def _must_install(settings: Settings, context: Context) -> bool:
     if not context.host.which("chef-client"):
         return True
-    return settings.force and context.host.text(_note(context)) != _wanted(settings)
-
-
-def _note(context: Context) -> str:
-    return f"{context.instance}/chef-installed"
+    return settings.force and context.recall("chef") != _wanted(settings)
 
 
 def _wanted(settings: Settings) -> str:
-    return f"{settings.method} {settings.version}\n"
+    return f"{settings.method} {settings.version}".strip()
 
 
 def _install(settings: Settings, context: Context) -> None:
@@ -160,4 +177,4 @@ def _install(settings: Settings, context: Context) -> None:
     else:
         provision.install_with(context, "chef", omnibus if settings.method == "omnibus" else gems)
     if context.host.live:
-        context.keep_state(_note(context), _wanted(settings))
+        context.remember("chef", "", _wanted(settings))

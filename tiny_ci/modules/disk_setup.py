@@ -10,14 +10,12 @@ from typing import NamedTuple
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.engine import usercode
 from tiny_ci.engine.context import Context
 from tiny_ci.errors import ConfigError, Transient
 from tiny_ci.host import Host
 from tiny_ci.host.storage import blocks, volumes
 from tiny_ci.host.storage.blocks import Content
-from tiny_ci.modules import mounts
-from tiny_ci.support import disk_entries, disk_guard
+from tiny_ci.support import disk_entries, disk_guard, mount_entries
 from tiny_ci.support.disk_entries import Filesystem, Table
 from tiny_ci.support.disk_guard import DONE, STARTED
 
@@ -44,7 +42,7 @@ class Settings(NamedTuple):
 
 
 def parse(config: Config, problems: Problems) -> Settings | None:
-    given, aliases = config["disk_setup"].pairs(), mounts.aliases(config)
+    given, aliases = config["disk_setup"].pairs(), mount_entries.aliases(config)
     tables = [table for name, item in given if (table := disk_entries.table(name, item))]
     # Else a mistake in a layout would get the bare disk formatted, and so never partitioned.
     broken = {_short_name(name, aliases) for name, item in given if not item.ok}
@@ -61,7 +59,9 @@ def run(settings: Settings, context: Context) -> None:
     host = context.host
     host.require_running()
     blocks.settle(host)
-    settings = _without_overwrite(settings, context) if context.session.forgets else settings
+    settings = (
+        _without_overwrite(settings, context) if context.state_is_lost_at_reboot else settings
+    )
     aliases = {**context.record.devices, **settings.aliases}
     failed = set()
     for table in settings.tables:
@@ -163,7 +163,7 @@ def _format(entry: Filesystem, context: Context) -> None:
             return
     new_id = str(uuid.uuid4())
     argv = mkfs_command(entry, path, new_id)
-    if entry.command and not context.session.run_commands:
+    if entry.command and not context.mode.runs_commands:
         host.skipped("command", f"cmd for {path}", "commands are left out of this run")
     elif disk_guard.clear(context, name, entry.overwrite, "sh" if entry.command else argv[0]):
         disk_guard.note(context, new_id, STARTED)
@@ -187,7 +187,7 @@ def _run_command(entry: Filesystem, path: str, context: Context) -> None:
         lambda found: shlex.quote(values[found[2]]) if found[2] else "%",
         entry.command,
     )
-    usercode.run_text(context, f"cmd-{os.path.basename(path)}", script)
+    context.run_script(f"cmd-{os.path.basename(path)}", script)
 
 
 def _target(entry: Filesystem, context: Context) -> str:

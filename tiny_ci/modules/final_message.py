@@ -28,9 +28,9 @@ def run(message: str, context: Context) -> None:
         "datasource": context.record.description,
         "uptime": f"{kernel.uptime():.2f}",
     }
-    usual, report = DEFAULT.format(**values), context.session.report
+    usual = DEFAULT.format(**values)
     if not message:
-        report.announce(usual)
+        context.announce(usual)
         return
     from tiny_ci.config import template
 
@@ -39,5 +39,5 @@ def run(message: str, context: Context) -> None:
         message = template.fill(message, values, "final_message")
     except Failure as error:
         context.warn(str(error))
-    report.announce(message.rstrip("\n"))
-    report.log(usual, "INFO")  # scripts wait for this line in the log
+    context.announce(message.rstrip("\n"))
+    context.log(usual)  # scripts wait for this line in the log

@@ -36,7 +36,7 @@ def run(hidden: Hidden, context: Context) -> None:
     framed = [RULE, *_between("FINGERPRINTS", prints), RULE] if prints else []
     text = "\n".join([*framed, *(_between("KEYS", lines) if lines else ())])
     try:
-        context.session.report.show_on_console(text)  # the journal would put a prefix on each line
+        context.show_on_console(text)  # the journal would put a prefix on each line
     except OSError:
         context.say(text)
     if host.live:

@@ -6,6 +6,7 @@ import re
 from typing import NamedTuple
 
 from tiny_ci.config.problems import Problems
+from tiny_ci.config.stack import Layer, picked, stack
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
 from tiny_ci.errors import ConfigError, Failure
@@ -29,6 +30,10 @@ def parse(config: Config, problems: Problems) -> Settings | None:
     if name and not NAME.fullmatch(name):
         problems.error(given, "must be a locale's name, such as en_US.UTF-8")
     return Settings(name, file) if name and given.ok else None
+
+
+def merge(given: Layer, stored: Layer) -> Layer:
+    return stack(given, picked(stored, "locale_configfile"))
 
 
 def waits(settings: Settings, context: Context) -> bool:

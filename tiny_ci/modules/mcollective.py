@@ -48,8 +48,8 @@ def run(settings: Settings, context: Context) -> None:
         text = ini.edit(host.text(FILE), settings.conf)
         if logins := [f"{key} = {value}" for key, value in pairs if key.endswith(SECRET_KEYS)]:
             is_ours = text == ini.edit("", settings.conf)
-            changed |= secret_files.write(context, FILE, text, is_ours)
-            secret_files.claim_lines(context, FILE, logins)
+            with secret_files.holding_lines(context, FILE, logins):
+                changed |= secret_files.write(context, FILE, text, is_ours)
         else:
             changed |= host.write(FILE, text, 0o600)
     provision.keep_running(host, "mcollective", changed)

@@ -13,10 +13,8 @@ def parse(config: Config, problems: Problems) -> bool | None:
 
 def run(_: bool, context: Context) -> None:
     host = context.host
-    for ledger in (context.session.ledger(), context.session.ledger(once=True)):
-        for old in [name for name in ledger.semaphores if "-" in name and name[:6] == "config"]:
-            new, folder = old.replace("-", "_"), ledger.sem_folder
-            host.write(f"{folder}/{new}", host.text(f"{folder}/{old}"))
+    for folder in (f"{context.folder}/sem", f"{context.layout.state}/sem"):
+        for old in [name for name in host.names(folder, "config") if "-" in name]:
+            host.write(f"{folder}/{old.replace('-', '_')}", host.text(f"{folder}/{old}"))
             host.flush()
             host.remove(f"{folder}/{old}")
-            ledger.semaphores = ledger.semaphores - {old} | {new}

@@ -2,42 +2,31 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from functools import partial
 
 from tiny_ci.config.problems import Problems
+from tiny_ci.config.stack import Layer, picked, stack
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
+from tiny_ci.errors import ConfigError, Failure, Skip
+from tiny_ci.host import Host, kernel, services
+from tiny_ci.host.storage import blocks, fstab, swap, volumes
+from tiny_ci.host.storage.fstab import Line
+from tiny_ci.support import mount_entries
+from tiny_ci.support.grow import resizers
+from tiny_ci.support.mount_entries import Settings, Swap
 
-if TYPE_CHECKING:
-    from tiny_ci.host.storage.fstab import Line
-
-DEFAULT_FIELDS = ("", "", "auto", "defaults,nofail", "0", "2")
-UNITS = {"": 0, "K": 10, "M": 20, "G": 30, "T": 40}
-
-
-class Swap(NamedTuple):
-    path: str
-    size: int | None  # None: auto
-    most: int
-
-
-class Settings(NamedTuple):
-    lines: list[Line]  # one without a mount point cancels those before it for its device
-    defaults: list[str]
-    swap: Swap | None
-    aliases: dict[str, str]
+IMPLICIT = (Line("ephemeral0", "/mnt", "", "", "", ""), Line("swap", "none", "swap", "sw"))
+ALWAYS_THERE = ("tmpfs", "ramfs", "proc", "sysfs", "devpts", "hugetlbfs")
 
 
 def parse(config: Config, problems: Problems) -> Settings:
-    given = config["mount_default_fields"]
-    typed = _fields(given) if given.given else []
-    defaults = [field or usual for field, usual in zip(typed + [""] * 6, DEFAULT_FIELDS)]
-    lines = [_line(item) for item in config["mounts"].items()]
-    return Settings(list(filter(None, lines)), defaults, _swap(config["swap"]), aliases(config))
+    return mount_entries.read(config)
 
 
-def aliases(config: Config) -> dict[str, str]:
-    return {name: path for name, item in config["device_aliases"].pairs() if (path := item.word())}
+def merge(given: Layer, stored: Layer) -> Layer:
+    hidden = {mount_entries.HIDDEN: stored.get("mounts")}
+    return stack(given, hidden, picked(stored, "mount_default_fields"))
 
 
 def waits(settings: Settings, context: Context) -> bool:
@@ -46,61 +35,169 @@ def waits(settings: Settings, context: Context) -> bool:
 
 
 def run(settings: Settings, context: Context) -> None:
-    known = {**context.record.devices, **settings.aliases}
-    if settings.lines or settings.swap or "ephemeral0" in known or "swap" in known:
-        from tiny_ci.support import mounting
-
-        mounting.run(settings._replace(aliases=known), context)
-
-
-def _fields(item: Config) -> list[str]:
-    """Six fields, empty where none is given."""
-    if not item.is_list or not 0 < len(item.value) <= 6:
-        item.problems.error(item, "must be a list such as [/dev/vdb, /data, ext4, defaults, 0, 2]")
-        return []
-    fields = [field.line() for field in item.items()]
-    fields += [""] * (6 - len(fields))
-    if not all(field.isascii() and field.isdigit() for field in fields[4:] if field):
-        hint = "put options that have commas in quotes"
-        item.problems.error(item, f"the fifth and sixth fields must be numbers; {hint}")
-    fields[3] = ",".join(filter(None, (option.strip() for option in fields[3].split(","))))
-    return fields if item.ok else []
-
-
-def _line(item: Config) -> Line | None:
-    from tiny_ci.host.storage.fstab import Line
-
-    if not (fields := _fields(item)):
-        return None
-    line = Line(*fields)
-    if any(option.startswith(("password=", "pass=")) for option in line.options.split(",")):
-        item.problems.notice(item, "every user can read /etc/fstab; use credentials=FILE instead")
-    if not line.device or line.device.startswith("-"):
-        item.problems.error(item, "must start with a device")
-    elif line.type == "swap" or (line.point in ("none", "swap") and line.type in ("", "auto")):
-        return Line(line.device, line.point and "none", "swap", line.options or "sw")
-    elif line.point and not line.point.startswith("/"):
-        item.problems.error(item, "the mount point must start with /")
-    return line if item.ok else None
+    host, known = context.host, {**context.record.devices, **settings.aliases}
+    if not (settings.lines or settings.swap or "ephemeral0" in known or "swap" in known):
+        return
+    settings = settings._replace(aliases=known)
+    if settings.aliases or any(line.type not in ALWAYS_THERE for line in settings.lines):
+        blocks.settle(host)
+    before = fstab.read(host)
+    others = [line for line in before if not line.has(fstab.TAG)]
+    named, cancelled = _configured(settings, context)
+    kept = [line for line in _lasting(before, settings, context) if line.device not in cancelled]
+    lines = [line for line in named if _has_room(line, others, context)]
+    unwanted = cancelled | {_device(each, settings, host) for each in settings.cancelled_before}
+    lines += _implicit(settings, [*named, *others, *kept], unwanted, host)
+    lines = [line for line in lines if _has_folder(line, context)]
+    fstab.state(host, kept + lines)
+    for line in fstab.in_mount_order(lines):
+        at_boot = context.mode.resumes and line.plus(fstab.TAG) in before
+        context.attempt(line.place, partial(_activate, at_boot), line)
+    if settings.swap and context.attempt("swap", _swap_file, settings.swap):
+        fstab.state(host, [*kept, *lines, _swap_line(settings.swap)])
+    if host.live and services.is_booted(host) and fstab.read(host) != before:
+        host.tool(["systemctl", "daemon-reload"])
 
 
-def _swap(given: Config) -> Swap | None:
-    given.only("filename", "size", "maxsize")
-    path = given["filename"].line("/swap.img")
-    if not path.startswith("/") or path.endswith("/"):
-        given.problems.error(given["filename"], "must be a file's full path, such as /swap.img")
-    size = None if given["size"].line().lower() == "auto" else _bytes(given["size"])
-    most = _bytes(given["maxsize"])
-    return Swap(path, size, most) if given.ok and size != 0 else None
+def _lasting(before: list[Line], settings: Settings, context: Context) -> list[Line]:
+    """The lines that we wrote earlier and that stay."""
+    ours = [line for line in before if line.has(fstab.TAG)]
+    if not context.mode.prunes:
+        return ours
+    return [line for line in ours if settings.swap and line.place == settings.swap.path]
 
 
-def _bytes(item: Config) -> int:
-    text = item.line("0").upper().removesuffix("B").removesuffix("I")
-    unit = text[-1:] if text[-1:] in UNITS else ""
+def _configured(settings: Settings, context: Context) -> tuple[list[Line], set[str]]:
+    """A line for each place, and the devices that are not to be mounted."""
+    host = context.host
+    lines: dict[str, Line] = {}
+    cancelled = set()
+    for given in settings.lines:
+        line = given._replace(device=_device(given.device, settings, host))
+        if not line.point:
+            cancelled.add(line.device)
+            lines = {place: old for place, old in lines.items() if old.device != line.device}
+        elif not line.device:
+            context.notice(f"this machine has no {given.device}")
+        else:
+            if rival := lines.get(line.place):
+                if _is_absent(line, host) and not _is_absent(rival, host):
+                    line = rival
+                context.notice(f"{line.place} is listed twice; {line.device} is used")
+            lines[line.place] = _completed(line, settings.defaults)
+    return list(lines.values()), cancelled
+
+
+def _implicit(settings: Settings, lines: list[Line], cancelled: set[str], host: Host) -> list[Line]:
+    """The cloud's scratch disks, if they are usable and nothing else speaks of them."""
+    found = []
+    for usual in IMPLICIT if host.running else ():
+        device = _device(usual.device, settings, host)
+        name = volumes.name_of(host, device)
+        if not name or device in cancelled:
+            continue
+        line = _completed(usual._replace(device=device), settings.defaults)
+        rivals = [each for each in lines if each != line.plus(fstab.TAG)]
+        if line.place in {each.place for each in rivals}:
+            continue
+        if name in {blocks.find(host, each.device) for each in rivals if each.is_block}:
+            continue
+        if _is_formatted(line, host):
+            found.append(line)
+    return found
+
+
+def _is_formatted(line: Line, host: Host) -> bool:
     try:
-        size = int(float(text.removesuffix(unit)) * (1 << UNITS[unit]))
-    except (ValueError, OverflowError):
-        size = -1
-    if size and size < 1 << 20:
-        item.problems.error(item, "must be a size of at least 1M, such as 512M or 2G")
-    return size
+        held = blocks.probe(host, line.device)
+    except (Failure, OSError):
+        return False  # a disk that nobody asked for must not fail the user's own entries
+    return held.type == "swap" if line.type == "swap" else held.usage == "filesystem"
+
+
+def _device(given: str, settings: Settings, host: Host) -> str:
+    path, number = blocks.locate(host, given, settings.aliases)
+    name = volumes.name_of(host, path) if host.running else ""
+    parts = volumes.partitions(host, name) if name else {}
+    if number is None and 1 in parts:
+        number = 1
+    if not path or not number:
+        return path
+    spelled = blocks.partition_path(path, number)
+    return volumes.node(parts[number]) if number in parts and not host.exists(spelled) else spelled
+
+
+def _completed(line: Line, defaults: list[str]) -> Line:
+    usual = [*defaults[:5], defaults[5] if line.is_block else "0"]  # fsck reads only devices
+    line = Line(*(field or default for field, default in zip(line, usual)))
+    is_required = "x-systemd.required-by=" in line.options
+    if is_required and not line.follows_us:
+        return line
+    if line.type in ALWAYS_THERE and not line.follows_us:
+        line = line.plus("x-systemd.before=local-fs.target")  # nofail would let services go first
+    if line.type == "swap" and line.is_block and "device-timeout" not in line.options:
+        line = line.plus("x-systemd.device-timeout=30s")  # a boot waits for swap despite nofail
+    return line.plus("nofail")
+
+
+def _has_room(line: Line, others: list[Line], context: Context) -> bool:
+    other = next((each for each in others if each.place == line.place), None)
+    if other:
+        tell = context.notice if other.device == line.device else context.warn
+        tell(
+            f"{fstab.PATH} has its own line for {line.place}, which is kept; remove it to use ours"
+        )
+    return not other
+
+
+def _has_folder(line: Line, context: Context) -> bool:
+    host = context.host
+    if line.type == "swap" or host.is_dir(line.point):
+        return True
+    try:
+        if not host.exists(line.point):
+            return host.mkdir(line.point)
+        if not line.has("bind"):
+            raise ConfigError("is not a directory", "choose another mount point")
+    except Exception as error:
+        context.fail(line.point, error)
+        return False
+    return True
+
+
+def _is_absent(line: Line, host: Host) -> bool:
+    return host.running and line.is_block and not blocks.find(host, line.device)
+
+
+def _activate(at_boot: bool, line: Line, context: Context) -> None:
+    host = context.host
+    if line.has("noauto"):
+        return
+    host.require_running()
+    if blocks.is_up(host, line):
+        return
+    if _is_absent(line, host) and host.live:
+        context.notice(f"{line.device} is not attached; its line is in {fstab.PATH}")
+    elif line.type in fstab.REMOTE_TYPES and not host.has_tool(f"mount.{line.type}"):
+        context.notice(f"{line.point} is not mounted yet: mount.{line.type} is not installed")
+    else:
+        if line.type != "swap" and not host.exists(line.point):
+            host.mkdir(line.point)  # the one made before lies under another new mount
+        blocks.bring_up(host, line, at_boot)
+
+
+def _swap_line(file: Swap) -> Line:
+    return Line(file.path, "none", "swap", "sw,nofail")
+
+
+def _swap_file(file: Swap, context: Context) -> None:
+    host, line = context.host, _swap_line(file)
+    host.require_running()
+    if kernel.in_container(host):
+        raise Skip("a container has no swap of its own")
+    resizers.wait_for_background(host)  # the room for it may be yet to come
+    swap.state(host, *file)
+    if not blocks.is_up(host, line):
+        blocks.bring_up(host, line, at_boot=False)
+    elif file.size and (info := host.stat(file.path)) and info.st_size >> 20 != file.size >> 20:
+        context.notice(f"{file.path} is in use, so it keeps its size; swapoff would free it")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tiny_ci.config import template
 from tiny_ci.config.problems import Problems
+from tiny_ci.config.stack import Layer, picked, stack
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
 from tiny_ci.host import Host, services
@@ -19,6 +20,7 @@ SOURCE = re.compile(r"(?im)^(?=[ \t]*(?:(?:pool|servers?)\s+(?!127\.127\.)\S|tos
 ANY_SOURCE = re.compile(r"(?im)^[ \t]*(?:pool|servers?|sourcedir|refclock)\s")
 POOL_ZONES = "almalinux amazon arch centos debian fedora rhel rocky ubuntu"
 TIMESYNCD = "systemd-timesyncd"
+KEPT = "ntp.servers ntp.pools ntp.peers ntp.allow ntp.ntp_client ntp.config"
 
 
 class Client(NamedTuple):
@@ -102,6 +104,11 @@ def parse(config: Config, problems: Problems) -> Settings | None:
         hint = "or give config a confpath, a service_name and a template"
         problems.error(given["ntp_client"], f"must be auto or one of {', '.join(CLIENTS)}, {hint}")
     return settings if given["enabled"].flag(True) and given.ok else None
+
+
+def merge(given: Layer, stored: Layer) -> Layer:
+    """The stored sub-keys are kept, because the whole file is written again."""
+    return stack(given, picked(stored, KEPT))
 
 
 def waits(settings: Settings, context: Context) -> bool:

@@ -8,12 +8,10 @@ from typing import NamedTuple
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
-from tiny_ci.engine.session import BOOT
 from tiny_ci.errors import ConfigError, Failure, ShuttingDown, Skip, Transient
 from tiny_ci.host.fs.change import Change
 from tiny_ci.host.packages.managers import Packages, find_manager
 from tiny_ci.modules import snap
-from tiny_ci.state.ledger import DONE, Entry
 from tiny_ci.support import provision
 
 REBOOT_FLAGS = ("/run/reboot-required", "/run/reboot-needed")
@@ -70,20 +68,20 @@ def _snap(item: Config) -> Names:
 
 
 def run(settings: Settings, context: Context) -> None:
-    first_change = len(context.host.changes)
     names = settings.plain + settings.apt
     if settings.apt and context.family != "debian":
         names = settings.plain
         context.fail("apt", ConfigError("this image does not use apt", "list the names directly"))
     if not names and not settings.snaps and not find_manager(context.host, context.family):
         raise Skip("this image has no package manager")
-    if names or settings.update or settings.upgrade:
-        _use_manager(settings, names, context)
-    for name, flags in settings.snaps:
-        action = partial(snap.install, context, name, flags)
-        provision.attempt(context, f"snap {name}", action, flags)
+    with context.host.watching() as changes:
+        if names or settings.update or settings.upgrade:
+            _use_manager(settings, names, context)
+        for name, flags in settings.snaps:
+            action = partial(snap.install, context, name, flags)
+            provision.attempt(context, f"snap {name}", action, flags)
     if settings.reboot and (settings.upgrade or names or settings.snaps):
-        _reboot_if_required(context, context.host.changes[first_change:])
+        _reboot_if_required(context, changes)
 
 
 def _use_manager(settings: Settings, names: Names, context: Context) -> None:
@@ -98,11 +96,11 @@ def _use_manager(settings: Settings, names: Names, context: Context) -> None:
 
 
 def _upgrade(manager: Packages, context: Context) -> None:
-    verb = context.session.settings()["system_info"]["apt_get_upgrade_subcommand"].word()
+    verb = context.config["system_info"]["apt_get_upgrade_subcommand"].word()
     manager.upgrade(verb if context.family == "debian" else "")
     if context.distro == "ubuntu":
         snap.refresh(context)
-    if manager.refresh_failure and not context.failures:  # old indexes hide upgrades
+    if manager.refresh_failure and not context.has_failed:  # old indexes hide upgrades
         raise manager.refresh_failure
 
 
@@ -125,22 +123,22 @@ def _install(manager: Packages, names: Names, only_apt: Names, context: Context)
 
 
 def _reboot_if_required(context: Context, changes: list[Change]) -> None:
-    host, session = context.host, context.session
+    host = context.host
     if not host.live or not any(host.exists(flag) for flag in REBOOT_FLAGS):
         return
     reboot = partial(host.run, ["systemctl", "reboot", "--no-block"])
-    if context.cause != BOOT:
+    if not context.mode.resumes:
         if changes:
-            session.at_end.append(reboot)
-    elif session.forgets:
+            context.at_end(reboot)
+    elif context.state_is_lost_at_reboot:
         context.warn("a reboot is required, but left out: with no lasting state it could loop")
-    elif context.ledger.get(context.name, "reboot"):
+    elif context.recall("package reboot"):
         context.notice("a reboot is required, but packages reboot an instance only once")
     else:
         for change in changes:  # the runner never gets to log them
-            session.report.log(f"  {change!r}", "INFO")
-        context.ledger.set(context.name, "reboot", Entry(DONE))
-        session.commit()
+            context.log(f"  {change!r}")
+        context.remember("package reboot", "", "done")
+        context.commit()
         context.say("Rebooting, as the packages require; the rest runs on the next boot")
         reboot()
         raise ShuttingDown

@@ -9,11 +9,10 @@ from urllib.parse import quote, urlencode
 from tiny_ci.config import template
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.engine.context import Context, digest
-from tiny_ci.engine.session import APPLY
+from tiny_ci.engine.context import Context
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
-from tiny_ci.modules import hostname
+from tiny_ci.support import host_names
 from tiny_ci.support.ssh import dropbear, host_keys
 
 FIELDS = ("pub_key_rsa", "pub_key_ecdsa", "pub_key_ed25519", "instance_id", "hostname", "fqdn")
@@ -43,19 +42,16 @@ def parse(config: Config, problems: Problems) -> Settings | None:
 
 
 def run(settings: Settings, context: Context) -> None:
-    host = context.host
-    host.require_running()
-    if context.cause == APPLY and digest(settings) in context.ledger.succeeded:
-        return
-    if host.dry:
-        host.changed("command", "phone_home", "would post")
-    else:
-        context.attempt("url", post, settings)
+    context.host.require_running()
+    context.once("url", post, settings)
 
 
 def post(settings: Settings, context: Context) -> None:
     from tiny_ci.fetch import Fetcher
 
+    if context.host.dry:
+        context.host.changed("command", "phone_home", "would post")
+        return
     values = _values(context)
     url = template.fill(settings.url, {"INSTANCE_ID": quote(values["instance_id"])}, "url")
     form = urlencode({field: values.get(field) or "N/A" for field in settings.fields})
@@ -69,8 +65,8 @@ def post(settings: Settings, context: Context) -> None:
 
 def _values(context: Context) -> dict[str, str]:
     host = context.host
-    short, fqdn = hostname.names(hostname.parse(Config({}, Problems()), Problems()), context)
-    stored = hostname.stored_name(host)
+    short, fqdn = host_names.names(host_names.Given(), context.record)
+    stored = host_names.stored_name(host)
     return {
         **{field: _host_key(host, kind) for field, kind in KEY_FIELDS.items()},
         "instance_id": context.record.instance_id,

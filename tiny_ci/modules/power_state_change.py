@@ -8,12 +8,11 @@ from typing import NamedTuple
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
-from tiny_ci.engine.session import APPLY
 from tiny_ci.errors import Failure, Skip, describe
 from tiny_ci.modules.selinux import REBOOT_FLAG
 
 FLAGS = {"poweroff": "-P", "reboot": "-r", "halt": "-H"}
-FIRED = "power-state-changed"
+TOPIC = "power state"
 SECONDS_FOR_CONDITION = 600
 
 
@@ -42,32 +41,27 @@ def parse(config: Config, problems: Problems) -> Settings | None:
 
 
 def run(settings: Settings, context: Context) -> None:
-    host, session = context.host, context.session
-    if context.cause == APPLY or not context.run_commands:
+    host = context.host
+    if not context.mode.changes_power or not context.mode.runs_commands:
         raise Skip("only a boot or `single` changes the power state")
-    if _is_boot(context) and host.exists(f"{context.instance}/{FIRED}"):
+    if context.mode.unattended and context.recall(TOPIC):
         raise Skip("it has been done once for this instance")
     if _inherits_selinux_condition(settings, context):
         settings = settings._replace(condition=[])
     detail = "at the end" + ", if the condition holds" * bool(settings.condition)
     if host.live:
         host.changed("power state", settings.mode, detail)
-        session.at_end.append(lambda: _fire(settings, context))
+        context.at_end(lambda: _fire(settings, context))
     else:
         host.run(["shutdown"], change=("power state", settings.mode, detail))
 
 
-def _is_boot(context: Context) -> bool:
-    """`cloud-init single` has a boot's cause, but keeps no status."""
-    return context.session.report.status is not None
-
-
 def _inherits_selinux_condition(settings: Settings, context: Context) -> bool:
     """Merged into Amazon Linux's own power_state, the user's would never fire."""
-    sources = filter(None, (*context.session.given, context.session.intake))
-    own = [layer.get("power_state") for source in sources for layer in source["layers"]]
-    own = [state for state in own if isinstance(state, dict)]
-    is_inherited = bool(own) and not any("condition" in state for state in own)
+    image, merged = context.image_config["power_state"], context.config["power_state"]
+    is_inherited = (
+        image["condition"].value == merged["condition"].value and image.value != merged.value
+    )
     return is_inherited and REBOOT_FLAG in " ".join(settings.condition)
 
 
@@ -76,7 +70,7 @@ def _fire(settings: Settings, context: Context) -> None:
     try:
         if settings.condition and not _holds(settings.condition, context):
             return
-        if _is_boot(context):
+        if context.mode.unattended:
             _record(settings, context)
         when = f"+{settings.minutes}" if settings.minutes else "now"
         if settings.minutes or host.which("shutdown"):
@@ -91,7 +85,7 @@ def _fire(settings: Settings, context: Context) -> None:
 def _holds(condition: list[str], context: Context) -> bool:
     env = {"INSTANCE_ID": context.record.instance_id}
     code = context.host.tool(condition, env=env, timeout=SECONDS_FOR_CONDITION).code
-    context.session.report.log(f"{context.name}: the condition exited with {code}", "INFO")
+    context.log(f"{context.name}: the condition exited with {code}")
     if code not in (0, 1):
         context.warn(f"the condition exited with {code}, so nothing is done; exit with 0 or 1")
     return code == 0
@@ -99,18 +93,18 @@ def _holds(condition: list[str], context: Context) -> bool:
 
 def _record(settings: Settings, context: Context) -> None:
     """Unless this reaches a disk, every boot would end the same way."""
-    host, folder = context.host, context.instance
+    host, folder = context.host, context.folder
     hint = "set system_info.paths.cloud_dir to a writable place on a disk"
     unstored = Failure("the state cannot be stored, so every boot would repeat it", hint)
-    if context.session.forgets:
+    if context.state_is_lost_at_reboot:
         raise unstored
     if not host.is_dir(folder):  # a script has run `clean`, to bake an image
         if settings.mode == "reboot":
             raise Failure("the state was cleaned, so every boot would repeat it", "use poweroff")
         return
     try:
-        context.session.commit()
-        host.append(f"{folder}/{FIRED}", f"{settings.mode}\n", 0o644, durable=True)
+        context.remember(TOPIC, "", settings.mode)
+        context.commit()
         host.flush_names(folder)
     except OSError:
         raise unstored from None

@@ -9,13 +9,11 @@ from typing import NamedTuple
 from tiny_ci.config import document
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.engine import usercode
 from tiny_ci.engine.context import Context
 from tiny_ci.errors import Failure, Transient
 from tiny_ci.host import services
 from tiny_ci.host.accounts import user_db
-from tiny_ci.modules import hostname
-from tiny_ci.support import ini, provision, secret_files
+from tiny_ci.support import host_names, ini, provision, secret_files
 
 INSTALLER = "https://raw.githubusercontent.com/puppetlabs/install-puppet/main/install.sh"
 AIO = "/opt/puppetlabs/bin/puppet"
@@ -77,14 +75,14 @@ def run(settings: Settings, context: Context) -> None:
     if settings.install:
         _install(settings, context)
     program = host.which(AIO) or (AIO if settings.installer else "puppet")
-    first_change = len(host.changes)
-    _write_files(settings, program, context)
-    changed = bool(host.changes[first_change:])
+    with host.watching() as changes:
+        _write_files(settings, program, context)
+    changed = bool(changes)
     if settings.agent_arguments is not None:
         script = shlex.join([program, "agent", *settings.agent_arguments])
         if {"--test", "-t", "--detailed-exitcodes"} & {*settings.agent_arguments}:
             script += ' || { code=$?; [ "$code" = 2 ] || exit "$code"; }'  # 2: it made changes
-        usercode.run_text(context, "puppet-agent", f"{script}\n")
+        context.run_script("puppet-agent", f"{script}\n")
     if settings.start:
         service = next((name for name in NAMES if services.is_installed(host, name)), "puppet")
         provision.keep_running(host, service, changed)
@@ -146,7 +144,6 @@ def _path(settings: Settings, program: str, context: Context, name: str) -> str:
 def _with_certname(values: dict[str, str], context: Context) -> dict[str, str]:
     if "certname" not in values:
         return values
-    config = context.session.settings()
-    fqdn = hostname.names(hostname.parse(config, config.problems), context)[1]
-    name = values["certname"].replace("%f", fqdn or hostname.stored_name(context.host))
+    fqdn = host_names.names(host_names.read(context.config), context.record)[1]
+    name = values["certname"].replace("%f", fqdn or host_names.stored_name(context.host))
     return {**values, "certname": name.replace("%i", context.record.instance_id).lower()}

@@ -30,8 +30,8 @@ def _resize(target: str, background: bool, context: Context) -> None:
     if note:
         from tiny_ci.support.grow import resizers
 
-        path = size_check.note_path(target, context)
-        resizers.grow_filesystem(context, name, (path, note), background)
+        key = size_check.TOPIC, size_check.note_name(target, context)
+        resizers.grow_filesystem(context, name, (*key, note), background)
 
 
 def _measure(name: str, context: Context) -> str:

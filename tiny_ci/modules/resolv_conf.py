@@ -6,6 +6,7 @@ import ipaddress
 from typing import NamedTuple
 
 from tiny_ci.config.problems import Problems
+from tiny_ci.config.stack import Layer, picked, stack
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
 from tiny_ci.host import services
@@ -13,6 +14,10 @@ from tiny_ci.host import services
 FILE = "/etc/resolv.conf"
 HEADER = "# Written by tiny-ci, because manage_resolv_conf is set."
 NETWORK_MANAGER_DROP_IN = "/etc/NetworkManager/conf.d/99-cloud-init-resolv-conf.conf"
+KEPT = (
+    "manage_resolv_conf resolv_conf.nameservers resolv_conf.searchdomains resolv_conf.domain "
+    "resolv_conf.options resolv_conf.sortlist"
+)
 
 
 class Settings(NamedTuple):
@@ -39,6 +44,11 @@ def parse(config: Config, problems: Problems) -> Settings | None:
     lines = [f"{keyword} {text}" for keyword, text in fields.items() if text]
     settings = Settings(_addresses(given["nameservers"]), lines)
     return settings if given.ok else None
+
+
+def merge(given: Layer, stored: Layer) -> Layer:
+    """The stored sub-keys are kept, because the whole file is written again."""
+    return stack(given, picked(stored, KEPT))
 
 
 def run(settings: Settings, context: Context) -> None:

@@ -37,4 +37,4 @@ def _download(wanted: tuple[str, str], context: Context) -> None:
     from tiny_ci.fetch import Fetcher
 
     name, url = wanted
-    context.host.write(f"{context.instance}/scripts/{name}", Fetcher(context.host).get(url), 0o700)
+    context.host.write(f"{context.folder}/scripts/{name}", Fetcher(context.host).get(url), 0o700)

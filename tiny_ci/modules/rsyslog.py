@@ -7,6 +7,7 @@ import re
 from typing import NamedTuple
 
 from tiny_ci.config.problems import Problems
+from tiny_ci.config.stack import Layer, picked, stack
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
 from tiny_ci.host import services
@@ -20,6 +21,7 @@ REMOTE = re.compile(
     r"(?P<target>(?:\([\w,]+\))?(?:\[[\w:.%]+\]|[\w.-]+)(?::(?P<port>\d{1,5}))?(?:;\w+)?)"
     r"\s*(?:#.*)?"
 )
+KEPT = "rsyslog_dir rsyslog_filename rsyslog.remotes rsyslog.config_dir rsyslog.config_filename"
 
 
 class Settings(NamedTuple):
@@ -53,15 +55,20 @@ def parse(config: Config, problems: Problems) -> Settings | None:
     return settings if files or settings.packages else None
 
 
+def merge(given: Layer, stored: Layer) -> Layer:
+    """The stored sub-keys are kept, because the whole file is written again."""
+    return stack(given, picked(stored, KEPT))
+
+
 def waits(settings: Settings, context: Context) -> bool:
     return bool(settings.reload_command) or _must_install(settings, context)
 
 
 def run(settings: Settings, context: Context) -> None:
-    host, first_change = context.host, len(context.host.changes)
-    for wanted in settings.files.items():
-        context.attempt(wanted[0], lambda file, _: host.write(*file), wanted)
-    is_changed = len(host.changes) > first_change
+    host = context.host
+    with host.watching() as changes:
+        for wanted in settings.files.items():
+            context.attempt(wanted[0], lambda file, _: host.write(*file), wanted)
     if _must_install(settings, context):
         from tiny_ci.support import provision
 
@@ -70,9 +77,9 @@ def run(settings: Settings, context: Context) -> None:
         services.start(host, "rsyslog")
     elif not host.which(settings.program):
         context.notice(f"{settings.program} is not installed; set install_rsyslog to install it")
-    if is_changed and settings.reload_command:
-        context.run_code("service_reload_command", settings.reload_command)
-    elif is_changed and services.is_active(host, "rsyslog"):
+    if changes and settings.reload_command:
+        context.run_command("service_reload_command", settings.reload_command)
+    elif changes and services.is_active(host, "rsyslog"):
         services.restart(host, "rsyslog")  # a reload only makes it reopen its logs
 
 

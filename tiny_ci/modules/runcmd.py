@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.engine import usercode
 from tiny_ci.engine.context import Context
-from tiny_ci.engine.session import BOOT
 from tiny_ci.support import shell
 
 
@@ -15,8 +13,7 @@ def parse(config: Config, problems: Problems) -> str | None:
 
 
 def run(script: str, context: Context) -> None:
-    if context.cause == BOOT:
-        context.host.write(f"{context.instance}/scripts/runcmd", script, 0o700)
-    else:
-        with context.acting_for("scripts_user"):  # whose record of a failure this run replaces
-            usercode.run_text(context, "runcmd", script)
+    if context.mode.saves_commands:
+        context.host.write(f"{context.folder}/scripts/runcmd", script, 0o700)
+    else:  # this run takes the place of a failure that scripts_user has recorded
+        context.on_behalf_of("scripts_user").run_script("runcmd", script)

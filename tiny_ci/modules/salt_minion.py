@@ -59,6 +59,6 @@ def run(settings: Settings, context: Context) -> None:
     if settings.masterless:
         services.disable(host, settings.service)
         services.stop(host, settings.service)
-        context.run_code("salt-call", ["salt-call", "--local", "state.apply"])
+        context.run_command("salt-call", ["salt-call", "--local", "state.apply"])
     else:
         provision.keep_running(host, settings.service, changed)

@@ -27,15 +27,19 @@ def waits(prefix: list[str], context: Context) -> bool:
 
 
 def run(prefix: list[str], context: Context) -> None:
-    for name, path in _scripts(context):
+    for name, raw, is_vendors in context.scripts:
+        context.run_script(name, raw.decode(errors="surrogateescape"), prefix if is_vendors else [])
+    for name, path in () if context.scripts else _scripts(context):
         if context.host.which(path):
-            context.run_code(name, [*prefix, path] if context.name == "scripts_vendor" else [path])
+            context.run_command(
+                name, [*prefix, path] if context.name == "scripts_vendor" else [path]
+            )
         else:
             context.warn(f"{path} is skipped; make it executable with chmod +x")
 
 
 def _scripts(context: Context) -> list[tuple[str, str]]:
     host = context.host
-    folder = FOLDERS[context.name].format(instance=context.instance, cloud=context.layout.cloud)
+    folder = FOLDERS[context.name].format(instance=context.folder, cloud=context.layout.cloud)
     found = ((name, f"{folder}/{name}") for name in host.names(folder))
     return [(n, path) for n, path in found if host.is_file(path) and not n.endswith(DRAFT_SUFFIX)]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tiny_ci import limits
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.engine.context import Context, digest
+from tiny_ci.engine.context import Context
 from tiny_ci.errors import Failure
 from tiny_ci.userdata.packing import gunzip
 
@@ -38,12 +38,11 @@ def waits(settings: Settings, context: Context) -> bool:
 
 def run(settings: Settings, context: Context) -> None:
     seed = settings.data + _as_bytes(context.record.metadata.get("random_seed") or b"")
-    # A device cannot be read back, so only the ledger knows that it has been fed.
-    wanted = settings.file, seed
-    if seed and not (_is_device(settings.file) and digest(wanted) in context.ledger.succeeded):
-        context.attempt("seed", _feed, wanted)
+    if seed:  # a device cannot be read back, so only the ledger knows that it has been fed
+        feed = context.once if _is_device(settings.file) else context.attempt
+        feed("seed", _feed, (settings.file, seed))
     if waits(settings, context):
-        context.run_code("command", settings.command, {"RANDOM_SEED_FILE": settings.file})
+        context.run_command("command", settings.command, {"RANDOM_SEED_FILE": settings.file})
     elif settings.command and settings.required:
         raise Failure(f"{settings.command[0]} is not installed", "add it to the image")
     elif settings.command:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import re
+from functools import partial
 from typing import NamedTuple
 
 from tiny_ci.config.problems import Problems
+from tiny_ci.config.stack import Layer, picked, stack
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
-from tiny_ci.engine.session import APPLY
 from tiny_ci.errors import Failure
 from tiny_ci.host.accounts import passwords, user_db
-from tiny_ci.support import user_entries
+from tiny_ci.support import logins, user_entries
 from tiny_ci.support.ssh import host_keys, sshd
 
 TEXT, HASH, RANDOM = "text", "hash", "RANDOM"
@@ -36,13 +37,13 @@ def parse(config: Config, problems: Problems) -> Settings | None:
     found = [*_from_users(chpasswd["users"], problems), *_from_list(chpasswd["list"], problems)]
     password = config["password"]
     if text := user_entries.secret(password):
-        default = user_entries.read(Config(config.value, Problems())).default
+        default = user_entries.default_name(config)
         if not default:
             problems.warn(password, "is for the default user, and 'users' leaves that one out")
         elif found:
             problems.notice(password, "is ignored, because chpasswd gives passwords")
         elif password.ok:
-            found.append((default.name, _kind_of(text), text))
+            found.append((default, _kind_of(text), text))
     over_ssh, expire = config["ssh_pwauth"], chpasswd["expire"].flag(True)
     switch = over_ssh.flag() if over_ssh.given and over_ssh.value != "unchanged" else None
     last = {name: Wanted(name, kind, value, expire) for name, kind, value in found}
@@ -55,9 +56,9 @@ def names(config: Config) -> set[str]:
     return {wanted.name for wanted in settings.passwords} if settings else set()
 
 
-def begin(settings: Settings, context: Context) -> None:
-    if settings.over_ssh is not None:
-        sshd.begin_allowing_passwords(settings.over_ssh, context.host)
+def merge(given: Layer, stored: Layer) -> Layer:
+    without_images_passwords = {"chpasswd": {"users": None, "list": None}}
+    return stack(given, without_images_passwords, picked(stored, "chpasswd.expire"))
 
 
 def run(settings: Settings, context: Context) -> None:
@@ -66,13 +67,24 @@ def run(settings: Settings, context: Context) -> None:
     if settings.over_ssh is None:
         return
     if host_keys.for_openssh(context.host):
-        context.attempt("ssh_pwauth", sshd.allow_passwords, settings.over_ssh, _sshd_says)
+        context.attempt("ssh_pwauth", _switch_sshd, settings.over_ssh, _sshd_says)
     if host_keys.for_dropbear(context.host):
-        from tiny_ci.support.ssh import dropbear_setup
+        context.attempt("ssh_pwauth for Dropbear", _switch_dropbear, settings.over_ssh)
 
-        context.attempt(
-            "ssh_pwauth for Dropbear", dropbear_setup.allow_passwords, settings.over_ssh
-        )
+
+def _switch_sshd(allow: bool, context: Context) -> None:
+    def look() -> object:
+        return sshd.effective(context.host, "PasswordAuthentication")[0].lower()
+
+    logins.change(context, "ssh_pwauth", look, lambda: sshd.allow_passwords(allow, context))
+
+
+def _switch_dropbear(allow: bool, context: Context) -> None:
+    from tiny_ci.support.ssh import dropbear_setup
+
+    look = partial(dropbear_setup.takes_passwords, context.host)
+    switch = partial(dropbear_setup.allow_passwords, allow, context)
+    logins.change(context, "Dropbear's ssh_pwauth", look, switch)
 
 
 def state(wanted: tuple[object, ...], context: Context) -> object:
@@ -86,31 +98,28 @@ def _sshd_says(_: bool, context: Context) -> object:
 
 
 def _set(wanted: Wanted, context: Context) -> None:
+    has_random = wanted.kind == RANDOM and context.made(logins.PASSWORD, wanted.name) == RANDOM
+    if context.mode.repeats or not has_random:
+        logins.change_password(context, wanted.name, partial(_store, wanted, context))
+
+
+def _store(wanted: Wanted, context: Context) -> None:
     host, name = context.host, wanted.name
-    if wanted.kind == HASH:
-        passwords.set_hash(host, name, wanted.value)
-    elif wanted.kind == TEXT:
-        passwords.set_plain(host, name, wanted.value)
-    elif context.cause == APPLY and context.session.ledger().made.get(("password", name)) == RANDOM:
-        return
-    else:
-        password = _random_password()
-        passwords.field(host, name)  # fails for an account that cannot have one
-        if not host.dry:  # first, since a password that nobody has seen locks the account
-            _show(name, password, context)
-        passwords.set_plain(host, name, password)
+    password = _random_password() if wanted.kind == RANDOM else wanted.value
+    passwords.field(host, name)  # fails for an account that cannot have one
+    if wanted.kind == RANDOM and not host.dry:  # first: one that nobody has seen locks the account
+        _show(name, password, context)
+    with context.making(logins.PASSWORD, [name], RANDOM if wanted.kind == RANDOM else ""):
+        (passwords.set_hash if wanted.kind == HASH else passwords.set_plain)(host, name, password)
     if not wanted.value.startswith(("!", "*")) or wanted.kind != HASH:
         passwords.unlock(host, name)
-    context.made("password", name, RANDOM if wanted.kind == RANDOM else "")
     if wanted.expire:
         passwords.expire(host, name)
 
 
 def _show(name: str, password: str, context: Context) -> None:
     try:
-        context.session.report.show_on_console(
-            f"Set the following 'random' passwords\n{name}:{password}"
-        )
+        context.show_on_console(f"Set the following 'random' passwords\n{name}:{password}")
     except OSError:
         raise Failure("there is no console to show a random one on", "give a password") from None
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.engine import usercode
 from tiny_ci.engine.context import Context
 from tiny_ci.errors import Failure
 from tiny_ci.state.layout import RUN
@@ -57,17 +56,17 @@ def run(settings: Settings, context: Context) -> None:
         text = "\n\n".join(settings.assertions) + "\n"
         provision.attempt(context, "assertions", partial(_acknowledge, text, context), text)
     for index, command in enumerate(settings.commands):
-        usercode.run_text(context, f"snap-command-{index}", f"{command}\n")
+        context.run_script(f"snap-command-{index}", f"{command}\n")
 
 
 def _acknowledge(text: str, context: Context) -> None:
-    host, kept = context.host, f"{context.instance}/snapd.assertions"
+    host, kept = context.host, f"{context.folder}/snapd.assertions"
     draft = f"{RUN}/snapd.assertions"
     if host.text(kept) != text:
         if host.live:
             host.write_volatile(draft, text, 0o600)
         if host.run(["snap", "ack", draft]):
-            context.keep_state(kept, text, 0o600)
+            context.write_state(kept, text, 0o600)
 
 
 def wait_until_seeded(context: Context) -> None:

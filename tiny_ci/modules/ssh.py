@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tiny_ci.config.problems import Problems
+from tiny_ci.config.stack import Layer, picked, stack
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
-from tiny_ci.engine.session import APPLY, BOOT
 from tiny_ci.host import Host
 from tiny_ci.support import user_entries
 from tiny_ci.support.ssh import authorized_keys, host_keys, keygen, sshd
@@ -37,23 +37,18 @@ def parse(config: Config, problems: Problems) -> Settings:
         authorized_keys.read(config["ssh_authorized_keys"]),
         config["allow_public_ssh_keys"].flag(True),
         options if config["disable_root"].flag(True) else "",
-        accounts.default.name if accounts.default else "",
+        user_entries.default_name(config),
         tuple(key for user in accounts.users if user.name == "root" for key in user.keys),
     )
 
 
-def begin(settings: Settings, context: Context) -> None:
-    """Make the host keys while the users are made."""
-    host, wanted = context.host, settings.host_keys
-    # Keys must not come before the entropy that the config has for them.
-    is_seeded = "random_seed" in context.session.config or "random_seed" in context.record.metadata
-    is_new = not context.session.ledger().is_finished("ssh")
-    if is_new and not is_seeded and not wanted.given and host.has_tool("ssh-keygen"):
-        keygen.begin(host, host_keys.incomplete(host, wanted))
+def merge(given: Layer, stored: Layer) -> Layer:
+    without_datasource = {"allow_public_ssh_keys": False}  # its keys are not in the file
+    return stack(given, without_datasource, picked(stored, "disable_root disable_root_opts"))
 
 
 def run(settings: Settings, context: Context) -> None:
-    for entry in _servers(context.host) if context.cause != APPLY else ():
+    for entry in _servers(context.host) if context.mode.makes_host_keys else ():
         context.attempt(entry, _give_host_keys, (entry, settings.host_keys, settings.delete_old))
     given = context.record.public_keys if settings.with_datasource_keys else []
     offered = [line for text in given for line in text.splitlines() if line.strip()]
@@ -92,17 +87,16 @@ def _give_host_keys(wanted: tuple[str, host_keys.Wanted, bool], context: Context
         from tiny_ci.support.ssh import dropbear_setup
 
         replace, make_missing = dropbear_setup.replace, dropbear_setup.make_missing
-    if context.cause != BOOT:
+    if not context.mode.resumes:
         make_missing(keys, context)
         return
-    ledger = context.session.ledger()
     # The module may run again, but an instance gets its keys only once.
-    has_own = (entry, "") in ledger.made or ledger.is_finished("ssh")
+    has_own = context.recall("host keys", entry) or context.is_closed
     if keys.given or (delete_old and not has_own):
         replace(keys, delete_old, context)
     else:
         make_missing(keys, context)
-    context.made(entry, "")
+    context.remember("host keys", entry, "made")
     for kind in keys.kinds:
         path = host_keys.path_of(kind, "certificate")
         if f"{kind}_certificate" in keys.given and entry == DROPBEAR_KEYS:

@@ -6,6 +6,7 @@ import binascii
 from typing import NamedTuple
 
 from tiny_ci.config.problems import Problems
+from tiny_ci.config.stack import Layer, picked, stack
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
 from tiny_ci.errors import describe
@@ -28,7 +29,13 @@ def parse(config: Config, problems: Problems) -> Settings | None:
         return None
     users = user_entries.read(Config(config.value, Problems())).users
     names = [user.name for user in users if user.new.has_home]
+    if (default := user_entries.default_name(config)) not in ("", *(u.name for u in users)):
+        names.append(default)
     return Settings(names, algorithm) if names else None
+
+
+def merge(given: Layer, stored: Layer) -> Layer:
+    return stack(given, picked(stored, "authkey_hash"))
 
 
 def run(settings: Settings, context: Context) -> None:

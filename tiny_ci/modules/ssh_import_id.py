@@ -7,7 +7,7 @@ from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
 from tiny_ci.errors import Failure, Transient
 from tiny_ci.host.accounts import user_db
-from tiny_ci.support import user_entries
+from tiny_ci.support import logins, user_entries
 from tiny_ci.support.ssh import authorized_keys
 
 PROGRAM = "ssh-import-id"
@@ -20,8 +20,8 @@ def parse(config: Config, problems: Problems) -> list[tuple[str, str]] | None:
     wanted = [(user.name, one) for user in accounts.users for one in user.import_ids]
     shared = config["ssh_import_id"]
     ids = shared.words()
-    if accounts.default:
-        wanted += [(accounts.default.name, one) for one in ids]
+    if default := user_entries.default_name(config):
+        wanted += [(default, one) for one in ids]
     elif ids:
         problems.warn(shared, "is for the default user, and 'users' leaves that one out")
     return list(dict.fromkeys(wanted)) or None
@@ -42,6 +42,8 @@ def run(wanted: list[tuple[str, str]], context: Context) -> None:
 def _import(wanted: tuple[str, str], context: Context) -> None:
     (name, identity), host = wanted, context.host
     host.require_running()
+    if logins.was_removed(context, name):
+        return
     user_db.require(host, name)
     argv = [PROGRAM, "-o", "-", identity]  # it only prints, so that we write what differs
     if host.dry:

@@ -7,7 +7,7 @@ from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
 from tiny_ci.errors import Skip
 from tiny_ci.host import kernel
-from tiny_ci.modules import hostname
+from tiny_ci.support import host_names
 
 FILE = "/etc/hosts"
 HEADER = """\
@@ -36,30 +36,29 @@ LAYOUTS = {
 }
 
 
-def parse(config: Config, problems: Problems) -> tuple[bool, hostname.Settings] | None:
+def parse(config: Config, problems: Problems) -> tuple[bool, host_names.Given] | None:
     """Whether the whole file is ours, and the names."""
     value = config["manage_etc_hosts"]
     if value.as_flag is False or not value.given:
         return None
     how = "true" if value.as_flag else value.choice(("true", "false", "localhost", "template"))
-    unreported = Problems()  # set_hostname tells of mistakes in the names
-    names = hostname.parse(Config(config.value, unreported), unreported)
+    names = host_names.read(Config(config.value, Problems()))  # set_hostname reports mistakes
     return (how != "localhost", names) if how else None
 
 
-def run(settings: tuple[bool, hostname.Settings], context: Context) -> None:
+def run(settings: tuple[bool, host_names.Given], context: Context) -> None:
     (whole_file, named), host = settings, context.host
     if not context.record.whole:
         raise Skip("the instance's stored names are lost")
-    short, fqdn = hostname.names(named, context)
+    short, fqdn = host_names.names(named, context.record)
     if not short:
-        fqdn = hostname.stored_name(host) or kernel.host_name(host) or "localhost"
+        fqdn = host_names.stored_name(host) or kernel.host_name(host) or "localhost"
         short = fqdn.partition(".")[0]
     if not whole_file:
         address = "127.0.0.1" if context.family == "redhat" else "127.0.1.1"
         host.write(FILE, with_entry(host.text(FILE), address, fqdn, short))
         return
-    paths = context.session.settings()["system_info"]["paths"]
+    paths = context.config["system_info"]["paths"]
     folder = paths["templates_dir"].line("/etc/cloud/templates").rstrip("/")
     path = f"{folder}/hosts.{context.family}.tmpl"
     if own_template := host.text(path):

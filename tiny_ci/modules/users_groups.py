@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from tiny_ci.config.problems import Problems
+from tiny_ci.config.stack import Layer, stack
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
 from tiny_ci.host.accounts import account_files, account_tools, accounts, passwords, user_db
 from tiny_ci.host.accounts.account_tools import NewUser
 from tiny_ci.modules import set_passwords, write_files
-from tiny_ci.state.ledger import DONE, RETRY, STARTED, Entry
-from tiny_ci.support import sudoers, user_entries
+from tiny_ci.state.ledger import LEFT, RETRY
+from tiny_ci.support import logins, sudoers, user_entries
 from tiny_ci.support.ssh import authorized_keys, host_keys, sshd
 from tiny_ci.support.user_entries import Accounts, Password, User
+
+MAKING = "making"  # the topic of a note that stands while an account may be half made
 
 
 def parse(config: Config, problems: Problems) -> Accounts:
@@ -22,11 +27,13 @@ def waits(wanted: Accounts, context: Context) -> bool:
     return bool(wanted.snap_users)
 
 
-def begin(wanted: Accounts, context: Context) -> None:
-    sudoers.begin(_sudo_rules(wanted.users), context.host)
+def merge(given: Layer, stored: Layer) -> Layer:
+    """set_passwords will not apply the stored passwords, so they must not outrank the file's."""
+    return stack(given, {"password": None, "chpasswd": None})
 
 
 def run(wanted: Accounts, context: Context) -> None:
+    spared = [] if context.mode.locks_passwords else _with_unmentioned_password(wanted, context)
     for group in wanted.groups:
         context.attempt(f"group {group}", _make_group, group)
     made = [
@@ -38,13 +45,13 @@ def run(wanted: Accounts, context: Context) -> None:
     users = [user for user in made if user_db.find(context.host, user.name)]
     for group, members in wanted.groups.items():
         for name in members:
-            if context.ledger.state(context.name, f"user {name}") != RETRY:
+            if context.state(f"user {name}") != RETRY:
                 context.attempt(f"member {name} of {group}", _join, (group, name))
     write_files.write_waiting(context, last_chance=False)
-    set_later = set_passwords.names(context.session.settings())
+    set_later = set_passwords.names(context.config)
     for user in users:
         password = (user.name, user.password, None if user.name in set_later else user.lock)
-        if not context.was_left(f"user {user.name}"):
+        if context.state(f"user {user.name}") != LEFT and user.name not in spared:
             entry = f"password of {user.name}"
             context.attempt(entry, _set_password, password, set_passwords.state)
         _install_keys(user, wanted.default, context)
@@ -52,24 +59,35 @@ def run(wanted: Accounts, context: Context) -> None:
             context.attempt(
                 f"doas rules of {user.name}", sudoers.grant_doas, (user.name, user.doas)
             )
-    sudoers.grant(_sudo_rules(users), context)
+    sudoers.grant({user.name: user.sudo for user in users if user.sudo}, context)
     for snap_user in wanted.snap_users:
         context.attempt(f"snap user {snap_user[0]}", _make_snap_user, snap_user)
 
 
-def _sudo_rules(users: list[User]) -> sudoers.Rules:
-    return {user.name: user.sudo for user in users if user.sudo}
+def _with_unmentioned_password(wanted: Accounts, context: Context) -> list[str]:
+    silent = (user.name for user in wanted.users if not user.speaks_of_password)
+    return [name for name in silent if user_db.find(context.host, name)]
 
 
 def _make_group(name: str, context: Context) -> None:
     accounts.add_group(context.host, name)
 
 
+def _add_member(group: str, name: str, context: Context) -> None:
+    host = context.host
+
+    def look() -> bool:
+        return name in user_db.members(host, user_db.group_name(host, group))
+
+    add = partial(accounts.add_member, host, group, name)
+    logins.change(context, f"{name}'s place in group {group}", look, add)
+
+
 def _join(wanted: tuple[str, str], context: Context) -> None:
     group, name = wanted
     if user_db.find(context.host, name) or not context.host.privileged:
-        accounts.add_member(context.host, group, name)
-    else:
+        _add_member(group, name, context)
+    elif not logins.was_removed(context, name):
         context.warn(f"there is no user {name!r} to add to group {group}; add it under 'users'")
 
 
@@ -78,34 +96,43 @@ def _line(wanted: tuple[NewUser, bool], context: Context) -> object:
 
 
 def _make_user(wanted: tuple[NewUser, bool], context: Context) -> None:
-    (user, create_groups), host, ledger = wanted, context.host, context.ledger
+    (user, _), host = wanted, context.host
     account_files.require_privilege(host)
-    making = f"making {user.name}"
-    half_made = ledger.state(context.name, making) == STARTED
-    exists = user_db.find(host, user.name)
+
+    def look() -> object:
+        account = user_db.find(host, user.name)
+        return account and (account.gecos, account.shell)
+
+    logins.change(context, f"account {user.name}", look, partial(_make_account, *wanted, context))
+    if _is_ours(user.name, context) and user_db.find(host, user.name):
+        for group in user.groups:
+            _add_member(group, user.name, context)
+
+
+def _make_account(user: NewUser, create_groups: bool, context: Context) -> None:
+    host = context.host
+    half_made, exists = context.recall(MAKING, user.name), user_db.find(host, user.name)
     if exists and not half_made and not _is_ours(user.name, context):
-        _tell_what_is_left(user, exists, context)
+        _name_what_is_left(user, exists, context)
         return
-    user = _within_means(user, context)
+    user = _as_the_image_allows(user, context)
     for group in filter(None, (*user.groups, user.primary_group) if create_groups else ()):
         accounts.add_group(host, group)
-    if half_made:
-        accounts.finish_user(host, user)
-    elif exists:
+    if exists and not half_made:
         accounts.change_user(host, user)
-    else:
-        context.note_intention(making)
-        try:
-            accounts.add_user(host, user)
-        except Exception:
-            if not user_db.find(host, user.name):  # so an account made by hand later is not ours
-                ledger.set(context.name, making, Entry(DONE))
-            raise
-    context.made("account", user.name)
-    ledger.set(context.name, making, Entry(DONE))
+        return
+    context.remember_now(MAKING, user.name, "started")
+    try:
+        with context.making(logins.ACCOUNT, [user.name]):
+            (accounts.finish_user if half_made else accounts.add_user)(host, user)
+    except Exception:
+        if not user_db.find(host, user.name):  # so an account made by hand later is not ours
+            context.remember(MAKING, user.name, None)
+        raise
+    context.remember(MAKING, user.name, None)
 
 
-def _within_means(user: NewUser, context: Context) -> NewUser:
+def _as_the_image_allows(user: NewUser, context: Context) -> NewUser:
     """The user as this image can have it. No SSH server lets in a user whose shell is missing."""
     host = context.host
     for key in account_tools.of(host).cannot:
@@ -118,7 +145,7 @@ def _within_means(user: NewUser, context: Context) -> NewUser:
         listed = user.shell in (host.text("/etc/shells") or "/bin/sh /bin/csh").split()
         if not listed and not host_keys.for_openssh(host):
             context.warn(f"Dropbear refuses {user.name} until /etc/shells lists {user.shell}")
-    elif program not in str(context.session.config.get("packages")):
+    elif program not in str(context.config["packages"].value):
         if program == "bash":
             context.notice(f"{user.shell} is not in this image, so {user.name} gets /bin/sh")
             return user._replace(shell="/bin/sh")
@@ -127,10 +154,10 @@ def _within_means(user: NewUser, context: Context) -> NewUser:
 
 
 def _is_ours(name: str, context: Context) -> bool:
-    return ("account", name) in context.session.ledger().made
+    return context.made(logins.ACCOUNT, name) is not None
 
 
-def _tell_what_is_left(user: NewUser, account: user_db.Account, context: Context) -> None:
+def _name_what_is_left(user: NewUser, account: user_db.Account, context: Context) -> None:
     has = {"gecos": account.gecos, "homedir": account.home, "shell": account.shell}
     left = [key for key, value in has.items() if getattr(user, key) not in ("", value)]
     left += ["uid"] * (user.uid not in ("", str(account.uid)))
@@ -144,18 +171,21 @@ def _tell_what_is_left(user: NewUser, account: user_db.Account, context: Context
 
 def _set_password(wanted: tuple[str, Password | None, bool | None], context: Context) -> None:
     """With `lock` None, set_passwords has the last word, and nothing here may undo it."""
-    (name, password, lock), host = wanted, context.host
-    if lock is None or not user_db.row(host, user_db.PASSWD, name):
-        return
+    name, password, lock = wanted
+    if lock is not None and user_db.row(context.host, user_db.PASSWD, name):
+        logins.change_password(context, name, partial(_store, name, password, lock, context))
+
+
+def _store(name: str, password: Password | None, lock: bool, context: Context) -> None:
+    host = context.host
     is_theirs = not _is_ours(name, context)
     if password and password.only_if_new and is_theirs and passwords.has_password(host, name):
         if passwords.field(host, name).lstrip(passwords.LOCKS) != password.value:
             context.notice(f"'passwd' is ignored for {name}, who has one; use hashed_passwd")
     elif password and (password.value or not lock):
-        (passwords.set_hash if password.is_hash else passwords.set_plain)(
-            host, name, password.value
-        )
-        context.made("password", name)
+        with context.making(logins.PASSWORD, [name]):
+            store = passwords.set_hash if password.is_hash else passwords.set_plain
+            store(host, name, password.value)
     has_password = passwords.has_password(host, name)
     if lock:
         locked = passwords.lock(host, name, sshd.uses_pam)
@@ -182,7 +212,7 @@ def _install_keys(user: User, default: User | None, context: Context) -> None:
 
 def _make_snap_user(wanted: tuple[str, bool], context: Context) -> None:
     address, known = wanted
-    if ("snap user", address) not in context.session.ledger().made:
-        argv = ["snap", "create-user", "--sudoer", "--json", *["--known"] * known, address]
-        if context.host.run(argv):
-            context.made("snap user", address)
+    if context.made(logins.SNAP_USER, address) is None:
+        options = ["--sudoer", "--json", "--known"] if known else ["--sudoer", "--json"]
+        with context.making(logins.SNAP_USER, [address] if context.host.running else []):
+            context.host.run(["snap", "create-user", *options, address])

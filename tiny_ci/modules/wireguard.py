@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
-from tiny_ci.engine import usercode
 from tiny_ci.engine.context import Context
 from tiny_ci.errors import ConfigError
 from tiny_ci.host import services
@@ -48,7 +47,7 @@ def run(settings: Settings, context: Context) -> None:
         provision.manager(context).install(["wireguard-tools"])
     up = [context.attempt(one.name, _bring_up, one) for one in settings.interfaces]
     for index, probe in enumerate(settings.probes if all(up) else ()):
-        usercode.run_text(context, f"readinessprobe[{index}]", probe)
+        context.run_script(f"readinessprobe[{index}]", probe)
 
 
 def _bring_up(interface: Interface, context: Context) -> None:

@@ -8,12 +8,11 @@ from typing import BinaryIO
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
-from tiny_ci.engine.session import APPLY, SINGLE
 from tiny_ci.errors import Failure, NoSuchAccount, Skip
 from tiny_ci.host import placing
 from tiny_ci.host.accounts import user_db
-from tiny_ci.state.ledger import WAITING, Entry
-from tiny_ci.support import file_entries
+from tiny_ci.state.ledger import DONE, FAILED, RETRY, STARTED
+from tiny_ci.support import file_entries, secret_files
 from tiny_ci.support.file_entries import File, Piece
 
 NAME = "write_files"
@@ -29,30 +28,30 @@ def waits(files: list[File], context: Context) -> bool:
 
 def run(files: list[File], context: Context) -> None:
     homes = _homes_to_come(context)
-    finished = _finished_by_deferred(files, context) if context.cause == APPLY else set()
+    finished = _finished_by_deferred(files, context) if not context.mode.repeats else set()
     for file in files:
         if file.path in finished:
             continue
-        can_wait = context.cause != SINGLE and not context.is_settled(file.path)
+        is_over = context.mode.resumes and context.state(file.path) in (DONE, FAILED)
+        can_wait = context.mode.more_follow and not is_over
         if not (can_wait and (file.path.startswith(homes) or _lacks_owner(file, context))):
             write(file, context)
         elif context.host.privileged:
-            never = f"{NAME}: {file.path} waits for an account that was never made"
-            context.ledger.set(NAME, file.path, Entry(WAITING, detail=never))
+            context.postpone(file.path, f"{file.path} waits for an account that was never made")
         else:
             context.host.skipped("file", file.path, user_db.NEEDS_ROOT)
 
 
 def write_waiting(context: Context, last_chance: bool) -> None:
     """Write the files that waited for an account, which users_groups or a package has made."""
-    entries = context.session.ledger().entries.get(NAME, {})
-    if any(entry.state == WAITING for entry in entries.values()):
-        homes = _homes_to_come(context)
-        with context.acting_for(NAME):
-            for file in parse(context.session.settings(), Problems()) or ():
-                is_ready = not file.path.startswith(homes) and not _lacks_owner(file, context)
-                if context.ledger.state(NAME, file.path) == WAITING and (is_ready or last_chance):
-                    write(file, context)
+    context = context.on_behalf_of(NAME)
+    # Once write_files is closed, nothing else would retry them.
+    waiting = (STARTED, RETRY) if context.is_closed else (STARTED,)
+    files = [f for f in parse(context.config, Problems()) or () if context.state(f.path) in waiting]
+    homes = _homes_to_come(context) if files else ()
+    for file in files:
+        if last_chance or not (file.path.startswith(homes) or _lacks_owner(file, context)):
+            write(file, context)
 
 
 def write(file: File, context: Context) -> None:
@@ -62,7 +61,7 @@ def write(file: File, context: Context) -> None:
 def _finished_by_deferred(files: list[File], context: Context) -> set[str]:
     """The paths that already hold what a deferred entry will leave there."""
     early, finished = {file.path: file for file in files}, set()
-    config = context.session.settings()
+    config = context.config
     for late in file_entries.read(config, config.problems, deferred=True):
         if late.path in early:
             pieces = early[late.path].pieces * late.append + late.pieces
@@ -78,7 +77,7 @@ def _finished_by_deferred(files: list[File], context: Context) -> set[str]:
 def _homes_to_come(context: Context) -> tuple[str, ...]:
     from tiny_ci.support import user_entries
 
-    users = user_entries.read(context.session.settings()).users
+    users = user_entries.read(context.config).users
     return tuple(
         user.new.home.rstrip("/") + "/"
         for user in users
@@ -110,16 +109,17 @@ def _write(file: File, context: Context) -> None:
             if file.append and host.is_file(file.path):
                 content = appended(host.read(file.path) or b"", content)
         check = (lambda draft: _validate(file, draft, context)) if file.validate else None
-        placing.place(host, file.path, content, file.mode, owner, backup=file.backup, check=check)
-    if not file.mode & 0o004:
-        context.made("holds secret", file.path)
+        with context.making(secret_files.SHARED, [] if file.mode & 0o004 else [file.path]):
+            placing.place(
+                host, file.path, content, file.mode, owner, backup=file.backup, check=check
+            )
 
 
 def _validate(file: File, draft: str, context: Context) -> None:
     host = context.host
     if not host.running:
         host.skipped("command", f"validate {file.path}", "no command runs under --root")
-    elif not context.session.run_commands:
+    elif not context.mode.runs_commands:
         raise Skip("it must be validated, and commands are left out of this run")
     elif host.live:
         placing.validate(host, file.validate, draft, is_private=not file.mode & 0o004)

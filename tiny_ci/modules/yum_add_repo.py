@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from tiny_ci.config.problems import Problems
+from tiny_ci.config.stack import Layer, picked, stack
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
 from tiny_ci.errors import Skip
@@ -49,6 +50,10 @@ def _value(value: Config) -> str:
 def require_yum(context: Context) -> None:
     if context.family != "redhat" and not (context.host.which("dnf") or context.host.which("yum")):
         raise Skip("this image uses neither dnf nor yum")
+
+
+def merge(given: Layer, stored: Layer) -> Layer:
+    return stack(given, picked(stored, "yum_repo_dir"))
 
 
 def run(files: dict[str, str], context: Context) -> None:

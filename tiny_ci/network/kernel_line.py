@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import base64
 import json
-import zlib
 from typing import Any
 
-from tiny_ci import limits
 from tiny_ci.config.text import decode
 from tiny_ci.errors import ConfigError
 from tiny_ci.host import env_file
+from tiny_ci.userdata.packing import gunzip
 
 
 def unpack(packed: str) -> str:
     try:
         raw = base64.b64decode(packed, validate=True)
         if raw.startswith(b"\x1f\x8b"):
-            raw = zlib.decompressobj(wbits=31).decompress(raw, limits.BYTES)
-    except (ValueError, zlib.error):
+            raw = gunzip(raw)
+    except (ValueError, OverflowError):
         hint = "give `disabled`, or YAML in base64, which may be gzipped"
         raise ConfigError("network-config= on the kernel line cannot be decoded", hint) from None
     return decode(raw)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from tiny_ci.config import locate
 from tiny_ci.config.problems import ERROR, Problems
 from tiny_ci.config.values import Config
 from tiny_ci.errors import ConfigError
@@ -28,7 +29,7 @@ def from_text(
         rule = "a network config must be 'key: value' lines, starting with `version: 2`"
         return Network({}, {}), [(ERROR, f"{name}:1: {rule}")]
     network = read(Config(data, problems), for_netplan, names_by_mac or {})
-    told = problems.report(lambda: [(name, text)])
+    told = locate.lines(problems, lambda: [(name, text)])
     return network, [(level, t if t.startswith(name) else f"{name}:1: {t}") for level, t in told]
 
 

@@ -13,7 +13,7 @@ the network.
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tiny_ci import limits
@@ -165,19 +165,6 @@ def source(name: str) -> Any:
     module = f"tiny_ci.sources.{FILES[name]}"
     __import__(module)
     return sys.modules[module]
-
-
-def detect(lookup: Lookup) -> Iterator[tuple[str, bool, str]]:
-    from tiny_ci.sources import detection
-
-    return detection.verdicts(lookup)
-
-
-def is_chosen(lookup: Lookup, name: str) -> bool:
-    """Whether a source's service may be contacted: a stored record may be another machine's."""
-    from tiny_ci.sources import detection
-
-    return detection.is_chosen(lookup, name)
 
 
 def confirm(lookup: Lookup, record: Record) -> bool:

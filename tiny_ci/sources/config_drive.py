@@ -31,6 +31,7 @@ def read(lookup: Lookup) -> Record | None:
             record = _from_folder(lookup, top if device else place)
         if record:
             record.description += f" [net,ver=2][source={place}]"
+            record.seed_paths = [place]
             record.subplatform = f"{'config-disk' if device else 'seed-dir'} ({place})"
             return record
     return None

@@ -8,8 +8,8 @@ from tiny_ci.config.text import decode
 from tiny_ci.errors import Skip
 from tiny_ci.host.storage import seed_disks
 from tiny_ci.record import Record
-from tiny_ci.sources import Lookup, nocloud
-from tiny_ci.sources.nocloud import NETWORK, USER
+from tiny_ci.sources import Lookup, nocloud_seeds
+from tiny_ci.sources.nocloud_seeds import NETWORK, USER
 
 
 def erase(lookup: Lookup, record: Record) -> list[str]:
@@ -18,7 +18,7 @@ def erase(lookup: Lookup, record: Record) -> list[str]:
         raise Skip("only a local NoCloud seed can be erased")
     stored = {USER: decode(record.user_data or b""), NETWORK: record.network_config}
     erased = []
-    for seed in nocloud.stored_seeds(lookup, record):
+    for seed in nocloud_seeds.stored_seeds(lookup, record):
         names = [n for n, text in stored.items() if text and decode(seed.files.get(n, b"")) == text]
         if names and not seed.pattern:
             raise Skip("the seed is part of the image's config")
@@ -28,7 +28,7 @@ def erase(lookup: Lookup, record: Record) -> list[str]:
     return erased
 
 
-def _empty(lookup: Lookup, seed: nocloud.Seed, names: list[str]) -> None:
+def _empty(lookup: Lookup, seed: nocloud_seeds.Seed, names: list[str]) -> None:
     with seed_disks.Mounted(lookup.host, seed.device, writable=True) as top:
         for name in names:
             try:

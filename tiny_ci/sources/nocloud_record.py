@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 
-from tiny_ci.config import document
+from tiny_ci.config import document, locate
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.text import decode
 from tiny_ci.config.values import Config
 from tiny_ci.errors import ConfigError, Failure, Transient, describe
 from tiny_ci.record import Record
-from tiny_ci.sources import Lookup, metadata, nocloud
-from tiny_ci.sources.nocloud import META, NETWORK, USER, VENDOR, Seed
+from tiny_ci.sources import Lookup, metadata, nocloud_seeds
+from tiny_ci.sources.nocloud_seeds import META, NETWORK, USER, VENDOR, Seed
 
 DEFAULT_ID = "nocloud"
 # The statuses that mean "no such file". A bucket that may not be listed answers 403.
@@ -45,11 +45,11 @@ class Parsed:
         self.instance_id = metadata.spelled(self.config, "instance-id").line()
 
     def report(self) -> list[tuple[str, str]]:
-        return self.problems.report(lambda: [(self.name, self.text)])
+        return locate.lines(self.problems, lambda: [(self.name, self.text)])
 
 
 def read(lookup: Lookup) -> Record | None:
-    parsed = [Parsed(seed) for seed in nocloud.local_seeds(lookup)]
+    parsed = [Parsed(seed) for seed in nocloud_seeds.local_seeds(lookup)]
     if _is_disabled(parsed):
         return None
     record = Record("NoCloud", DEFAULT_ID)
@@ -69,8 +69,10 @@ def read(lookup: Lookup) -> Record | None:
     if giver and giver.instance_id != record.instance_id:
         record.proof["given id"] = giver.instance_id
     _refuse_damage(lookup, record, parsed, giver)
-    if giver and giver.seed.kind in nocloud.NEAR:
-        record.proof["near"] = nocloud.marks([s for s in seeds if s.kind in nocloud.NEAR])
+    if giver and giver.seed.kind in nocloud_seeds.NEAR:
+        record.proof["near"] = nocloud_seeds.marks(
+            [s for s in seeds if s.kind in nocloud_seeds.NEAR]
+        )
     _fill(lookup, record, parsed)
     return record
 
@@ -93,9 +95,11 @@ def _fill(lookup: Lookup, record: Record, parsed: list[Parsed]) -> None:
         lookup.problems.found += [(level, "", text, True) for level, text in one.report()]
     metadata.find_devices(record, lookup.host)
     record.metadata["instance-id"] = record.instance_id
-    record.proof["marks"] = nocloud.marks(seeds)
-    record.user_data, record.vendor_data, record.network_config = nocloud.payload(seeds, stored)
-    for name, error in nocloud.unread(seeds).items():
+    record.proof["marks"] = nocloud_seeds.marks(seeds)
+    record.user_data, record.vendor_data, record.network_config = nocloud_seeds.payload(
+        seeds, stored
+    )
+    for name, error in nocloud_seeds.unread(seeds).items():
         if name == USER or isinstance(error, Transient):
             lookup.failed_download = lookup.failed_download or describe(error)
         else:
@@ -106,6 +110,7 @@ def _fill(lookup: Lookup, record: Record, parsed: list[Parsed]) -> None:
     elif last.pattern and not stored and not any(USER in seed.files for seed in seeds):
         lookup.problems.warn(last.place, "has no user-data file; check its name, or add it empty")
     record.description = f"DataSourceNoCloud{'Net' * record.remote} [seed={last.place}]"
+    record.seed_paths = [last.place] if last.place.startswith("/") else []
     record.subplatform = f"{last.kind.replace('seedfrom', 'seed-dir')} ({last.place})"
 
 
@@ -165,7 +170,7 @@ def _seed_from(lookup: Lookup, pattern: str, record: Record) -> Seed | None:
 
         pattern = unquote(pattern)
     record.proof["seedfrom"] = re.sub(r"(?i)^file:(//localhost)?/*", "/", pattern)
-    seed = nocloud.from_path(lookup, record.proof["seedfrom"])
+    seed = nocloud_seeds.from_path(lookup, record.proof["seedfrom"])
     if META in seed.files:
         return seed
     if lookup.known and lookup.known.source == "NoCloud":

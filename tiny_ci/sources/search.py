@@ -76,6 +76,15 @@ def _name_ignored_settings(lookup: sources.Lookup) -> None:
                 lookup.problems.notice(value, "is no setting of this datasource, and is ignored")
 
 
+def read_again(lookup: sources.Lookup, report: Report) -> tuple[Record | None, list[str]]:
+    """What a datasource says now, and why others said nothing. No stored record stands in."""
+    state = Search(lookup, report)
+    record = state.first_answer()
+    if not record and not state.known and "None" in state.tried and lookup.settings("None").given:
+        record = none.read(lookup)
+    return record, state.failures
+
+
 def search(lookup: sources.Lookup, report: Report, force: bool) -> Record | None:
     _name_ignored_settings(lookup)
     state = Search(lookup, report)

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tiny_ci.config.scalars import Bare
 from tiny_ci.host import Host
 from tiny_ci.state import codec
 
-FORMAT = 1
+if TYPE_CHECKING:
+    Stored = TypeVar("Stored")
+
+FORMAT = 2
+READABLE = (1, 2)  # format 2 only added fields to these files
 # JSON has no type for these two. No config key starts with a NUL.
 BARE, BYTES = "\0bare", "\0bytes"
 
@@ -23,7 +27,16 @@ def load(host: Host, path: str) -> dict[str, Any] | None:
         data = codec.loads(host.text(path), _revive)
     except OSError:
         return None
-    return data if isinstance(data, dict) and data.pop("format", None) == FORMAT else None
+    return data if isinstance(data, dict) and data.pop("format", None) in READABLE else None
+
+
+def load_as(kind: type[Stored], host: Host, path: str) -> Stored | None:
+    """The same, as a named tuple of this kind."""
+    data, fields = load(host, path) or {}, vars(kind)["_fields"]
+    try:
+        return kind(**{name: data[name] for name in fields if name in data})
+    except TypeError:
+        return None
 
 
 def _pack(value: Any) -> Any:

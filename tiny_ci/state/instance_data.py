@@ -8,7 +8,7 @@ from typing import Any
 
 from tiny_ci.config.scalars import Bare
 from tiny_ci.host import Host, distro
-from tiny_ci.record import Record
+from tiny_ci.record import NONE_ID, Record
 from tiny_ci.state import codec
 from tiny_ci.state.layout import RUN
 
@@ -72,6 +72,13 @@ def build(host: Host, record: Record, system: dict[str, Any]) -> dict[str, Any]:
     }
     data = _for_json(data, "", encoded)
     return {**data, "base64_encoded_keys": encoded}
+
+
+def variables(host: Host, record: Record | None, system: dict[str, Any]) -> dict[str, Any]:
+    """What a template can see."""
+    from tiny_ci.config import template
+
+    return template.variables(build(host, record or Record("None", NONE_ID), system))
 
 
 def publish(host: Host, record: Record, system: dict[str, Any], config: dict[str, Any]) -> None:

@@ -8,13 +8,19 @@ from collections.abc import Iterator
 
 from tiny_ci.errors import describe
 from tiny_ci.host import Host
-from tiny_ci.record import Record
+from tiny_ci.record import Record, UserData
 from tiny_ci.state import cache
 from tiny_ci.state.layout import Layout
 
 RECORD = "record.json"
-INTAKE = "user-config.json"
+PARSED, DOCUMENTS = "user-config.json", "documents.json"
 USER_DATA = "user-data.txt"
+# Each source's merged cloud-config, the most important first.
+CONFIG_FILES = {
+    "user-data": "cloud-config.txt",
+    "vendor-data2": "vendor2-cloud-config.txt",
+    "vendor-data": "vendor-cloud-config.txt",
+}
 TRUST_MARKER = "manual-clean"
 
 
@@ -28,9 +34,8 @@ def known(host: Host, layout: Layout) -> Record | None:
     if not name:
         return None
     folder = layout.instance(name)
-    stored = cache.load(host, f"{folder}/{RECORD}")
-    if stored and {"source", "instance_id"} <= stored.keys():
-        return Record.restore(stored)
+    if stored := load_record(host, folder):
+        return stored
     written_id = text(host, f"{layout.data}/instance-id")
     kind, _, description = text(host, f"{folder}/datasource").partition(": ")
     record = Record(
@@ -41,6 +46,32 @@ def known(host: Host, layout: Layout) -> Record | None:
         record.user_data = read(host, f"{folder}/{USER_DATA}")
     record.description, record.whole = description or record.description, False
     return record
+
+
+def load_record(host: Host, folder: str) -> Record | None:
+    stored = cache.load(host, f"{folder}/{RECORD}")
+    if not stored or not {"source", "instance_id"} <= stored.keys():
+        return None
+    if "seed_paths" not in stored:
+        from tiny_ci.state import format1
+
+        stored["seed_paths"] = format1.seed_paths(stored)
+    return Record.restore(stored)
+
+
+def load_user_data(host: Host, folder: str) -> UserData | None:
+    return cache.load_as(UserData, host, f"{folder}/{PARSED}")
+
+
+def load_documents(host: Host, folder: str) -> list[tuple[str, str]]:
+    return list((cache.load(host, f"{folder}/{DOCUMENTS}") or {}).get("documents", ()))
+
+
+def save_user_data(host: Host, folder: str, user_data: UserData) -> None:
+    """The texts go into a file of their own, which only a message with a line number needs."""
+    if user_data.documents is not None:
+        cache.save(host, f"{folder}/{DOCUMENTS}", {"documents": user_data.documents})
+    cache.save(host, f"{folder}/{PARSED}", user_data._replace(documents=None, scripts=())._asdict())
 
 
 def is_inherited(host: Host, folder: str) -> bool:
@@ -109,11 +140,13 @@ def fault_at(host: Host, folder: str) -> str:
     return f"{folder} is not a folder" if is_taken else ""
 
 
-def adopt(host: Host, layout: Layout, record: Record, previous: Record | None) -> None:
+def adopt(
+    host: Host, layout: Layout, record: Record, previous: Record | None, keep_parsed: bool
+) -> None:
     """Store `record` as this machine's instance. The link comes last, once it leads to it all."""
     folder = layout.instance(record.instance_id)
-    if not previous or vars(previous) != vars(record):
-        host.remove(f"{folder}/{INTAKE}")
+    if not keep_parsed:
+        host.remove(f"{folder}/{PARSED}")
     cache.save(host, f"{folder}/{RECORD}", vars(record))
     host.write(f"{folder}/{USER_DATA}", record.user_data or b"", 0o600)
     host.write(f"{folder}/vendor-data.txt", b"\n".join(record.vendor_data), 0o600)

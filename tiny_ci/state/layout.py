@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 
-CLOUD_DIR = "/var/lib/cloud"
+from tiny_ci.config.system import CLOUD_DIR
+
 RUN = "/run/cloud-init"
 STAND_IN = f"{RUN}/state"  # for an image whose CLOUD_DIR cannot be written
 LOG = "/var/log/cloud-init.log"
-OUTPUT_LOG = "/var/log/cloud-init-output.log"
 DISABLING_FILE = "/etc/cloud/cloud-init.disabled"
 
 OWN_FOLDERS = "data instances sem"

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from tiny_ci.config.problems import Problems
+from tiny_ci.config.problems import WARNING
 from tiny_ci.config.values import Config
-from tiny_ci.engine.context import Context
-from tiny_ci.engine.session import Session
 from tiny_ci.errors import describe
 from tiny_ci.host import Host, links
+from tiny_ci.record import Record
 from tiny_ci.state import codec, instances
+from tiny_ci.state.layout import Layout
+from tiny_ci.state.report import Report
 
 # Where a config can come from; messages give it this name.
 KERNEL, INITRAMFS, IMAGE, DATASOURCE = "kernel line", "initramfs", "image", "network-config"
@@ -24,35 +25,27 @@ def read_events(config: Config) -> list[str] | None:
     return [item.choice(EVENTS) for item in when.items()] if when.given else None
 
 
-def asked_events(session: Session) -> list[str] | None:
-    return read_events(session.settings(Problems()))  # install_hotplug reports its mistakes
+def events(config: Config, record: Record) -> list[str]:
+    asked = read_events(config)
+    return record.network_events if asked is None else asked
 
 
-def events(session: Session) -> list[str]:
-    asked = asked_events(session)
-    return session.record.network_events if asked is None else asked
-
-
-def stored(session: Session) -> dict[str, Any]:
-    state = codec.loads(instances.text(session.host, f"{session.layout.data}/{STATE}") or "{}")
+def stored(host: Host, layout: Layout) -> dict[str, Any]:
+    state = codec.loads(instances.text(host, f"{layout.data}/{STATE}") or "{}")
     return state if isinstance(state, dict) else {}
 
 
-def store(context: Context, state: dict[str, Any]) -> None:
-    context.keep_state(f"{context.layout.data}/{STATE}", codec.dumps(state) + "\n", 0o600)
-
-
-def hold(context: Context, state: dict[str, Any]) -> None:
+def hold(host: Host, report: Report, state: dict[str, Any]) -> None:
     """Do what no file does for us on each boot."""
     for name, match in state.get("renames", ()):
         try:
-            links.give_name(context.host, name, match)
+            links.give_name(host, name, match)
         except OSError as error:
-            context.warn(f"cannot name a device {name}: {describe(error)}")
-    if state.get("patience") and context.host.live:
+            report.problem(WARNING, f"network: cannot name a device {name}: {describe(error)}")
+    if state.get("patience") and host.live:
         from tiny_ci.host import readiness
 
-        readiness.be_patient(context.host, state["patience"])
+        readiness.be_patient(host, state["patience"])
 
 
 def is_damaged(host: Host, state: dict[str, Any]) -> bool:

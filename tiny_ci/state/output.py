@@ -8,9 +8,7 @@ from subprocess import Popen
 from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
-from tiny_ci.state.layout import OUTPUT_LOG
 
-DEFAULT = f"| tee -a {OUTPUT_LOG}"
 SECONDS_TO_DRAIN = 0.2  # a daemon that a script started may hold the pipe for ever
 
 

@@ -1,10 +1,11 @@
-"""Telling the user: the log, the output and the status."""
+"""Reporting to the user: the log, the output and the status."""
 
 from __future__ import annotations
 
 import os
 import sys
 import time
+from collections.abc import Iterable
 
 from tiny_ci.config.problems import ERROR, NOTICE, WARNING
 from tiny_ci.host import Host
@@ -69,7 +70,9 @@ class Report:
 
     def event(self, edge: str, name: str, text: str) -> None:
         """A `start` or `finish` line, from which `analyze` times the boot."""
-        self.log(f"{edge}: {self.scope}{'/' * bool(name)}{name}: {text}")
+        self.log(
+            f"{edge}: {self.scope}/{name}: {text}" if name else f"{edge}: {self.scope}: {text}"
+        )
 
     def say(self, text: str) -> None:
         self.out.write(text + "\n")
@@ -94,6 +97,13 @@ class Report:
             self.log(text, LOG_LEVELS[level])
             if self.status:
                 self.status.add(level, text)
+
+    def all(self, lines: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+        """Report each level and text, and return them."""
+        lines = list(lines)
+        for level, text in lines:
+            self.problem(level, text)
+        return lines
 
     @property
     def failed(self) -> bool:

@@ -38,8 +38,9 @@ class Status:
         self.current: dict[str, Any] = _unstarted()
         self.told = {text for key in STAGE_KEYS for text in _texts(self.v1[key])}
         self.saved = ""
-        if new_boot:
-            host.discard(f"{RUN}/{RESULT}", f"{layout.data}/{RESULT}")
+
+    def forget_result(self) -> None:
+        self.host.discard(f"{RUN}/{RESULT}", f"{self.layout.data}/{RESULT}")
 
     def has_run(self, key: str) -> bool:
         return self.v1[key]["start"] is not None

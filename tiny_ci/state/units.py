@@ -52,4 +52,4 @@ def switched_off(host: Host) -> str:
     """How the owner has disabled the boot, if a file or the kernel's line does."""
     if host.exists(DISABLING_FILE):
         return "marker-file"
-    return "kernel-command-line" if DISABLING_WORD in kernel.command_line(host).split() else ""
+    return "kernel-command-line" if DISABLING_WORD in kernel.words(host) else ""

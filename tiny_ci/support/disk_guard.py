@@ -12,7 +12,7 @@ from tiny_ci.host import Host
 from tiny_ci.host.storage import blocks, volumes
 from tiny_ci.host.storage.blocks import Content
 
-STARTED, DONE = "started", "done"
+TOPIC, STARTED, DONE = "disk", "started", "done"
 SHORTEST_ID = 8  # FAT and MBR keep only the first eight digits
 
 
@@ -27,6 +27,9 @@ def clear(context: Context, name: str, overwrite: bool, program: str) -> bool:
     is_half_made = progress(context, own) == STARTED and not any(part.found for part in parts)
     if found and not overwrite and not is_half_made:
         context.warn(f"{path} holds {found}, and is left as it is; overwrite: true would erase it")
+        return False
+    if found and not context.mode.erases:
+        context.warn(f"{path} holds {found}, and is left as it is; --restore would erase it")
         return False
     if not host.has_tool(program):
         raise Transient(f"{program} is not installed", "add it to the image")
@@ -55,14 +58,9 @@ def progress(context: Context, held: Content) -> str:
     digits = held.id.replace("-", "")
     if len(digits) < SHORTEST_ID:
         return ""
-    notes = context.host.names(f"{context.instance}/disks", starting=digits)
-    return notes[0].partition(".")[2] if notes else ""
+    return context.recall(TOPIC, digits[:SHORTEST_ID])
 
 
 def note(context: Context, made: str, state: str) -> None:
     if context.host.live:
-        stem = f"{context.instance}/disks/{made.replace('-', '')}"
-        # Removing needs no room, so even on a full disk finished work never passes for half-made.
-        context.host.discard(f"{stem}.{STARTED}")
-        context.keep_state(f"{stem}.{state}", "")
-        context.host.flush()
+        context.remember_now(TOPIC, made.replace("-", "")[:SHORTEST_ID], state)

@@ -13,7 +13,7 @@ from tiny_ci.state.layout import RUN
 
 
 def manager(context: Context) -> managers.Packages:
-    return managers.Packages(context.host, context.family, context.session.report.out.write)
+    return managers.Packages(context.host, context.family, lambda text: context.say(text, end=""))
 
 
 def attempt(context: Context, entry: str, action: Callable[[], object], wanted: object) -> None:
@@ -30,7 +30,7 @@ def path(value: Config, default: str = "") -> str:
 def run_tool(context: Context, argv: Sequence[str]) -> None:
     """Run an installer on the live machine, with its output in the log."""
     context.host.unflushed.update(("/", "/etc", "/opt", "/usr", "/var"))
-    code, said = installers.run_shown(argv, context.session.report.out.write)
+    code, said = installers.run_shown(argv, lambda text: context.say(text, end=""))
     if code:
         raise installers.failure_of(argv[0], code, said)
 

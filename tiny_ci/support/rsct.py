@@ -14,17 +14,17 @@ USES = ("IPADDR", "MASTER", "TEAM_MASTER", "BRIDGE")
 
 def reset(context: Context) -> None:
     """Give a clone a node id of its own."""
-    host, record = context.host, f"{context.instance}/rmc-node-id"
+    host = context.host
     if context.record.source == "None" or not host.which(RECONFIGURE):
         raise Skip("there is no datasource, or no recfgct")
     before = _node_id(host)
-    if before and host.text(record) == before:
+    if before and context.recall("rmc node id") == before:
         return
     host.run([CONTROL, "-z"])
     if host.run([RECONFIGURE]):
         if _node_id(host) == before:
             raise Failure(f"recfgct left {NODE_ID} as it was", "run it by hand to see why")
-        context.keep_state(record, _node_id(host))
+        context.remember("rmc node id", "", _node_id(host))
 
 
 def refresh(context: Context) -> None:

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 
-from tiny_ci.engine.context import Context, digest
+from tiny_ci.engine.context import Context, Kind
+from tiny_ci.host import Host
+from tiny_ci.state.ledger import digest
 
 PASSWORD = re.compile(r"://[^/\s]*@|password\s*=", re.IGNORECASE)
 
 
 def write(context: Context, path: str, text: str, ours: bool = True) -> bool:
     """`clean --all` removes a file that is `ours` alone. Any other, it only names."""
-    changed = context.host.write(path, text, 0o600)
-    context.made("secret" if ours else "holds secret", path)
-    return changed
+    with context.making(OURS if ours else SHARED, [path]):
+        return context.host.write(path, text, 0o600)
 
 
 def write_settings(context: Context, path: str, text: str, ours: bool = True) -> None:
@@ -25,11 +27,40 @@ def write_settings(context: Context, path: str, text: str, ours: bool = True) ->
         context.host.write(path, text)
 
 
-def claim_lines(context: Context, path: str, lines: Iterable[str]) -> None:
-    """Logins that `clean --all` is to take out of a file that it otherwise leaves."""
-    for line in lines:
-        context.made("secret line", f"{path} {mark(line)}")
+def holding_lines(
+    context: Context, path: str, lines: Iterable[str]
+) -> AbstractContextManager[None]:
+    """For writing logins that `clean --all` is to take out of a file that it otherwise leaves."""
+    return context.making(LINE, [f"{path} {_mark(line)}" for line in lines])
 
 
-def mark(line: str) -> str:
+def _mark(line: str) -> str:
     return digest("".join(line.split()))
+
+
+def _remove_line(host: Host, subject: str, _: str) -> None:
+    path, _, mark = subject.rpartition(" ")
+    keep_lines(host, path, lambda line: _mark(line) != mark)
+
+
+def keep_lines(host: Host, path: str, is_kept: Callable[[str], bool]) -> None:
+    keep_text(host, path, "".join(filter(is_kept, host.text(path).splitlines(keepends=True))))
+
+
+def keep_text(host: Host, path: str, text: str) -> None:
+    """Leave this much of a file. One that would be empty is removed."""
+    if not text.strip():
+        host.remove(path)
+    elif text != host.text(path):
+        host.write(path, text)
+
+
+def _remaining_file(host: Host, path: str, _: str) -> list[str]:
+    return [f"private file {path}"] if host.exists(path) else []
+
+
+KINDS = OURS, SHARED, LINE = (
+    Kind("secret", lambda host, path, _: host.remove(path)),
+    Kind("holds secret", remains=_remaining_file),
+    Kind("secret line", _remove_line),
+)

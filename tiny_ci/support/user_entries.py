@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from tiny_ci.config.problems import Problems
+from tiny_ci.config.stack import Layer
 from tiny_ci.config.values import Config
 from tiny_ci.host.accounts.account_tools import NewUser
 from tiny_ci.support.ssh import authorized_keys
@@ -16,6 +18,8 @@ KEYS = (
     *("create_groups", "passwd", "plain_text_passwd", "hashed_passwd", "lock_passwd", "sudo"),
     *("doas", "ssh_authorized_keys", "ssh_import_id", "ssh_redirect_user", "snapuser", "known"),
 )
+PASSWORD_KEYS = ("passwd", "plain_text_passwd", "hashed_passwd", "lock_passwd")
+INSTANCE_DEFAULT = "\0default user"  # no key that a user types starts with a NUL
 
 
 class Password(NamedTuple):
@@ -35,6 +39,7 @@ class User(NamedTuple):
     keys: tuple[str, ...]
     import_ids: tuple[str, ...]
     redirect: bool
+    speaks_of_password: bool  # its own entries do; the image's default user does not count
 
     @property
     def name(self) -> str:
@@ -72,6 +77,32 @@ def read(config: Config) -> Accounts:
             users.pop(name, None)
             users[name] = _user(name, [*named, *sources], True, unite_groups=bool(named))
     return Accounts(_groups(config["groups"]), list(filter(None, users.values())), snap_users)
+
+
+def default_name(config: Config) -> str:
+    """Who gets the top-level keys and password; empty if nobody does."""
+    quiet = Config(config.value, Problems())  # users_groups reports these mistakes
+    default = read(quiet).default
+    return default.name if default else quiet[INSTANCE_DEFAULT].text()
+
+
+def instance_default(stored: Config) -> Layer:
+    """The layer that makes the instance's default user that of a given file, less its logins."""
+    if not (name := default_name(stored)):
+        return {}
+    logins = (*PASSWORD_KEYS[:3], "ssh_authorized_keys", "ssh_import_id")
+    typed = stored["user"].pairs() if stored["user"].is_mapping else []
+    described = {key: each.value for key, each in typed if key.replace("-", "_") not in logins}
+    return {INSTANCE_DEFAULT: name, "system_info": {"default_user": {**described, "name": name}}}
+
+
+def with_their_owner(config: Config, public_keys: list[str]) -> Layer:
+    """The top-level logins as `reapply` compares them: a new default user must get them too."""
+    owner = default_name(config) or None
+    return {
+        "ssh_authorized_keys": (config["ssh_authorized_keys"].value, public_keys, owner),
+        "password": "password" in config and (config["password"].value, owner),
+    }
 
 
 def account_name(value: Config, name: str) -> str:
@@ -160,7 +191,7 @@ def _user(
     )
     if not uid.ok:
         return None  # files would end up with the wrong owner
-    redirect = value("ssh_redirect_user")
+    redirect, own = value("ssh_redirect_user"), sources[:-1] if is_default else sources
     return User(
         new,
         is_default,
@@ -172,6 +203,7 @@ def _user(
         authorized_keys.read(value("ssh_authorized_keys")),
         tuple(value("ssh_import_id").words()),
         redirect.value == "default" or redirect.flag(),
+        any(key in source for source in own for key in PASSWORD_KEYS),
     )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tiny_ci.config import document, keys, merge
+from tiny_ci.config import document, keys, locate, merge
 from tiny_ci.config.problems import ERROR, NOTICE, WARNING, Problems
 from tiny_ci.config.scalars import as_typed, plain
 from tiny_ci.config.values import Config
@@ -55,7 +55,7 @@ class Contents:
         for key, value in () if how else Config(data, problems).pairs():
             if key != "launch_index" and self.config.get(key) not in (None, value.value):
                 problems.notice(value, "replaces an earlier part's; to join them, set merge_how")
-        self.problems += found + mistakes + problems.report(lambda: [(part.name, text)])
+        self.problems += found + mistakes + locate.lines(problems, lambda: [(part.name, text)])
         if "template:jinja" in text[:100].replace(" ", "").lower():
             hint = "make it the first line"
             self.problems.append((NOTICE, f"{part.name}: '## template: jinja' is ignored; {hint}"))
@@ -73,7 +73,7 @@ class Contents:
             return
         problems = Problems()
         added = keys.checked({k: v for k, v in patched.items() if k not in self.config}, problems)
-        self.problems += [(level, f"{part.name}: {text}") for level, text in problems.report()]
+        self.problems += [(level, f"{part.name}: {text}") for level, text in locate.lines(problems)]
         self.config = {**{k: v for k, v in patched.items() if k in self.config}, **added}
         self.is_verbatim = False
 

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from tiny_ci import limits
-from tiny_ci.config import document, template
+from tiny_ci.config import document, locate, template
 from tiny_ci.config.problems import ERROR, NOTICE, WARNING, Problems
 from tiny_ci.config.text import encode
 from tiny_ci.config.values import Config
@@ -93,7 +93,7 @@ class Expander:
         except OverflowError:
             raise OverLimit(part.name, f"{limits.PARTS:,} parts") from None
         children = [_archived(item, part.name, number) for number, item in enumerate(items, 1)]
-        self.problems += problems.report(lambda: [(part.name, text)])
+        self.problems += locate.lines(problems, lambda: [(part.name, text)])
         self.add_inside(part, (child for child, item in zip(children, items) if item.ok))
 
     def open_template(self, part: Part) -> None:

@@ -1,61 +1,122 @@
-"""Reading a file that was given by hand. Nothing is saved, and no code runs."""
+"""From a datasource's record, or from one file, to layers of cloud-config and scripts."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Collection
 from typing import Any
 
-from tiny_ci.config import layers
-from tiny_ci.config.problems import ERROR, NOTICE
-from tiny_ci.engine.session import Session
+from tiny_ci.config import locate
+from tiny_ci.config.problems import ERROR, NOTICE, WARNING, Problems
+from tiny_ci.config.stack import stack
+from tiny_ci.config.values import Config
 from tiny_ci.host import Host
+from tiny_ci.record import Record, Script, UserData
 from tiny_ci.userdata import kinds
 from tiny_ci.userdata.contents import CODE, Contents
 from tiny_ci.userdata.expand import Expander
 from tiny_ci.userdata.kinds import Part
 
-
-def read(session: Session, name: str, raw: bytes) -> dict[str, Any]:
-    record = session.record if session.has_instance else session.known
-    variables = partial(layers.variables, session.host, record, session.system["config"])
-    expander = expander_for(session.host, variables)
-    expander.launch_index = record.launch_index if record else None
-    return read_with(expander, name, raw, needs_marker=False)
+USER, VENDOR, VENDOR2 = "user-data", "vendor-data", "vendor-data2"
 
 
-def expander_for(host: Host, variables: Callable[[], dict[str, Any]]) -> Expander:
-    def fetch(url: str, once: bool) -> bytes:
+class Reader:
+    """It saves nothing and runs no code. A boot does both, by replacing `fetch` and `take`."""
+
+    def __init__(
+        self,
+        host: Host,
+        variables: Callable[[], dict[str, Any]],
+        launch_index: int | None = None,
+        folder: str = "",
+    ) -> None:
+        """`folder` is the instance's. Without one, only the image's own files are included."""
+        self.host, self.folder = host, folder
+        self.variables, self.launch_index = variables, launch_index
+        self.missing_variable = WARNING  # the level of that problem
+        self.layers: list[dict[str, Any]] = []
+        self.documents: list[tuple[str, str]] = []
+        self.problems: list[tuple[str, str]] = []
+        self.scripts: list[Script] = []
+        self.complete = True
+
+    def read_file(self, name: str, raw: bytes, needs_marker: bool = False) -> UserData:
+        self._read(name, [raw], is_vendors=False, needs_marker=needs_marker)
+        return self.result()
+
+    def read_record(self, record: Record, image_config: dict[str, Any]) -> UserData:
+        """User-data, then the vendor-data that it does not switch off."""
+        problems = Problems()
+
+        def settings() -> Config:
+            return Config(stack(*self.layers, record.config, image_config), problems)
+
+        if record.user_data is None:
+            self.complete = False
+            self.problems.append((ERROR, f"{USER}: it could not be downloaded"))
+        is_allowed = settings()["allow_userdata"].flag(True)
+        if record.user_data and not is_allowed:
+            self.problems.append((NOTICE, f"{USER}: ignored, because allow_userdata is false"))
+        self._read(USER, [record.user_data or b""] if is_allowed else [], is_vendors=False)
+        without_vendors = settings()  # a vendor cannot switch itself on
+        for name, blobs in ((VENDOR, record.vendor_data), (VENDOR2, record.vendor_data2)):
+            switches = without_vendors[name.replace("-", "_")]
+            if blobs and switches["enabled"].flag(True):
+                self._read(name, blobs, True, disabled=switches["disabled_handlers"].words())
+            else:
+                self.pass_over(name)
+        self.problems += locate.lines(problems, lambda: self.documents)
+        return self.result()
+
+    def result(self) -> UserData:
+        return UserData(self.layers, self.problems, self.documents, self.scripts, self.complete)
+
+    def fetch(self, url: str, once: bool) -> bytes:
+        """`#include-once` may answer only once, so the boot's copy serves and a plan asks none."""
         from tiny_ci.userdata import includes
 
-        return includes.get_if_local(host, url) if host.dry else includes.get(host, url)
+        if not self.folder:
+            return includes.get_if_local(self.host, url)
+        kept = self.host.read(includes.cache_path(self.folder, url)) if once else None
+        get = includes.get_if_local if once and self.host.dry else includes.get
+        return get(self.host, url) if kept is None else kept
 
-    return Expander(fetch, variables)
+    def take(self, source: str, parts: list[Part], contents: Contents) -> None:
+        """Give each part of one source to `contents`, or deal with its code."""
+        has_handler = False
+        for number, part in enumerate(parts, 1):
+            if part.kind in (kinds.BOOTHOOK, kinds.HANDLER):
+                has_handler = has_handler or part.kind == kinds.HANDLER
+                contents.problems.append((NOTICE, f"{part.name}: a {part.kind} runs only at boot"))
+            elif part.kind in CODE:
+                is_vendors = source in (VENDOR, VENDOR2)
+                self.scripts.append(
+                    Script(part.saved_as(number), kinds.tidy(part.body), is_vendors)
+                )
+            elif part.kind in kinds.ALL or not has_handler:
+                contents.add(part)
 
+    def pass_over(self, source: str) -> None:
+        """The source is empty, or switched off."""
 
-def read_with(expander: Expander, name: str, raw: bytes, needs_marker: bool) -> dict[str, Any]:
-    parts = expander.expand(name, [raw])
-    for part in parts:
-        if part.kind == kinds.UNKNOWN and part.name == name and not needs_marker:
-            part.kind = kinds.CONFIG
-    return fold(expander, parts, ERROR)
-
-
-def fold(expander: Expander, parts: list[Part], unmarked: str) -> dict[str, Any]:
-    """What `parts` say. `unmarked` is the level of the problem with one of no known kind."""
-    contents, scripts = Contents(expander.launch_index, unmarked), []
-    has_handler = False
-    for number, part in enumerate(parts, 1):
-        if part.kind in (kinds.BOOTHOOK, kinds.HANDLER):
-            has_handler = has_handler or part.kind == kinds.HANDLER
-            contents.problems.append((NOTICE, f"{part.name}: a {part.kind} runs only at boot"))
-        elif part.kind in CODE:
-            scripts.append((part.saved_as(number), kinds.tidy(part.body)))
-        elif part.kind in kinds.ALL or not has_handler:
-            contents.add(part)
-    return {
-        "layers": [contents.config],
-        "documents": contents.documents,
-        "problems": expander.problems + contents.problems,
-        "scripts": scripts,
-    }
+    def _read(
+        self,
+        source: str,
+        blobs: list[bytes],
+        is_vendors: bool,
+        needs_marker: bool = True,
+        disabled: Collection[str] = (),
+    ) -> None:
+        index = None if is_vendors else self.launch_index
+        expander = Expander(self.fetch, self.variables, index)
+        expander.missing_variable = self.missing_variable
+        parts = expander.expand(source, list(filter(None, blobs)))
+        for number, part in enumerate(parts, 1):
+            part.filename = part.filename or f"part-{number:03}"
+            if part.kind == kinds.UNKNOWN and part.name == source and not needs_marker:
+                part.kind = kinds.CONFIG
+        contents = Contents(index, WARNING if is_vendors else ERROR)
+        self.take(source, [part for part in parts if part.kind not in disabled], contents)
+        self.layers.insert(1 if is_vendors else 0, contents.config)
+        self.documents += contents.documents
+        self.problems += expander.problems + contents.problems
+        self.complete = self.complete and expander.complete

@@ -112,10 +112,8 @@ def _day(date: str) -> str:
 
 
 def change_user(host: Host, user: NewUser) -> None:
-    """Update the groups, the shell and the GECOS field of an existing account."""
+    """Update the shell and the GECOS field of an existing account."""
     account = user_db.require(host, user.name)
-    for group in user.groups:
-        add_member(host, group, user.name)
     for field, index in (("gecos", 4), ("shell", 6)):
         wanted = getattr(user, field)
         if wanted and wanted != getattr(account, field):

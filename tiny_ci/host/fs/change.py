@@ -17,12 +17,18 @@ class Change:
         return f"{self.kind} {self.subject}" + (f" ({self.detail})" if self.detail else "")
 
 
-class Unreported:
-    def __init__(self, changes: list[Change]) -> None:
-        self.changes = changes
+class Watch:
+    """Gives a list that holds a `with` block's changes once the block has ended."""
 
-    def __enter__(self) -> None:
-        self.reported = len(self.changes)
+    def __init__(self, changes: list[Change], hide: bool) -> None:
+        self.changes, self.hide = changes, hide
+
+    def __enter__(self) -> list[Change]:
+        self.start = len(self.changes)
+        self.seen: list[Change] = []
+        return self.seen
 
     def __exit__(self, *_: object) -> None:
-        del self.changes[self.reported :]
+        self.seen += self.changes[self.start :]
+        if self.hide:
+            del self.changes[self.start :]

@@ -14,7 +14,6 @@ from typing import BinaryIO
 
 from tiny_ci.errors import WrongKindOfFile
 from tiny_ci.host.fs import attributes
-from tiny_ci.host.fs.labels import Labels
 
 Owner = tuple[int, int]
 
@@ -55,7 +54,7 @@ class Disk:
         self.root = root
         self.prefix = root.rstrip("/")
         self.draft_suffix = DRAFT_SUFFIX
-        self.labels = Labels(self)
+        self.label: Callable[[str, int | str], None] = lambda path, draft: None  # see `Labels`
 
     def stat(self, path: str) -> os.stat_result | None:
         try:
@@ -114,7 +113,7 @@ class Disk:
                 if replacing:
                     attributes.carry_over(self.prefix + path, descriptor, mode)
                 else:
-                    self.labels.give(path, descriptor)
+                    self.label(path, descriptor)
                 _set_mode(descriptor, mode)
                 if check:
                     check(f"{self.prefix}{os.path.dirname(path).rstrip('/')}/{draft}")
@@ -167,7 +166,7 @@ class Disk:
             try:
                 _set_owner(descriptor, owner)
                 _set_mode(descriptor, mode | os.fstat(descriptor).st_mode & stat.S_ISGID)
-                self.labels.give(path, descriptor)
+                self.label(path, descriptor)
             finally:
                 os.close(descriptor)
             os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
@@ -178,7 +177,7 @@ class Disk:
             os.symlink(target, draft, dir_fd=folder)
             if owner != KEEP:
                 os.chown(draft, *owner, dir_fd=folder, follow_symlinks=False)
-            self.labels.give(path, f"/proc/self/fd/{folder}/{draft}")
+            self.label(path, f"/proc/self/fd/{folder}/{draft}")
             os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
 
     def remove(self, path: str) -> None:
@@ -192,6 +191,18 @@ class Disk:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+    def flush_filesystem(self, path: str) -> None:
+        try:
+            import ctypes
+        except ImportError:  # a cut-down Python has no other way to call syncfs
+            os.sync()
+            return
+        descriptor = self.descriptor(path, os.O_RDONLY)
+        failed = ctypes.CDLL(None, use_errno=True).syncfs(descriptor)
+        os.close(descriptor)
+        if failed:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), path)
 
     def _clear_draft(self, folder: int, name: str) -> str:
         draft = f".{name[:50]}{self.draft_suffix}"

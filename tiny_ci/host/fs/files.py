@@ -7,15 +7,12 @@ import io
 import os
 import stat
 from collections.abc import Callable
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 from tiny_ci.errors import WrongKindOfFile
-from tiny_ci.host.fs.change import Change, Unreported
+from tiny_ci.host.fs.change import Change, Watch
 from tiny_ci.host.fs.disk import CHUNK, KEEP, Disk, Owner
 from tiny_ci.host.fs.tree import KERNEL_TREES, Tree
-
-if TYPE_CHECKING:
-    from tiny_ci.host.fs.flushing import Flush
 
 LARGEST_DIFF = 1 << 20
 
@@ -27,7 +24,6 @@ class Files(Tree):
         self.privileged = dry or os.geteuid() == 0  # a dry run shows what root would do
         self.changes: list[Change] = []
         self.unflushed: set[str] = set()
-        self.flushes: list[Flush] = []  # under way
 
     def changed(self, kind: str, subject: str, detail: str = "") -> Change:
         if kind not in ("file", "directory") or detail == "removed":
@@ -35,12 +31,16 @@ class Files(Tree):
         self.changes.append(Change(kind, subject, detail))
         return self.changes[-1]
 
-    def skipped(self, kind: str, subject: str, reason: str) -> None:
+    def skipped(self, kind: str, subject: str, reason: str) -> Change:
         self.changes.append(Change(kind, subject, reason, skipped=True))
+        return self.changes[-1]
 
-    def unreported(self) -> Unreported:
+    def watching(self) -> Watch:
+        return Watch(self.changes, hide=False)
+
+    def unreported(self) -> Watch:
         """Leave a `with` block's changes out of the report."""
-        return Unreported(self.changes)
+        return Watch(self.changes, hide=True)
 
     def write(
         self,
@@ -151,24 +151,12 @@ class Files(Tree):
         """Add to a log or a ledger."""
         self.disk.append(self.resolve(path), content.encode(errors="replace"), mode, durable)
 
-    def begin_flush(self) -> None:
-        """Start putting every change so far on disk. Only `flush` says that it is there."""
-        if self.unflushed and not self.dry:
-            from tiny_ci.host.fs.flushing import Flush
-
-            self.flushes.append(Flush(self, self.unflushed))
-        self.unflushed = set()
-
     def flush(self) -> None:
-        """Put every change so far on disk."""
-        self.begin_flush()
-        while self.flushes:
-            flush = self.flushes.pop()
-            try:
-                flush.wait()
-            except BaseException:  # after Ctrl-C too, what is done still gets recorded
-                self.unflushed.update(flush.folders)
-                raise
+        """Put every change so far on disk, with one syncfs for each filesystem."""
+        found = (self.find(folder) for folder in ([] if self.dry else sorted(self.unflushed)))
+        for path in {info.st_dev: path for path, info in found if info}.values():
+            self.disk.flush_filesystem(path)
+        self.unflushed = set()
 
     def _put(
         self,

@@ -6,14 +6,11 @@ import errno
 import os
 import stat
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from tiny_ci.errors import Failure
 from tiny_ci.host import env_file
+from tiny_ci.host.fs.disk import Disk
 from tiny_ci.host.fs.tree import Tree
-
-if TYPE_CHECKING:
-    from tiny_ci.host.fs.disk import Disk
 
 ATTRIBUTE = "security.selinux"
 RELABEL = "/.autorelabel"

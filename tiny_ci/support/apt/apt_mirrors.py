@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from tiny_ci.engine.context import Context
 from tiny_ci.host import distro
 from tiny_ci.host.packages import package_db
-from tiny_ci.modules import hostname
+from tiny_ci.support import host_names
 from tiny_ci.support.apt.apt_settings import Main, Mirror
 
 DEFAULTS = {
@@ -56,7 +56,7 @@ def variables(chosen: dict[str, Mirror], arch: str, context: Context) -> dict[st
 
 
 def _defaults(arch: str, context: Context) -> tuple[str, str]:
-    entries = context.session.settings()["system_info"]["package_mirrors"].items()
+    entries = context.config["system_info"]["package_mirrors"].items()
     for name in (arch, "default"):
         for entry in entries:
             if name in entry["arches"].words() and (primary := entry["failsafe"]["primary"].word()):
@@ -72,8 +72,7 @@ def _uri(kind: str, mirror: Mirror, context: Context) -> str:
     context.host.require_running()  # the builder's DNS says nothing of the machine's
     candidates = list(mirror.search)
     if mirror.search_dns:
-        config = context.session.settings()
-        _, fqdn = hostname.names(hostname.parse(config, config.problems), context)
+        _, fqdn = host_names.names(host_names.read(context.config), context.record)
         domain = fqdn.partition(".")[2] or "localdomain"
         name = f"{context.distro}{'-security' * (kind == 'security')}-mirror"
         suffixes = dict.fromkeys((f".{domain}", ".localdomain", ""))

@@ -8,7 +8,6 @@ from functools import cached_property, partial
 
 from tiny_ci.config import template
 from tiny_ci.engine.context import Context
-from tiny_ci.engine.session import APPLY
 from tiny_ci.errors import ConfigError, Failure
 from tiny_ci.host.packages import package_db
 from tiny_ci.support import provision, secret_files
@@ -29,13 +28,15 @@ def configure(settings: Settings, context: Context, must_refresh: bool) -> None:
         context.attempt(path, _set_file, (path, text))
     if settings.debconf:
         provision.attempt(context, "debconf_selections", apt.preseed, settings.debconf)
-    first_change = len(host.changes)
-    if settings.changes_main:
-        provision.attempt(context, "sources_list", apt.write_main, settings.main)
-    for file, sources in settings.sources.items():
-        provision.attempt(context, os.path.basename(file), partial(apt.add, file, sources), sources)
+    with host.watching() as changes:
+        if settings.changes_main:
+            provision.attempt(context, "sources_list", apt.write_main, settings.main)
+        for file, sources in settings.sources.items():
+            provision.attempt(
+                context, os.path.basename(file), partial(apt.add, file, sources), sources
+            )
     # The user's commands expect to find the new packages without an update of their own.
-    if host.changes[first_change:] or (must_refresh and host.live and context.resuming):
+    if changes or (must_refresh and host.live and context.mode.resumes):
         try:
             provision.manager(context).refresh()
         except Failure as failure:
@@ -46,7 +47,7 @@ def _set_file(file: tuple[str, str], context: Context) -> None:
     path, text = file
     if text:
         secret_files.write_settings(context, path, text)
-    elif context.cause != APPLY:  # which adds to the machine; a boot has the whole config
+    elif context.mode.prunes:
         context.host.remove(path)
 
 
@@ -127,8 +128,10 @@ class Apt:
         for line in new:
             if line.split() not in (old.split() for old in lines):
                 lines.append(line)
-        secret_files.write_settings(self.context, path, "\n".join([*lines, ""]), is_ours)
-        secret_files.claim_lines(self.context, path, filter(secret_files.PASSWORD.search, new))
+        with secret_files.holding_lines(
+            self.context, path, filter(secret_files.PASSWORD.search, new)
+        ):
+            secret_files.write_settings(self.context, path, "\n".join([*lines, ""]), is_ours)
 
     def _write_keys(self, path: str, keys: list[Key]) -> None:
         found = []

@@ -21,7 +21,8 @@ KEY_FILE = "/cc_growpart_keydata"
 PENDING = "resizing-"
 SECONDS_FOR_RESIZE = 120
 RESIZE_THEN_NOTE = (
-    'new=$1 note=$2; shift 2; "$@" && sync && cp "$new" "$note"; code=$?; rm "$new"; exit $code'
+    'note=$1 ledger=$2; shift 2; umask 077; "$@" && sync && cat "$note" >> "$ledger"; code=$?; '
+    'rm "$note"; exit $code'
 )
 
 
@@ -82,8 +83,10 @@ def grow_encrypted(host: Host, name: str, partition: str) -> None:
             host.remove(KEY_FILE)
 
 
-def grow_filesystem(context: Context, name: str, note: tuple[str, str], background: bool) -> None:
-    """`note` is a file and its text, written once the larger size is on disk."""
+def grow_filesystem(
+    context: Context, name: str, note: tuple[str, str, str], background: bool
+) -> None:
+    """`note` is remembered once the larger size is on disk."""
     host, node = context.host, volumes.node(name)
     mount = _writable_mount(host, name)
     argv = [word.format(node=node, point=mount.point) for word in RESIZERS[mount.type].split()]
@@ -97,8 +100,7 @@ def grow_filesystem(context: Context, name: str, note: tuple[str, str], backgrou
         if host.dry or os.statvfs(mount.point).f_blocks != before:
             host.changed("filesystem", mount.point, "grown")
             host.unflushed.add(mount.point)
-            host.flush()
-        context.keep_state(*note)
+        context.remember(*note)
 
 
 def wait_for_background(host: Host) -> None:
@@ -115,13 +117,15 @@ def _writable_mount(host: Host, name: str) -> kernel.Mount:
     raise Skip(f"{volumes.node(name)} has no ext, xfs or btrfs filesystem mounted for writing")
 
 
-def _in_background(context: Context, name: str, argv: list[str], note: tuple[str, str]) -> None:
+def _in_background(
+    context: Context, name: str, argv: list[str], note: tuple[str, str, str]
+) -> None:
     host, pending = context.host, f"{RUN}/{PENDING}{name}"
     if host.exists(pending):
         return
-    context.keep_state(note[0], "")
-    host.write_volatile(pending, note[1])
-    command = ["/bin/sh", "-c", RESIZE_THEN_NOTE, "sh", pending, note[0], *argv]
+    ledger, line = context.note_for_another_process(*note)
+    host.write_volatile(pending, line)
+    command = ["/bin/sh", "-c", RESIZE_THEN_NOTE, "sh", pending, ledger, *argv]
     start = ["systemd-run", "--no-block", "--collect", "--property=DefaultDependencies=no"]
     start += [f"--unit=tiny-ci-resize-{name}", f"--description=tiny-ci: resize {name}"]
     try:

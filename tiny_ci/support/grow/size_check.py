@@ -10,6 +10,8 @@ from tiny_ci.errors import Skip
 from tiny_ci.host import kernel
 from tiny_ci.host.storage import volumes
 
+TOPIC = "size"
+
 
 def targets(growpart: Config) -> list[str]:
     if not growpart["devices"].given:
@@ -34,14 +36,17 @@ def each(paths: list[str], action: Callable[[str, Context], None], context: Cont
             context.attempt(path, action, path)
 
 
-def note_path(target: str, context: Context) -> str:
-    return f"{context.instance}/sizes/{context.name}{target.replace('%', '%%').replace('/', '%')}"
+def note_name(target: str, context: Context) -> str:
+    return context.name + target.replace("%", "%%").replace("/", "%")
+
+
+def remember(target: str, note: str, context: Context) -> None:
+    context.remember(TOPIC, note_name(target, context), note)
 
 
 def due(target: str, measure: Callable[[str, Context], str], context: Context) -> tuple[str, str]:
     """The target's device and the note to keep after the work; no note if there is no work."""
-    host = context.host
-    noted = host.text(note_path(target, context))
+    host, noted = context.host, context.recall(TOPIC, note_name(target, context))
     name = _device(target, context)
     if name is None:
         # Nothing waits for a `nofail` mount, so it may be yet to come.

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from tiny_ci.config.values import Config
-from tiny_ci.engine.context import Context
+from tiny_ci.engine.context import Context, Kind
+from tiny_ci.errors import Failure
 from tiny_ci.host import Host
 from tiny_ci.host.accounts import user_db
+from tiny_ci.support import logins, secret_files
 from tiny_ci.support.ssh import host_keys, sshd
 
 KEY_LINE = re.compile(
@@ -98,12 +100,18 @@ def path_for(host: Host, account: user_db.Account) -> str:
 def install(wanted: tuple[str, tuple[str, ...], str], context: Context) -> None:
     """`wanted` is a user's name, their key lines, and options that replace the keys' own."""
     (name, lines, options), host = wanted, context.host
+    if logins.was_removed(context, name):
+        return
     account = user_db.require(host, name)
     parsed = filter(None, map(parse_line, lines))
     keys = [key._replace(options=options or key.options) for key in parsed]
     if not host_keys.for_openssh(host):
         keys = [fit for key in keys if (fit := _for_dropbear(key, name, context))]
     path = path_for(host, account)
+    there = {key.blob: key for key in map(parse_line, host.text(path).split("\n")) if key}
+    keys = [
+        key for key in keys if not logins.is_kept(context, _name(key, name), there.get(key.blob))
+    ]
     if path.startswith(account.home.rstrip("/") + "/"):
         host.mkdir(account.home, 0o700, account.owner)
         _make_private_folder(host, os.path.dirname(path), account)
@@ -113,9 +121,15 @@ def install(wanted: tuple[str, tuple[str, ...], str], context: Context) -> None:
     # sshd ignores a file that others can write, or that the user cannot read.
     mode = old.st_mode & 0o755 if old else 0o600
     owner = (-1, -1) if old and old.st_uid == 0 and mode & 0o004 else account.owner
-    host.write(path, merged(host.text(path), keys), mode, owner)
+    with context.making(KEY, [f"{path} {key.blob}" for key in keys]):
+        if keys or old:
+            host.write(path, merged(host.text(path), keys), mode, owner)
     for key in keys:
-        context.made("key", f"{path} {key.blob}")
+        logins.note(context, _name(key, name), key)
+
+
+def _name(key: Key, user: str) -> str:
+    return f"{user}'s key ...{key.blob[-20:]}"
 
 
 def state(wanted: tuple[str, tuple[str, ...], str], context: Context) -> object:
@@ -146,3 +160,24 @@ def _make_private_folder(host: Host, folder: str, account: user_db.Account) -> N
     info = host.stat(folder)
     if info and (info.st_mode & 0o022 or not (info.st_uid == account.uid or info.st_mode & 0o001)):
         host.set_access(folder, 0o700, account.owner)
+
+
+def files_in_use(host: Host) -> Iterator[str]:
+    for home in sorted({row[5] for row in user_db.rows(host, user_db.PASSWD) if row[5:]}):
+        path = f"{home}/.ssh/authorized_keys"
+        try:
+            has_keys = bool(host.read(path))
+        except (OSError, Failure):  # such as a user's link, which sshd does follow
+            has_keys = True
+        if has_keys:
+            yield f"keys in {path}"
+
+
+def _remove_key(host: Host, subject: str, _: str) -> None:
+    path, _, blob = subject.rpartition(" ")
+    secret_files.keep_lines(
+        host, path, lambda line: not (key := parse_line(line)) or key.blob != blob
+    )
+
+
+KINDS = (KEY := Kind("key", _remove_key),)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 
-from tiny_ci.engine.context import Context
+from tiny_ci.engine.context import Context, Kind
 from tiny_ci.errors import Failure, Skip
-from tiny_ci.host import Host, kernel, programs, services
+from tiny_ci.host import Host, kernel, services
 from tiny_ci.support.ssh import dropbear, keygen
 from tiny_ci.support.ssh.host_keys import Wanted
 
@@ -57,10 +57,10 @@ def _key_files(wanted: Wanted, paths: dict[str, str], context: Context) -> dict[
                 try:
                     _convert(host, private, folder, kind)
                 except Failure as error:
-                    context.fail(f"ssh_keys.{kind}_private", error, retry=False)
+                    context.fail(f"ssh_keys.{kind}_private", error)
         new = [kind for kind in kinds if not host.read(f"{keygen.SCRATCH}/{kind}")]
         commands = [["dropbearkey", "-t", kind, "-f", f"{folder}/{kind}"] for kind in new]
-        results = programs.execute_together(commands)
+        results = list(map(host.tool, commands))
         keys = {path: host.read(f"{keygen.SCRATCH}/{kind}") for path, kind in paths.items()}
     for kind, result in zip(new, results):
         if result.code and "Unknown key type" in result.err and any(keys.values()):
@@ -77,8 +77,17 @@ def _convert(host: Host, private: str, folder: str, kind: str) -> None:
         raise Failure("dropbearconvert cannot read it", "give it whole, with no passphrase")
 
 
+def takes_passwords(host: Host) -> list[bool]:
+    return [_takes_passwords(host, unit) for unit in dropbear.units(host)]
+
+
 def allow_passwords(allow: bool, context: Context) -> None:
-    host = context.host
+    is_switch = (not allow) in takes_passwords(context.host)
+    with context.making(SWITCH, ["on" if allow else "off"] if is_switch else []):
+        _allow_passwords(context.host, allow)
+
+
+def _allow_passwords(host: Host, allow: bool) -> None:
     units = dropbear.units(host)
     if not units and not allow:
         raise Failure("Dropbear has no dropbear.service to turn passwords off in", "give it -s")
@@ -86,7 +95,6 @@ def allow_passwords(allow: bool, context: Context) -> None:
         if _has_flag(unit.words(), "t") and not allow:
             raise Failure(f"{unit.name} has -t, which needs a password at each login", "remove it")
         if _takes_passwords(host, unit) != allow and _switch(host, unit, allow):
-            context.made("dropbear passwords", "on" if allow else "off")
             _restart(host)
         if _takes_passwords(host, unit) != allow:
             raise Failure(
@@ -117,3 +125,9 @@ def _switch(host: Host, unit: dropbear.Unit, allow: bool) -> bool:
     old = host.text(path)
     text, count = re.subn(rf"(?m)^[ \t]*{name}[ \t]*=(?:.*\\\n)*.*\n?", lambda _: line, old)
     return host.write(path, text if count else f"{old.rstrip()}\n{line}".lstrip("\n"))
+
+
+# Where they were switched both ways, "on" is undone last, which leaves them off.
+KINDS = (
+    SWITCH := Kind("dropbear passwords", lambda host, how, _: _allow_passwords(host, how == "off")),
+)

@@ -1,10 +1,10 @@
-"""Which host keys the machine should have, and the check at every boot that it has them."""
+"""Which host keys the machine should have, and which SSH server reads them."""
 
 from __future__ import annotations
 
-from tiny_ci import table
+from typing import NamedTuple
+
 from tiny_ci.config.values import Config
-from tiny_ci.engine.context import Context
 from tiny_ci.host import Host
 
 FOLDER = "/etc/ssh"
@@ -14,13 +14,9 @@ DEFAULT_KINDS = ("ed25519", "ecdsa")
 SUFFIXES = {"private": "", "public": ".pub", "certificate": "-cert.pub"}
 
 
-class Wanted:
-    def __init__(self, kinds: list[str], given: dict[str, str]) -> None:
-        self.kinds = kinds
-        self.given = given  # from `ssh_keys`, such as rsa_private
-
-    def __repr__(self) -> str:
-        return repr(vars(self))
+class Wanted(NamedTuple):
+    kinds: list[str]
+    given: dict[str, str]  # from `ssh_keys`, such as rsa_private
 
 
 def read(config: Config) -> Wanted:
@@ -80,26 +76,3 @@ def incomplete(host: Host, wanted: Wanted) -> list[str]:
     kinds = (kind for kind in KINDS if kind in wanted.kinds or host.exists(path_of(kind)))
     broken = (kind for kind in kinds if not (has_private(host, kind) and has_public(host, kind)))
     return [kind for kind in broken if can_make(host, kind)]
-
-
-def mend(context: Context) -> None:
-    """Before the SSH server starts, make again any key that is missing or empty."""
-    config = context.session.settings()
-    listed = config[table.LIST_KEYS[table.INIT]]
-    items = (i["name"] if i.is_mapping else [*i.items(), i][0] for i in listed.items())
-    if listed.given and "ssh" not in [table.canonical(str(item.value)) for item in items]:
-        return
-    host, wanted = context.host, read(config)
-    if incomplete(host, wanted) and (
-        host.which("sshd") or (for_openssh(host) and host.has_tool("ssh-keygen"))
-    ):
-        from tiny_ci.support.ssh import keygen
-
-        context.attempt(OPENSSH_KEYS, keygen.make_missing, wanted)
-    if for_dropbear(host):
-        from tiny_ci.support.ssh import dropbear
-
-        if dropbear.incomplete(host, wanted.kinds):
-            from tiny_ci.support.ssh import dropbear_setup
-
-            context.attempt(DROPBEAR_KEYS, dropbear_setup.make_missing, wanted)

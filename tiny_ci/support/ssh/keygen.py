@@ -8,14 +8,13 @@ from contextlib import contextmanager
 
 from tiny_ci.engine.context import Context
 from tiny_ci.errors import ConfigError, Skip
-from tiny_ci.host import Host, aside
+from tiny_ci.host import Host
 from tiny_ci.host.accounts import user_db
 from tiny_ci.state.layout import RUN
-from tiny_ci.support.ssh import host_keys, sshd
+from tiny_ci.support.ssh import dropbear, host_keys, sshd
 from tiny_ci.support.ssh.host_keys import Wanted, path_of
 
 SCRATCH = f"{RUN}/key-scratch"
-FRESH = f"{RUN}/new-host-keys"
 
 
 def replace(wanted: Wanted, delete_old: bool, context: Context) -> None:
@@ -28,8 +27,6 @@ def replace(wanted: Wanted, delete_old: bool, context: Context) -> None:
 
 def remove_all(host: Host) -> None:
     """Remove every host key, OpenSSH's and Dropbear's."""
-    from tiny_ci.support.ssh import dropbear
-
     for path in (*_present(host), *dropbear.present_keys(host)):
         host.remove(path)
 
@@ -100,37 +97,20 @@ def _generate(host: Host, kinds: list[str]) -> dict[str, str]:
     if not kinds:
         return {}
     _require_keygen(host)
-    if host.dry:
-        return dict.fromkeys(_fresh_paths(kinds), "(new)\n")
-    begin(host, kinds)
-    try:
-        for result in [aside.collect(host, f"{FRESH}/{kind}") for kind in kinds]:
-            if result.code:
-                raise result.failure("ssh-keygen")
-        return {path: host.text(fresh) for path, fresh in _fresh_paths(kinds).items()}
-    finally:
-        host.discard(*_fresh_paths(kinds).values())
-
-
-def begin(host: Host, kinds: list[str]) -> None:
-    """Start making new keys, in memory. Called early, they are made while the users are."""
-    with host.unreported():
-        host.mkdir(FRESH, 0o700)
-    comment = f"root@{os.uname().nodename}" if host.running else "root"
-    for kind in kinds:
-        if (path := f"{FRESH}/{kind}") not in host.begun:
-            host.discard(*_fresh_paths([kind]).values())
-            real = host.disk.prefix + host.resolve(path)
-            argv = ["ssh-keygen", "-q", "-t", kind, "-N", "", "-C", comment, "-f", real]
-            aside.begin(host, path, argv)
-
-
-def _fresh_paths(kinds: list[str]) -> dict[str, str]:
-    return {
-        path_of(kind, part): f"{FRESH}/{kind}{host_keys.SUFFIXES[part]}"
+    halves = {
+        path_of(kind, part): f"{SCRATCH}/{kind}{host_keys.SUFFIXES[part]}"
         for kind in kinds
         for part in ("private", "public")
     }
+    if host.dry:
+        return dict.fromkeys(halves, "(new)\n")
+    comment = f"root@{os.uname().nodename}" if host.running else "root"
+    with scratch(host) as folder:
+        for kind in kinds:
+            options = ["-q", "-t", kind, "-N", "", "-C", comment, "-f", f"{folder}/{kind}"]
+            if (result := host.tool(["ssh-keygen", *options])).code:
+                raise result.failure("ssh-keygen")
+        return {path: host.text(made) for path, made in halves.items()}
 
 
 def _public_half(host: Host, private: str) -> str:

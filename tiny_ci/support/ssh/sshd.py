@@ -7,9 +7,10 @@ import os
 import re
 from collections.abc import Iterator
 
-from tiny_ci.engine.context import Context
+from tiny_ci.engine.context import Context, Kind
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host, checkers, services
+from tiny_ci.support import secret_files
 
 MAIN = "/etc/ssh/sshd_config"
 VENDOR_MAIN = "/usr/etc/ssh/sshd_config"
@@ -46,13 +47,6 @@ def uses_pam(host: Host) -> bool:
     return effective(host, "UsePAM")[0].lower() == "yes"
 
 
-def begin_allowing_passwords(allow: bool, host: Host) -> None:
-    """Have sshd check now what `allow_passwords` will write."""
-    old = host.text(_file_to_write(host))
-    if (text := with_setting(old, "PasswordAuthentication", "yes" if allow else "no")) != old:
-        checkers.begin(host, "sshd", text)
-
-
 def allow_passwords(allow: bool, context: Context) -> None:
     host = context.host
     set_option(context, "PasswordAuthentication", "yes" if allow else "no")
@@ -84,7 +78,7 @@ def with_setting(text: str, keyword: str, value: str, repeatable: bool = False) 
 
 
 def reload(context: Context) -> None:
-    service = context.session.settings()["system_info"]["ssh_svcname"].word("sshd")
+    service = context.config["system_info"]["ssh_svcname"].word("sshd")
     services.reload(context.host, service)
 
 
@@ -92,9 +86,10 @@ def set_option(context: Context, keyword: str, value: str, repeatable: bool = Fa
     host = context.host
     path = _file_to_write(host)
     text = with_setting(host.text(path), keyword, value, repeatable)
-    if host.write(path, text, new_mode=0o600, check=lambda draft: _check(host, text, draft)):
+    with context.making(SETTING_MADE, [f"{path} {keyword}"], value):
+        is_changed = host.write(path, text, new_mode=0o600, check=lambda draft: _check(host, draft))
+    if is_changed:
         reload(context)
-    context.made("sshd", f"{path} {keyword}", value)
     if not repeatable:
         _tell_of_rivals(context, keyword, value, path)
 
@@ -113,8 +108,8 @@ def _tell_of_rivals(context: Context, keyword: str, value: str, ours: str) -> No
             context.notice(f"{keyword} in {winner} overrides the different one in {loser}")
 
 
-def _check(host: Host, text: str, draft: str) -> None:
-    if host.running and (said := checkers.complaint(host, "sshd", text, draft)):
+def _check(host: Host, draft: str) -> None:
+    if host.running and (said := checkers.complaint(host, "sshd", draft)):
         raise Failure(f"sshd refuses the setting: {said}")
 
 
@@ -129,3 +124,19 @@ def _setting(line: str) -> tuple[str, str]:
 
 def _patterns(value: str) -> list[str]:
     return [os.path.join("/etc/ssh", pattern) for pattern in value.split()]
+
+
+def _undo_setting(host: Host, subject: str, _: str) -> None:
+    """The certificate goes with its key. Any other setting replaced one that is not known."""
+    path, _, keyword = subject.rpartition(" ")
+    if keyword == "HostCertificate":
+        ours = re.compile(rf"{keyword} /etc/ssh/ssh_host_\w+-cert\.pub\n")
+        secret_files.keep_lines(host, path, lambda line: not ours.fullmatch(line))
+
+
+def _remaining_setting(_: Host, subject: str, value: str) -> list[str]:
+    is_left = subject == f"{MAIN} PasswordAuthentication"
+    return [f"setting PasswordAuthentication {value} in {MAIN}"] if is_left else []
+
+
+KINDS = (SETTING_MADE := Kind("sshd", _undo_setting, _remaining_setting),)

@@ -1,4 +1,4 @@
-"""Libraries that were imported frugally are whole, as a part handler may need them."""
+"""PyYAML is whole though its patterns are compiled late, as a part handler may need it."""
 
 import subprocess
 import sys
@@ -17,16 +17,6 @@ try:
 except yaml.reader.ReaderError:
     print("refused")
 """
-SUBPROCESS = """
-from tiny_ci import frugal
-
-with frugal.late_module("locale"):
-    import subprocess
-
-print(subprocess.check_output(["echo", "text"], text=True), end="")
-import locale
-print(type(locale).__name__)
-"""
 
 
 def printed(program):
@@ -37,7 +27,3 @@ def test_pyyaml_and_re():
     plain = ["true", "'yes'", "16", "1.5", "null", "2030-01-02"]
 
     assert printed(YAML) == f"{plain}\nb'a'\nrefused\n"
-
-
-def test_subprocess_and_locale():
-    assert printed(SUBPROCESS) == "text\nmodule\n"

@@ -6,13 +6,14 @@ from typing import Any
 
 from tiny_ci.config.problems import ERROR, Problems
 from tiny_ci.config.values import Config
-from tiny_ci.engine.context import Context
+from tiny_ci.engine.context import Context, Tally
+from tiny_ci.engine.run import Run
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host, links, readiness, services
 from tiny_ci.network import model, renderers, wifi
 from tiny_ci.network.model import Network
 from tiny_ci.network.renderers import NETPLAN, NETWORKD
-from tiny_ci.state import network_state
+from tiny_ci.state import codec, network_state
 
 NO_RENDERER = "this image uses none of netplan, NetworkManager and systemd-networkd"
 SECONDS_FOR_WIFI, SECONDS_FOR_OPTIONAL_DHCP = 60, 10
@@ -21,17 +22,18 @@ SECONDS_FOR_WIFI, SECONDS_FOR_OPTIONAL_DHCP = 60, 10
 class Setup:
     """One try. `state` is what `network_state` stores; it is kept true at each step."""
 
-    def __init__(self, context: Context, state: dict[str, Any]) -> None:
-        self.context, self.host, self.state = context, context.host, state
-        self.image = Config(context.session.system["config"], Problems())
+    def __init__(self, run: Run, state: dict[str, Any]) -> None:
+        self.run, self.host, self.state, self.tally = run, run.machine.host, state, Tally()
+        self.context = Context(run, "network", tally=self.tally)
+        self.image = self.context.image_config
         self.renderer, self.in_use = renderers.choose(self.host, self.image)
 
     def apply(self, origin: str, given: Any) -> bool:
         """True if all went well."""
-        self.context.session.tell(renderers.ignored_settings(self.context.session.system["config"]))
+        self.run.report(renderers.ignored_settings(self.image.value))
         try:
             network = self._read(origin, given)
-            if self.context.failures:
+            if self.tally.failures:
                 self._stay_reachable()
             elif network is None:
                 self.state.update(files=[], renames=[], macs=[], patience=0)
@@ -42,7 +44,7 @@ class Setup:
         except Exception as error:  # whatever it is, the machine must stay reachable
             self.context.fail("", error)
             self._stay_reachable()
-        return not self.context.failures
+        return not self.tally.failures
 
     def fall_back(self, beside: bool = False) -> None:
         """DHCP, in place of our other files or `beside` them."""
@@ -63,12 +65,12 @@ class Setup:
             return Network({}, {})
         from tiny_ci.network import reading
 
-        session, for_netplan = self.context.session, self.renderer == NETPLAN
+        for_netplan = self.renderer == NETPLAN
         names = {link.mac: link.name for link in links.physical(self.host)}
         if origin == network_state.IMAGE:
             problems = Problems()
             network = reading.read(Config({"network": given}, problems), for_netplan, names)
-            told = session.tell(problems)
+            told = self.run.report(problems)
         else:
             if origin != network_state.DATASOURCE:
                 from tiny_ci.network import kernel_line
@@ -76,9 +78,8 @@ class Setup:
                 is_packed = origin == network_state.KERNEL
                 given = (kernel_line.unpack if is_packed else kernel_line.from_initramfs)(given)
             network, told = reading.from_text(given, origin, for_netplan, names)
-            for level, text in told:
-                session.report.problem(level, text)
-        self.context.failures += [text for level, text in told if level == ERROR]
+            self.run.machine.report.all(told)
+        self.tally.failures += [text for level, text in told if level == ERROR]
         return network
 
     def _use(self, network: Network, beside: bool = False) -> None:
@@ -92,11 +93,11 @@ class Setup:
         old = [] if beside else renderers.stale(host, name, network, files)
         differs = old or any(host.text(path) != file.text for path, file in files.items())
         if differs and self.state:  # whatever cuts this short, the next boot starts again
-            network_state.store(self.context, {**self.state, "done": False, "files": []})
+            store(self.context, {**self.state, "done": False, "files": []})
         changed = renderers.install(host, name, files, old)
         if not beside:
             self.state.update(facts, files=list(files))
-            network_state.hold(self.context, self.state)
+            network_state.hold(host, self.run.machine.report, self.state)
         if not self.in_use:
             renderers.turn_on(host, name)
         self._activate(network, changed)
@@ -128,6 +129,11 @@ class Setup:
                 services.stop(host, path.rpartition("/")[2])
         if self.renderer == NETWORKD:
             wifi.start_supplicants(host, network, changed)
+
+
+def store(context: Context, state: dict[str, Any]) -> None:
+    path = f"{context.layout.data}/{network_state.STATE}"
+    context.write_state(path, codec.dumps(state) + "\n", 0o600)
 
 
 def inherited(host: Host, text: str) -> dict[str, Any]:

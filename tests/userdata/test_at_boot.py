@@ -7,10 +7,10 @@ import yaml
 from tests.support.image import KEY, SEED, needs_root
 from tests.support.user_data import multipart
 from tests.support.web import Reply
-from tiny_ci.boot import intake
-from tiny_ci.engine.session import Session
+from tiny_ci.boot.user_data import BootReader
 from tiny_ci.errors import MustWait
 from tiny_ci.host import Host
+from tiny_ci.record import Record
 
 INSTANCE = "/var/lib/cloud/instance"
 BUSY = Reply(503, headers={"Retry-After": "3600"})
@@ -54,25 +54,23 @@ def test_layers_lie_in_order(quick, monkeypatch):
     assert [found[key] for key in "abcdef"] == ["user", "vendor", "k", "last", "first", "main"]
 
 
-def session_with(image, user_data, vendor=(), vendor2=()):
-    session = Session(Host(str(image.root)))
-    record = session.record
+def run_with(image, user_data, vendor=(), vendor2=()):
+    record = Record("NoCloud", "i-1")
     record.user_data, record.vendor_data, record.vendor_data2 = user_data, vendor, vendor2
-    session.become(record)
-    return session
+    return image.run(record)
 
 
 def test_second_vendor_data_outranks_the_first_and_both_keep_their_scripts(image):
     def vendor(name):
         return [f"#cloud-config\nhostname: {name}".encode(), f"#!/{name}".encode()]
 
-    session = session_with(image, b"", vendor("one"), vendor("two"))
-    assert intake.take_in(session, False)["layers"] == [
+    run = run_with(image, b"", vendor("one"), vendor("two"))
+    assert BootReader(run, False).read().layers == [
         {},
         {"hostname": "two"},
         {"hostname": "one"},
     ]
-    assert list(scripts(image, f"{session.instance}/scripts/vendor").values()) == [
+    assert list(scripts(image, f"{run.instance.folder}/scripts/vendor").values()) == [
         "#!/one",
         "#!/two",
     ]
@@ -140,7 +138,7 @@ def test_parts_are_saved_where_tools_look(quick):
 def test_nothing_is_fetched_before_the_stage_that_may_wait(image, serve):
     web = serve({})
     with pytest.raises(MustWait):
-        intake.take_in(session_with(image, f"#include {web.url}".encode()), may_wait=False)
+        BootReader(run_with(image, f"#include {web.url}".encode()), may_wait=False).read()
     assert web.requests == []
 
 
@@ -166,11 +164,11 @@ def test_missing_include_is_not_tried_again(quick, serve):
 
 
 def test_layers_survive_a_failure_to_save(image):
-    session = session_with(image, multipart(("cloud-config", "hostname: a"), ("plain", "#!/a")))
-    image.add(session.instance, "a file, where the folder should be")
-    found = intake.take_in(session, False)
-    assert found["layers"] == [{"hostname": "a"}]
-    assert "cannot save a script" in found["problems"][0][1]
+    run = run_with(image, multipart(("cloud-config", "hostname: a"), ("plain", "#!/a")))
+    image.add(run.instance.folder, "a file, where the folder should be")
+    found = BootReader(run, False).read()
+    assert found.layers == [{"hostname": "a"}]
+    assert "cannot save a script" in found.problems[0][1]
 
 
 def test_no_code_runs_under_root(quick, tmp_path):

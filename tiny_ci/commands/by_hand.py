@@ -1,0 +1,49 @@
+"""What the commands that run modules by hand share."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tiny_ci import upgrade
+from tiny_ci.engine.machine import Instance, Machine, open_machine
+from tiny_ci.engine.run import Mode, new_run, reader_for
+from tiny_ci.errors import Failure, ShuttingDown
+from tiny_ci.host import Host
+from tiny_ci.record import Record
+from tiny_ci.state import instances
+from tiny_ci.state.lock import RunLock
+
+# Someone is there to read the result, and the machine may have been in use for long.
+BY_HAND = Mode(resumes=False, unattended=False, saves_commands=False, locks_passwords=False)
+
+
+@contextmanager
+def locked_machine(host: Host, debug: bool) -> Iterator[Machine]:
+    """A closed terminal or SIGTERM unwinds the block as Ctrl-C does, so its work is recorded."""
+
+    def stop(*_: object) -> None:
+        raise ShuttingDown
+
+    signals = (signal.SIGHUP, signal.SIGTERM)
+    before = {n: signal.signal(n, stop) for n in signals if signal.getsignal(n) != signal.SIG_IGN}
+    try:
+        with RunLock(host):
+            yield upgrade.catch_up(open_machine(host, debug))
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def stored_instance(machine: Machine) -> Instance:
+    """The known instance. Its parsed user-data is only a cache, and is made again if it is lost."""
+    known = machine.known
+    if not known:
+        raise Failure("this machine has no instance yet", "boot it, or run `tiny-ci init`")
+    if known.user_data:
+        return known
+    raw = known.record.user_data or machine.host.read(f"{known.folder}/{instances.USER_DATA}")
+    record = Record.restore({**vars(known.record), "user_data": raw or b""})
+    reader = reader_for(new_run(machine, known, BY_HAND))
+    return known._replace(user_data=reader.read_record(record, machine.system.config))

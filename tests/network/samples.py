@@ -1,6 +1,7 @@
 """Network configs that several tests use. Every address is one kept for documentation."""
 
 import configparser
+from pathlib import Path
 
 from tests.support.image import SEED
 
@@ -83,6 +84,43 @@ OPENSTACK = """{
  {"id": "n2", "link": "v", "type": "ipv4_dhcp"}],
 "services": [{"type": "dns", "address": "192.0.2.53"}]}
 """
+INTERFACES = """\
+# As Proxmox and the Debian installer write it.
+auto lo
+iface lo inet loopback
+        dns_nameservers 192.0.2.53 192.0.2.54
+        dns_search example.test
+
+auto eth0 eth0:1
+iface eth0 inet static
+        hwaddress ether 52:54:00:12:34:00
+        address 192.0.2.5
+        netmask 255.255.255.0
+        gateway 192.0.2.1
+        mtu 1400
+        post-up route add -net 198.51.100.0 netmask 255.255.255.0 gw 192.0.2.2 metric 3 || true
+        pre-down route del -net 198.51.100.0 netmask 255.255.255.0 gw 192.0.2.2 || true
+iface eth0 inet6 static
+        address 2001:db8::5
+        netmask 64
+        up ip -6 route add default \\
+            via 2001:db8::1 dev eth0
+iface eth0:1 inet static
+        address 192.0.2.6/24
+
+allow-hotplug br0
+iface eth1 inet manual
+        bond-master bond0
+iface bond0 inet manual
+        bond-slaves none
+        bond-mode 802.3ad
+iface bond0.7 inet manual
+iface br0 inet dhcp
+        bridge_ports bond0.7
+        bridge_fd 0
+iface spare inet dhcp
+"""
+RICH = Path(__file__).with_name("rich.yaml").read_text()
 ALL = {"static": STATIC, "stacked": STACKED, "wifi": WIFI, "policy": POLICY, "openstack": OPENSTACK}
 
 

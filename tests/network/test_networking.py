@@ -289,12 +289,13 @@ def test_hotplug_obeys_config_disabled(image):
     assert files(image) == []
 
 
-def test_net_convert_writes_into_its_folder_and_refuses_a_bad_config(image, tmp_path):
+def test_net_convert_writes_into_its_folder_and_names_a_mistake(image, tmp_path):
     source, out = tmp_path / "config", tmp_path / "out"
     words = ("devel", "net-convert", "-p", source, "-k", "yaml", "-d", out, "-O", "networkd")
     source.write_text(BROKEN)
     refused = image.cli(*words)
-    assert (refused.code, out.exists()) == (1, False)
+    assert refused.code == 1
+    assert "Address=2001:db8::5/64" in (out / LAN[1:]).read_text()
     assert refused.err.startswith(f"error: {source}:7: ")
 
     source.write_bytes(STATIC.replace("\n", "\r\n").encode("utf-8-sig"))
@@ -315,10 +316,10 @@ def test_dhclient_hook_records_a_lease_and_forgets_it(image):
 
 
 def test_network_settings_that_have_no_effect_are_named(image):
-    image.configure("system_info: {network: {renderers: [eni, networkd], activators: [eni]}}")
+    image.configure("system_info: {network: {renderers: [sysconfig, networkd], activators: [eni]}}")
     result = boot(image, STATIC)
     assert (result.problems, bool(image.read(LAN))) == ([], True)
-    for wanted in ("no renderer for eni", "network.activators: is ignored"):
+    for wanted in ("no renderer for sysconfig", "network.activators: is ignored"):
         assert any(wanted in notice for notice in result.notices)
 
 

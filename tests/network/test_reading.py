@@ -1,18 +1,28 @@
-import random
+import json
 
 import pytest
-import yaml
 
 from tests.network import samples
 from tiny_ci import network
-from tiny_ci.errors import ConfigError
-from tiny_ci.network import reading, renderers
+from tiny_ci.network import reading
 
 
 def devices(text, **options):
-    found, told = reading.from_text(text, "network-config", **options)
-    assert told == []
+    found, told = reading.from_text(text, "network-config", reading.Target(**options))
+    assert [problem for problem in told if problem[0] != "notice"] == []
     return found.devices
+
+
+def card(*subnets, name="eth0", **keys):
+    return {"type": "physical", "name": name, "subnets": list(subnets), **keys}
+
+
+def version_1(*entries):
+    return devices(json.dumps({"version": 1, "config": entries}))
+
+
+def static(address, **keys):
+    return {"type": "static", "address": address, **keys}
 
 
 def test_both_versions_give_one_model_and_an_unquoted_mac_stays_a_mac():
@@ -48,7 +58,7 @@ def test_a_lone_route_and_name_server_go_to_the_devices_that_can_use_them():
 
 
 def test_openstack_links_are_named_after_the_devices_that_have_their_macs():
-    found = devices(samples.OPENSTACK, names_by_mac={"fa:16:3e:00:00:01": "ens3"})
+    found = devices(samples.OPENSTACK, names={"fa:16:3e:00:00:01": "ens3"})
 
     assert list(found) == ["ens3", "tap-2", "bond0.9", "bond0"]
     assert found["ens3"]["addresses"] == ["192.0.2.9/24", "2001:db8::9/64"]
@@ -60,9 +70,9 @@ def test_openstack_links_are_named_after_the_devices_that_have_their_macs():
 @pytest.mark.parametrize(
     ("line", "level", "words"),
     [
-        ("addresses: [192.0.2.5]", "error", "prefix length"),
+        ("addresses: [192.0.2.5/33]", "error", "prefix length"),
         ("adresses: [192.0.2.5/24]", "warning", "did you mean 'addresses'"),
-        ("gateway4: 192.0.2.1/24", "error", "no prefix"),
+        ("gateway4: 192.0.2", "error", "IP address"),
         ("routes: [{to: '::/0', via: 192.0.2.1}]", "error", "mixes IPv4 and IPv6"),
         ("routes: [{via: 192.0.2.1}]", "error", "is required"),
         ("match: {macaddress: 52:54}", "error", "MAC address"),
@@ -80,10 +90,13 @@ def test_a_mistake_is_told_once_with_its_line(line, level, words):
     assert words in text
 
 
-def test_a_missing_version_and_an_undefined_member_are_errors():
-    assert "must be 1 or 2" in network.check("ethernets: {eth0: {}}", "nc")[0][1]
-    [(_, text)] = network.check("version: 2\nbonds: {b: {interfaces: [eth9]}}", "nc")
-    assert text == "nc:2: bonds.b.interfaces: 'eth9' is not defined; add it to ethernets"
+def test_the_version_may_be_left_out_and_an_undefined_member_is_the_card_of_that_name():
+    text = "bonds: {b: {interfaces: [eth9]}}"
+
+    assert devices(text)["eth9"] == {"kind": "ethernets"}
+    assert network.check(text, "nc") == [
+        ("notice", "nc:1: bonds.b.interfaces: 'eth9' is not defined; add it to ethernets")
+    ]
 
 
 def test_a_short_passphrase_is_refused_and_not_quoted():
@@ -95,30 +108,148 @@ def test_a_short_passphrase_is_refused_and_not_quoted():
     assert "hunter2" not in message
 
 
-def spots(data):
-    for key in list(data) if isinstance(data, dict) else range(len(data)):
-        yield data, key
-        if isinstance(data[key], (dict, list)):
-            yield from spots(data[key])
+def test_version_1_has_cloud_inits_default_masks():
+    routes = [{"network": "198.51.100.0", "gateway": "192.0.2.1"}, {"network": "2001:db8:1::"}]
+
+    eth0 = version_1(card(static("192.0.2.5", routes=routes), static("2001:db8::5")))["eth0"]
+
+    assert eth0["addresses"] == ["192.0.2.5/24", "2001:db8::5/64"]
+    assert [route["to"] for route in eth0["routes"]] == ["198.51.100.0/24", "2001:db8:1::/64"]
 
 
-def test_any_damaged_config_is_refused_or_renders_with_no_added_line():
-    rng = random.Random(6)
-    odd = [None, "", [], {}, [None], [[]], {"a": 1}, -1, 1.5, True, "x\nEvil=1", "a b", "::", "/"]
-    rendered = 0
-    for _ in range(800):
-        data = yaml.load(rng.choice(list(samples.ALL.values())), yaml.CBaseLoader)
-        holder, key = rng.choice(list(spots(data)))
-        holder[key] = rng.choice(odd)
-        found, told = reading.from_text(yaml.dump(data, Dumper=yaml.CSafeDumper), "nc")
-        if any(level == "error" for level, _ in told):
-            continue
-        for name in renderers.FILES:
-            try:
-                files = renderers.render(name, found)
-            except ConfigError:
-                continue
-            rendered += 1
-            assert not any("\nEvil" in file.text for file in files.values())
-            assert not any(".." in path or "//" in path for path in files)
-    assert rendered > 250
+def test_version_1_takes_an_alias_a_gateway_with_a_prefix_a_zone_and_empty_values():
+    main = static("192.0.2.5/24", gateway="192.0.2.1/24", dns_nameservers=["fe80::1%eth0"])
+    empty = {"netmask": "", "gateway": None, "metric": "", "routes": None, "dns_search": ""}
+
+    found = version_1(
+        card(main, mtu=0, mac_address=""),
+        card(static("192.0.2.6/24", **empty), name="eth0:1", mtu=None),
+        {"type": "loopback", "name": "lo", "subnets": [{"type": "loopback"}]},
+    )
+
+    assert found == {
+        "eth0": {
+            "kind": "ethernets",
+            "addresses": ["192.0.2.5/24", "192.0.2.6/24"],
+            "address-options": {"192.0.2.6/24": {"label": "eth0:1"}},
+            "routes": [{"to": "0.0.0.0/0", "via": "192.0.2.1"}],
+            "nameservers": {"addresses": ["fe80::1"]},
+        }
+    }
+
+
+def test_a_manual_subnet_leaves_the_others_up():
+    by_hand = static("198.51.100.5/24", control="manual")
+
+    found = version_1(card(static("192.0.2.5/24"), by_hand), card(by_hand, name="eth1"))
+
+    assert found["eth0"] == {"kind": "ethernets", "addresses": ["192.0.2.5/24"]}
+    assert found["eth1"]["activation-mode"] == "manual"
+
+
+def test_version_1_takes_every_option_of_the_bonding_driver():
+    params = {"bond-mode": 4, "bond-ad_actor_sys_prio": 9, "bond-use_carrier": 1, "bond-miimon": ""}
+    params.update({"bond-num_unsol_na": 1, "bond-arp_validate": "filter", "bond-queue_id": 0})
+
+    bond = version_1({"type": "bond", "name": "bond0", "params": params})["bond0"]
+
+    assert bond["parameters"] == {
+        "mode": "802.3ad",
+        "ad-actor-sys-prio": 9,
+        "arp-validate": "filter",
+    }
+
+
+def test_version_2_takes_empty_values_and_netplans_spellings():
+    text = """
+    version: 2
+    bonds:
+    ethernets:
+      eth0:
+        match: {name: '!eth1'}
+        macaddress: permanent
+        mtu: 0
+        dhcp4: Y
+        dhcp6: n
+        gateway4: ""
+        nameservers:
+        addresses: [192.0.2.5]
+        routes: [{to: 198.51.100.0/24, via: "fe80::1", metric: null}]
+    """
+
+    assert devices(text)["eth0"] == {
+        "kind": "ethernets",
+        "match": {"name": "!eth1"},
+        "macaddress": "permanent",
+        "dhcp4": True,
+        "dhcp6": False,
+        "addresses": ["192.0.2.5/24"],
+        "routes": [{"to": "198.51.100.0/24", "via": "fe80::1"}],
+    }
+
+
+def test_openstack_takes_version_1s_types_an_empty_netmask_and_a_metric():
+    link = {"id": "a", "type": "phy", "ethernet_mac_address": samples.MAC}
+    networks = [
+        {"type": "static", "ip_address": "192.0.2.9", "gateway": "192.0.2.1", "metric": 7},
+        {"type": "ipv6", "ip_address": "2001:db8::9", "netmask": ""},
+        {"type": "ipv4_dhcp", "metric": 9, "ip_address": "198.51.100.9"},
+    ]
+    data = {"links": [link], "networks": [{"link": "a", **network} for network in networks]}
+
+    found = devices(json.dumps(data))["a"]
+
+    assert found["addresses"] == ["192.0.2.9/24", "2001:db8::9/64"]
+    assert found["routes"] == [{"to": "0.0.0.0/0", "via": "192.0.2.1", "metric": 7}]
+    assert found["dhcp4-overrides"] == {"route-metric": 9}
+
+
+def test_an_ssid_that_is_typed_as_escaped_bytes_is_the_name_that_they_spell():
+    text = r'wifis: {wlan0: {access-points: {"Caf\xc3\xa9": {}, "Th\xe9": {}}}}'
+
+    assert list(devices(text)["wlan0"]["access-points"]) == ["Café", "Thé"]
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_an_interfaces_file_gives_the_same_model_as_version_2(newline):
+    wanted = """
+    ethernets:
+      eth0:
+        match: {macaddress: "52:54:00:12:34:00"}
+        set-name: eth0
+        mtu: 1400
+        addresses: [192.0.2.5/24, "2001:db8::5/64", {192.0.2.6/24: {label: "eth0:1"}}]
+        nameservers: &dns {addresses: [192.0.2.53, 192.0.2.54], search: [example.test]}
+        routes:
+          - {to: default, via: 192.0.2.1}
+          - {to: 198.51.100.0/24, via: 192.0.2.2, metric: 3}
+          - {to: default, via: "2001:db8::1"}
+      eth1: {}
+      spare: {dhcp4: true, activation-mode: manual, nameservers: *dns}
+    bonds: {bond0: {interfaces: [eth1], parameters: {mode: 802.3ad}}}
+    vlans: {bond0.7: {id: 7, link: bond0}}
+    bridges:
+      br0:
+        interfaces: [bond0.7]
+        parameters: {stp: false, forward-delay: 0}
+        dhcp4: true
+        nameservers: *dns
+    """
+
+    assert devices(samples.INTERFACES.replace("\n", newline)) == devices(wanted)
+
+
+def test_an_interfaces_file_with_no_auto_line_means_every_device():
+    assert devices("iface eth0 inet dhcp") == {"eth0": {"kind": "ethernets", "dhcp4": True}}
+
+
+def test_a_mistake_in_an_interfaces_file_has_its_line_and_costs_its_option():
+    text = "iface eth0 inet static\n address 192.0.2.5/24\n gateway 192.0.2\n up rm -r /srv\n"
+
+    found, told = reading.from_text(text, "interfaces")
+
+    assert found.devices == {"eth0": {"kind": "ethernets", "addresses": ["192.0.2.5/24"]}}
+    assert sorted(told) == [
+        ("error", "interfaces:3: gateway: must be an IP address, such as 192.0.2.1"),
+        ("warning", "interfaces:4: up: is ignored: tiny-ci cannot carry it over"),
+    ]

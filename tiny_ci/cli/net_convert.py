@@ -12,12 +12,13 @@ from tiny_ci.host import Host
 from tiny_ci.network import reading, renderers
 
 EXAMPLE = "tiny-ci devel net-convert -p network-config -k yaml -d out -D debian -O networkd"
+KINDS = ("yaml", "network_data.json", "eni")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-p", "--network-data", required=True, metavar="PATH", help="the config to read")
-    add("-k", "--kind", choices=["yaml", "network_data.json"], help="optional: the content tells")
+    add("-k", "--kind", choices=KINDS, help="optional: the content tells")
     add("-d", "--directory", required=True, metavar="PATH", help="the folder to write into")
     add("-D", "--distro", help="optional: the files are the same for every distro")
     add("-m", "--mac", action="append", default=[], metavar="NAME,MAC", help="a device's name")
@@ -30,19 +31,17 @@ def run(args: argparse.Namespace) -> int:
     names = {mac.lower(): name for name, mac in (pair.split(",") for pair in args.mac)}
     with open(args.network_data, "rb") as file:
         text = decode(file.read())
-    for_netplan = args.output_kind == renderers.NETPLAN
-    network, told = reading.from_text(text, args.network_data, for_netplan, names)
-    for level, line in told:
-        print(f"{level}: {line}", file=sys.stderr)
-    if any(level == ERROR for level, _ in told):
-        return 1
-    if network is None:
-        print("The config disables networking, so nothing is written", file=sys.stderr)
-        return 0
-    files = renderers.render(args.output_kind, network)
     os.makedirs(args.directory, exist_ok=True)
     host = Host(args.directory)
-    for path, rendered in files.items():
-        host.write(path, rendered.text, rendered.mode)
-        print(os.path.join(args.directory, path[1:]))
-    return 0
+    target = reading.Target(args.output_kind, host, names)
+    network, told = reading.from_text(text, args.network_data, target)
+    for level, line in told:
+        print(f"{level}: {line}", file=sys.stderr)
+    failed = any(level == ERROR for level, _ in told)
+    if network is None:
+        print("The config disables networking, so nothing is written", file=sys.stderr)
+    elif network.devices or not failed:
+        for path, rendered in renderers.render(args.output_kind, network).items():
+            renderers.write(host, path, rendered)
+            print(os.path.join(args.directory, path[1:]))
+    return int(failed)

@@ -22,7 +22,7 @@ PYTHON = "/usr/bin/python3"
 COMMAND = "/usr/bin/tiny-ci"
 OTHER_NAMES = ("/usr/bin/cloud-init", "/usr/bin/cloud-id", "/usr/bin/cloud-init-per")
 CLOUD_CFG = "/etc/cloud/cloud.cfg"
-UNIT_KINDS = (".service", ".socket", ".target")
+UNIT_KINDS = (".service", ".socket", ".target", ".path")
 # Python's usual start-up and shutdown, and its cycle collector, are a fifth of a quiet reboot.
 LAUNCHER = f"""\
 #!{PYTHON} -IS

@@ -30,7 +30,8 @@ class Link:
 
     @property
     def permanent(self) -> bool:
-        return self.read("addr_assign_type") == "0" or self.has("bonding_slave")
+        is_bonded_card = self.has("bonding_slave") and self.has("device")
+        return self.read("addr_assign_type") == "0" or is_bonded_card
 
     @property
     def is_up(self) -> bool:

@@ -9,7 +9,8 @@ HEADER = (
     "# `network: {config: disabled}` in a file in /etc/cloud/cloud.cfg.d.\n"
 )
 UNITS = "/etc/systemd/system"
-WIFI_UNIT = "tiny-ci-wifi@"
+WIFI_UNIT, WIRED_UNIT = SUPPLICANTS = ("tiny-ci-wifi@", "tiny-ci-8021x@")
+RESOLVER_LINK = f"{UNITS}/systemd-networkd.service.wants/tiny-ci-resolver.path"
 # Each folder, and how our names in it start and end.
 NAMES = (
     (
@@ -19,12 +20,15 @@ NAMES = (
     ),
     ("/etc/netplan", ("50-cloud-init.", "51-cloud-init-fallback."), (".yaml",)),
     ("/etc/NetworkManager/system-connections", ("cloud-init-",), (".nmconnection",)),
+    (
+        "/etc/network/interfaces.d",
+        ("50-cloud-init", "90-cloud-init-"),
+        ("init", ".cfg", "fallback"),
+    ),
     ("/etc/wpa_supplicant", ("cloud-init-",), (".conf",)),
     ("/etc/modprobe.d", ("cloud-init-wifi",), (".conf",)),
 )
 ONLY_CLOUD_INITS = (
-    "/etc/network/interfaces.d/50-cloud-init",
-    "/etc/network/interfaces.d/50-cloud-init.cfg",
     "/etc/NetworkManager/conf.d/99-cloud-init.conf",
     "/etc/NetworkManager/conf.d/30-cloud-init-ip6-addr-gen-mode.conf",
 )
@@ -39,12 +43,12 @@ def present(host: Host) -> list[str]:
         if name.endswith(ends)
     ]
     for wants in host.names(UNITS, "sys-subsystem-net-devices-"):
-        found += [f"{UNITS}/{wants}/{name}" for name in host.names(f"{UNITS}/{wants}", WIFI_UNIT)]
+        found += [f"{UNITS}/{wants}/{name}" for name in host.names(f"{UNITS}/{wants}", SUPPLICANTS)]
     return found
 
 
 def of_other_renderers(host: Host) -> list[str]:
-    """What cloud-init writes for ifupdown and ifcfg."""
+    """What cloud-init writes for ifcfg and for NetworkManager itself."""
     ifcfg = [
         f"{folder}/{name}"
         for folder in IFCFG_FOLDERS

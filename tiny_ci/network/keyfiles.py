@@ -7,13 +7,40 @@ import uuid
 from typing import Any
 
 from tiny_ci.host import Host, services
-from tiny_ci.network import model, networkd, parameters, wifi
-from tiny_ci.network.model import BOND, BRIDGE, ETHERNET, VLAN, WIFI, Device, File, Network, Section
+from tiny_ci.network import mistakes, model, networkd, parameters, tunnels, wifi
+from tiny_ci.network.model import (
+    BOND,
+    BRIDGE,
+    ETHERNET,
+    TUNNEL,
+    VETH,
+    VLAN,
+    VRF,
+    WIFI,
+    Changed,
+    Device,
+    File,
+    Network,
+    Section,
+    renamed,
+)
 
 SERVICE = "NetworkManager.service"
 FOLDER = "/etc/NetworkManager/system-connections"
-TYPES = {ETHERNET: "ethernet", WIFI: "wifi", BOND: "bond", BRIDGE: "bridge", VLAN: "vlan"}
-KEY_MANAGEMENT = {"psk": "wpa-psk", "sae": "sae", "eap": "wpa-eap"}
+REFUSED = {
+    r"routes\.\*\.type=(anycast|broadcast|multicast|nat|xresolve)": "this type of route",
+    r"(keys\.private|peers\.\*\.keys\.shared)=/.*[^=]": "a key in a file",
+    "checksums|extensions|flow-label|do-not-fragment": "this option of VXLAN",
+}
+IGNORED = (
+    "critical=True|ignore-carrier=True|emit-lldp=True|ipv6-mtu|optional-addresses|ra-overrides"
+    r"|address-options\.\*\.\w+|neigh-suppress|port-mac-learning|networkmanager\.(uuid|device)"
+    r"|dhcp.-overrides\.use-(ntp|mtu|hostname)=False|dhcp.-overrides\.use-domains=(False|route)"
+)
+TYPES = {
+    ETHERNET: "ethernet", WIFI: "wifi", BOND: "bond", BRIDGE: "bridge", VLAN: "vlan", VRF: "vrf",
+    VETH: "veth", model.DUMMY: "dummy", TUNNEL: "ip-tunnel",
+}  # fmt: skip
 EAP = {
     "method": "eap",
     "identity": "identity",
@@ -26,29 +53,64 @@ EAP = {
 }
 # Outside these ranges NetworkManager refuses the bridge, though the kernel would not.
 BRIDGE_TIMERS = {"forward-delay": (2, 30), "hello-time": (1, 10), "max-age": (6, 40)}
-ROUTE_OPTIONS = {"on-link": "onlink", "table": "table", "mtu": "mtu", "from": "src", "type": "type"}
+ROUTE_OPTIONS = {
+    "on-link": "onlink",
+    "table": "table",
+    "mtu": "mtu",
+    "from": "src",
+    "type": "type",
+    "congestion-window": "initcwnd",
+    "advertised-receive-window": "initrwnd",
+    "advertised-mss": "advmss",
+}
 RULE = {"from": "from", "to": "to", "mark": "fwmark", "type-of-service": "tos", "table": "table"}
 
 
+def adapt(network: Network, host: Host) -> None:
+    mistakes.screen(network, "NetworkManager", REFUSED, IGNORED)
+    for id_ in list(network.devices):
+        while id_ in network.devices and (found := _unusable(network.devices[id_])):
+            mistakes.refuse(network, id_, *found)
+
+
+def _unusable(device: Device) -> tuple[mistakes.Path, str] | None:
+    """NetworkManager would pass over the whole profile, and only its own log would say so."""
+    for path, value in mistakes.walk(device, (device["kind"],)):
+        shape = mistakes.shape(path)
+        if shape.endswith(".auth") and wifi.is_eap(value) and "identity" not in value:
+            return path, "needs an identity with NetworkManager; add one"
+        if shape.endswith(".routes.*") and model.family(value.get("via", "")) > model.family(
+            value["to"]
+        ):
+            return path, "NetworkManager takes no IPv6 gateway for an IPv4 route"
+    return None
+
+
+def _path(name: str) -> str:
+    return f"{FOLDER}/cloud-init-{model.file_name(name)}.nmconnection"
+
+
 def render(network: Network) -> dict[str, File]:
-    files = networkd.link_files(network)
+    files = networkd.link_files(network, {})
     for id_, device in network.devices.items():
         points = device.get("access-points", {"": {}})
         for index, (ssid, point) in enumerate(points.items()):
             name = f"{id_}-ap{index + 1}" if index else id_
-            sections = _profile(network, id_, name, _radio(ssid, point) if ssid else [])
-            files[f"{FOLDER}/cloud-init-{name}.nmconnection"] = File(model.ini(sections), 0o600)
+            sections: dict[str, dict[str, Any]] = {}
+            for title, settings in _profile(network, id_, name, ssid, point):
+                sections.setdefault(title, {}).update(settings)
+            files[_path(name)] = File(model.ini(sections.items()), 0o600)
     return files
 
 
-def activate(host: Host, network: Network, changed: list[str]) -> None:
+def activate(host: Host, network: Network, changed: Changed) -> None:
     if not services.is_active(host, SERVICE):
         return
     host.run(["nmcli", "connection", "reload"], timeout=30)
     if wifi.devices(network):
         host.run(["nmcli", "radio", "wifi", "on"], timeout=30)
     for id_, device in network.devices.items():
-        if f"{FOLDER}/cloud-init-{id_}.nmconnection" in changed and "activation-mode" not in device:
+        if _path(id_) in changed and "activation-mode" not in device:
             # It fails for a device that is absent, which connects by itself when it comes.
             argv = ["nmcli", "--wait", "0", "connection", "up", "uuid", _uuid(id_)]
             host.run(argv, ok=range(11), timeout=30)
@@ -66,16 +128,31 @@ def _listed(items: Any) -> str:
     return "".join(f"{item};" for item in ([items] if isinstance(items, str) else items) if item)
 
 
-def _profile(network: Network, id_: str, name: str, radio: list[Section]) -> list[Section]:
+def _type(id_: str, device: Device) -> str:
+    mac = device.get("match", {}).get("macaddress", "")
+    if len(mac) > 17 or "infiniband" in device or "infiniband-mode" in device:
+        return "infiniband"
+    if model.fixed_name(id_, device) == "lo":
+        return "loopback"
+    mode: str = device.get("mode", "")
+    return mode if mode in (tunnels.WIREGUARD, tunnels.VXLAN) else TYPES[device["kind"]]
+
+
+def _profile(
+    network: Network, id_: str, name: str, ssid: str, point: dict[str, Any]
+) -> list[Section]:
+    """Sections with one title are joined."""
     device = network.devices[id_]
-    kind, match = device["kind"], device.get("match", {})
+    type_, match = _type(id_, device), device.get("match", {})
     master_id, master = model.master_of(network, id_)
     fixed, mac = model.fixed_name(id_, device), match.get("macaddress")
+    own = {**device.get("networkmanager", {}), **point.get("networkmanager", {})}
     connection = {
-        "id": f"cloud-init {name}",
+        "id": _escaped(own["name"]) if "name" in own else f"cloud-init {_escaped(name)}",
         "uuid": _uuid(name),
-        "type": TYPES[kind],
-        "interface-name": "" if mac else fixed,
+        "stable-id": _escaped(own.get("stable-id", "")),
+        "type": type_,
+        "interface-name": "" if mac and "name" not in match else fixed,
         "autoconnect": False if "activation-mode" in device else None,
         "autoconnect-priority": -100 if id_ == model.FALLBACK_ID else 120,
         "autoconnect-slaves": 1 if "interfaces" in device else None,
@@ -83,51 +160,79 @@ def _profile(network: Network, id_: str, name: str, radio: list[Section]) -> lis
         "master": master_id,
         "slave-type": TYPES.get(master.get("kind", "")),
     }
+    names = match.get("name", "")
+    patterns = [f"!{n}" for n in names[1:].split()] if names.startswith("!") else names.split()
     found_by = {
-        "interface-name": "" if fixed else _listed(match.get("name", "")),
+        "interface-name": "" if fixed else _listed(patterns),
         "driver": _listed(match.get("driver", "")),
     }
     link = {
         "mac-address": mac,
         "cloned-mac-address": device.get("macaddress"),
         "mtu": device.get("mtu"),
-        **(radio[0][1] if radio else {"wake-on-lan": 64 if device.get("wakeonlan") else None}),
+        "wake-on-lan": (64 if device.get("wakeonlan") else 0) if type_ == "ethernet" else None,
+        "wake-on-wlan": sum({wifi.WAKE_ON[e] for e in device.get("wakeonwlan", ())}) or None,
+        "transport-mode": device.get("infiniband-mode"),
     }
     port = {
         "path-cost": master.get("parameters", {}).get("path-cost", {}).get(id_),
         "priority": master.get("parameters", {}).get("port-priority", {}).get(id_),
+        "hairpin-mode": device.get("hairpin"),
     }
+    has_own_link = type_ in ("wifi", "infiniband", "loopback", "wireguard", "ip-tunnel")
+    families = () if master.get("kind") in (BOND, BRIDGE) else (4, 6)
+    passed = ((key.rpartition("."), value) for key, value in own.get("passthrough", {}).items())
     return [
         ("connection", connection),
         ("match", found_by),
-        ("wifi" if radio else "ethernet", link),
-        *radio[1:],
-        (TYPES[kind], _stacked(network, device)),
-        ("bridge-port", port),
-        *([] if master else [("ipv4", _ip(device, 4)), ("ipv6", _ip(device, 6))]),
+        (type_ if has_own_link else "ethernet", link),
+        *(_radio(ssid, point) if ssid else [("802-1x", _eap(device.get("auth", {})))]),
+        *(_tunnel(type_, device) if "mode" in device else [(type_, _stacked(network, device))]),
+        ("bridge-port", port if master.get("kind") == BRIDGE else {}),
+        *((f"ipv{n}", _ip(device, n, point.get("mode") == "ap")) for n in families),
+        *(
+            (key[0], {key[2]: value})
+            for key, value in passed
+            if key[0] and "".join(key).isprintable()
+        ),
     ]
 
 
 def _stacked(network: Network, device: Device) -> dict[str, Any]:
     given = device.get("parameters", {})
-    if device["kind"] == VLAN:
-        return {"id": device["id"], "parent": _uuid(device["link"])}
+    if device["kind"] == BOND:
+        return parameters.kernel_options(given, model.name_of(network, given.get("primary", "")))
     if device["kind"] == BRIDGE:
         own = {key: value for key, value in given.items() if not isinstance(value, dict)}
-        for key, (low, high) in BRIDGE_TIMERS.items():
-            own[key] = min(max(own[key], low), high) if key in own else None
-        return {"stp": False, **own}
-    if device["kind"] != BOND:
-        return {}
-    options = {"mode": "balance-rr"}
-    for key, value in given.items():
-        if key == "primary":
-            value = model.fixed_name(value, network.devices.get(value, {})) or value
-        value = ",".join(value) if isinstance(value, list) else value
-        options[parameters.BOND[key].version1] = str(
-            int(value) if isinstance(value, bool) else value
-        )
-    return options
+        for key, (low, high) in {**BRIDGE_TIMERS, "ageing-time": (0, 10**6)}.items():
+            own[key] = min(max(round(own[key]), low), high) if key in own else None
+        return own
+    parent = _uuid(device["link"]) if "link" in device else ""
+    return {**renamed(device, {"id": "id", "table": "table", "peer": "peer"}), "parent": parent}
+
+
+def _tunnel(type_: str, device: Device) -> list[Section]:
+    own, keys = tunnels.settings(device, "keyfile"), device.get("keys", {})
+    if type_ == tunnels.VXLAN:
+        own.update(dict.fromkeys(device.get("notifications", ()), True))
+        own.update(zip(("source-port-min", "source-port-max"), device.get("port-range", ())))
+        return [(type_, {**own, "parent": _uuid(device["link"]) if "link" in device else ""})]
+    if type_ != tunnels.WIREGUARD:
+        own.update(renamed(keys, {"input": "input-key", "output": "output-key"}))
+        return [(type_, {"mode": tunnels.MODES[device["mode"]][2], **own})]
+    flags = sum({tunnels.SECRET_FLAGS[flag] for flag in keys.get("private-key-flags", ())})
+    sections = [
+        (type_, {"private-key": keys.get("private"), "private-key-flags": flags or None, **own})
+    ]
+    for peer in device.get("peers", ()):
+        settings = {
+            **renamed(peer, {"endpoint": "endpoint", "keepalive": "persistent-keepalive"}),
+            "preshared-key": peer["keys"].get("shared"),
+            "preshared-key-flags": 0 if "shared" in peer["keys"] else None,
+            "allowed-ips": _listed(peer.get("allowed-ips", ())),
+        }
+        sections.append((f"wireguard-peer.{peer['keys']['public']}", settings))
+    return sections
 
 
 def _radio(ssid: str, point: dict[str, Any]) -> list[Section]:
@@ -140,44 +245,54 @@ def _radio(ssid: str, point: dict[str, Any]) -> list[Section]:
         "band": {"2.4GHz": "bg", "5GHz": "a"}.get(point.get("band", "")),
         "channel": point.get("channel") if "band" in point else None,
     }
-    auth = point.get("auth", {})
-    security = {"key-mgmt": KEY_MANAGEMENT.get(auth.get("key-management", "")[:3])}
-    eap = {}
-    if security["key-mgmt"] == "wpa-eap":
-        eap = {theirs: _escaped(auth.get(ours, "")) for ours, theirs in EAP.items()}
-        eap["phase2-auth"] = _escaped(auth.get("phase2-auth", "mschapv2").lower())
-    else:
-        security["psk"] = _escaped(auth.get("password", ""))
-    return [("wifi", radio), ("wifi-security", security), ("802-1x", eap)]
+    auth = wifi.auth_of(point)
+    scheme = wifi.SCHEMES[auth["key-management"]]
+    has_key = scheme.keyfile in ("wpa-psk", "sae")
+    security = {
+        "key-mgmt": scheme.keyfile,
+        "pmf": scheme.protection + 1 if scheme.protection else None,
+        "psk": _escaped(auth["password"]) if has_key else "",
+    }
+    return [("wifi", radio), ("wifi-security", security), ("802-1x", _eap(auth))]
 
 
-def _method(device: Device, family: int, addresses: list[str]) -> str:
+def _eap(auth: dict[str, Any]) -> dict[str, Any]:
+    if not wifi.is_eap(auth):
+        return {}
+    # NetworkManager refuses a profile that leaves either method open.
+    auth = {"method": "tls" if "client-key" in auth else "peap;ttls", **auth}
+    if auth["method"].endswith(("peap", "ttls")):
+        auth.setdefault("phase2-auth", "mschapv2")
+    eap = {theirs: _escaped(auth.get(ours, "")) for ours, theirs in EAP.items()}
+    key, _, inner = auth.get("phase2-auth", "").lower().rpartition("=")
+    return {**eap, "phase2-autheap" if key == "autheap" else "phase2-auth": _escaped(inner)}
+
+
+def _method(device: Device, family: int, settings: dict[str, Any]) -> str:
     if device.get(f"dhcp{family}") or (family == 6 and device.get("accept-ra")):
         return "auto"
-    if addresses:
+    if "address1" in settings:
         return "manual"
-    if f"ipv{family}" not in device.get("link-local", ["ipv6"]):
+    link_local = device.get("link-local", [] if device["kind"] == TUNNEL else ["ipv4"])
+    if family == 4:
+        return "link-local" if "ipv4" in link_local else "disabled"
+    if device.get("link-local") == []:
         return "disabled"
-    listens = family == 6 and model.has_addressing(device) and "accept-ra" not in device
-    return "auto" if listens else "link-local"
+    if device.get("accept-ra") is False:
+        return "link-local"
+    has_settings = any(settings.values()) or any(key.startswith("ipv6-") for key in device)
+    return "auto" if has_settings else "ignore"  # which leaves it to the kernel
 
 
-def _ip(device: Device, family: int) -> dict[str, Any]:
+def _ip(device: Device, family: int, is_hotspot: bool) -> dict[str, Any]:
     def own(addresses: Any) -> list[str]:
         return [address for address in addresses if model.family(address) == family]
 
     addresses, dns = own(device.get("addresses", ())), device.get("nameservers", {})
-    settings: dict[str, Any] = {"method": _method(device, family, addresses)}
-    if family == 6:  # clouds give out the address that follows from the MAC
-        settings["addr-gen-mode"] = "eui64"
-        settings["ip6-privacy"] = 2 if device.get("ipv6-privacy") else None
-    if settings["method"] not in ("auto", "manual"):
-        return settings
-    overrides = device.get(f"dhcp{family}-overrides", {})
-    settings.update({f"address{n}": address for n, address in enumerate(addresses, 1)})
+    settings: dict[str, Any] = {f"address{n}": one for n, one in enumerate(addresses, 1)}
     routes = [route for route in device.get("routes", ()) if own([route["to"]])]
     for n, route in enumerate(routes, 1):
-        via = route.get("via", model.EVERYWHERE[family][:-2])
+        via = route.get("via", model.EVERYWHERE[family][:-2] if "metric" in route else "")
         parts = (route["to"], via, route.get("metric", ""))
         settings[f"route{n}"] = ",".join(map(str, parts)).rstrip(",")
         options = (f"{to}={route[key]}" for key, to in ROUTE_OPTIONS.items() if key in route)
@@ -187,13 +302,26 @@ def _ip(device: Device, family: int) -> dict[str, Any]:
         rule = {"table": 254, **rule}
         words = (f"{theirs} {rule[ours]}" for ours, theirs in RULE.items() if ours in rule)
         settings[f"routing-rule{n}"] = f"priority {rule.get('priority', 32000)} {' '.join(words)}"
+    servers = _listed(own(dns.get("addresses", ())))
+    is_shared = is_hotspot and family == 4
+    method = "shared" if is_shared else _method(device, family, {**settings, "dns": servers})
+    if family == 6 and method != "ignore":  # clouds give out the address that follows from the MAC
+        settings["addr-gen-mode"] = device.get("ipv6-address-generation", "eui64")
+        settings["ip6-privacy"] = 2 if device.get("ipv6-privacy") else 0
+        settings["token"] = device.get("ipv6-address-token")
+    if method not in ("auto", "manual"):
+        return {"method": method, **settings}
+    overrides = device.get(f"dhcp{family}-overrides", {})
     return {
+        "method": method,
         **settings,
-        "dns": _listed(own(dns.get("addresses", ()))),
+        "dns": servers,
         "dns-search": _listed(dns.get("search", ())),
         "route-metric": overrides.get("route-metric"),
         "ignore-auto-dns": overrides.get("use-dns") is False or None,
-        "ignore-auto-routes": overrides.get("use-routes") is False or None,
+        **dict.fromkeys(
+            ("ignore-auto-routes", "never-default"), overrides.get("use-routes") is False or None
+        ),
         "dhcp-send-hostname": overrides.get("send-hostname"),
         "dhcp-hostname": overrides.get("hostname"),
         "dhcp-client-id": device.get("dhcp-identifier") if family == 4 else None,

@@ -2,31 +2,183 @@
 
 from __future__ import annotations
 
+import os
 import re
+import tempfile
+import textwrap
 from copy import deepcopy
 from typing import Any
 
+from tiny_ci.config import document
+from tiny_ci.config.problems import ERROR, WARNING
 from tiny_ci.errors import ConfigError
 from tiny_ci.host import Host, services
-from tiny_ci.network import generated, model, networkd
-from tiny_ci.network.model import File, Network
+from tiny_ci.network import generated, mistakes, model, networkd, parameters, v2, wifi
+from tiny_ci.network.model import Changed, File, Network
 
 FILE = "/etc/netplan/50-cloud-init.yaml"
 FALLBACK_FILE = "/etc/netplan/51-cloud-init-fallback.yaml"
+FOLDERS = ("/lib/netplan", "/etc/netplan", "/run/netplan")
+GENERATORS = ("/usr/libexec/netplan/generate", "/lib/netplan/generate")
+Verdict = tuple[int, str]  # the line that netplan names, or 0, and its cause
 
 
-def render(network: Network) -> dict[str, File]:
-    from tiny_ci.config import document
+def hand_on(network: Network, host: Host, text: str, first_problem: int) -> bool:
+    """Whether a version 2 document goes to netplan as it was typed. Ours are then not the rules."""
+    config = network.places[""]
+    data, problems = v2.as_typed(config), config.problems
+    for id_, device in _with_present_names(host, network).items():
+        data[device["kind"]][id_]["match"], text = {"name": device["present-name"]}, ""
+    for id_, device in wifi.devices(network).items():
+        if any(
+            ssid not in data[model.WIFI][id_]["access-points"] for ssid in device["access-points"]
+        ):
+            return False  # a name that we have had to decode
+    typed = generated.HEADER + _wrapped(text, config.value, data)
+    if not _generator():
+        ours = problems.found[first_problem:]
+        problems.found[first_problem:] = [(WARNING, *p[1:]) for p in ours if p[0] == ERROR]
+    elif verdict := _judge(host, typed):
+        problems.notice(config, f"is rewritten, since netplan refuses it as typed: {verdict[1]}")
+        return False
+    else:
+        del problems.found[first_problem:]
+    network.typed = typed
+    return True
 
+
+def _wrapped(text: str, value: Any, data: Any) -> str:
+    """The text under `network:`. If its layout does not allow that, the same values."""
+    # Other YAML readers take a MAC address that has no letters for a number.
+    text = re.sub(r"(?<=: )\d\d(:\d\d){5}(?=[\s,}])", r'"\g<0>"', text)
+    for candidate in (text, f"network:\n{textwrap.indent(re.sub('(?m)^---$', '', text), '  ')}"):
+        try:
+            if document.load(candidate, "") == {"network": value}:
+                return candidate
+        except ConfigError:
+            continue
+    return document.dump({"network": data})
+
+
+def _with_present_names(host: Host, network: Network) -> dict[str, model.Device]:
+    networkd.note_present_names(host, network, network.devices)
+    return {id_: device for id_, device in network.devices.items() if "present-name" in device}
+
+
+def adapt(network: Network, host: Host) -> None:
+    """Leave out what netplan refuses, one thing at a time, until it takes the rest."""
+    _with_present_names(host, network)
+    for id_, device in network.devices.items():
+        for key in sorted(set(device.get("parameters", ())) & set(parameters.NOT_NETPLANS)):
+            network.places[id_].problems.notice(network.places[id_], f"netplan has no {key}")
+            del device["parameters"][key]
+    while _generator() and (verdict := _judge(host, _text(network))):
+        message = f"netplan refuses it: {verdict[1]}"
+        id_, path = _at_line(network, verdict[0]) or _by_trial(network, host, verdict) or ("", ())
+        if id_:
+            mistakes.refuse(network, id_, path, message)
+            continue
+        config, key = network.places[""], str(path[0]) if path else ""
+        config.problems.error(config[key] if key else config, message)
+        if key:
+            del network.extra[key]
+        else:
+            network.devices, network.extra = {}, {}
+            return
+
+
+def _at_line(network: Network, line: int) -> tuple[str, mistakes.Path] | None:
+    """The device and field that are on a line of our file; with no device, a top-level key."""
+    lines = document.load_with_lines(_text(network), "")[1]
+    found: Any = max(
+        (p for p, n in lines.items() if n == line and None not in p), key=len, default=()
+    )
+    if len(found) > 1 and found[1] in network.extra:
+        return "", found[1:2]
+    if len(found) < 3 or found[2] not in network.devices:
+        return None
+    path = (found[1], *found[3:])
+    known = {one for one, _ in mistakes.walk(network.devices[found[2]], path[:1])}
+    while len(path) > 1 and path not in known:
+        path = path[:-1]
+    return found[2], path
+
+
+def _by_trial(network: Network, host: Host, verdict: Verdict) -> tuple[str, mistakes.Path] | None:
+    """Some refusals name no line. The cause is then the least part whose absence ends it."""
+    words = re.split(r":? ", verdict[1])
+    trials = {
+        (id_, mistakes.cost(path)): None
+        for id_ in [id_ for id_ in network.devices if id_ in words] or network.devices
+        for path, _ in mistakes.walk(network.devices[id_], (network.devices[id_]["kind"],))
+    }
+    # Last come the fields that give the machine its address.
+    order = sorted(
+        trials, key=lambda t: (t[1][1:2] in ((), ("dhcp4",), ("addresses",)), -len(t[1]))
+    )
+    for id_, path in order:
+        trial = Network(deepcopy(network.devices))
+        trial.extra = network.extra
+        mistakes.remove(trial, id_, path)
+        after = _judge(host, _text(trial))
+        if not after or after[1] != verdict[1]:
+            return id_, path
+    return None
+
+
+def _generator() -> str:
+    return next((path for path in GENERATORS if os.access(path, os.X_OK)), "")
+
+
+def other_files(host: Host) -> dict[str, str]:
+    paths = (f"{folder}/{name}" for folder in FOLDERS for name in host.names(folder))
+    theirs = (path for path in paths if path not in (FILE, FALLBACK_FILE))
+    return {path: host.text(path) for path in theirs if path.endswith(".yaml")}
+
+
+def _judge(host: Host, text: str) -> Verdict | None:
+    """What netplan's generator has against our file, beside the image's own, in a scratch root."""
+    others = other_files(host)
+    with tempfile.TemporaryDirectory(dir="/run" if host.live else None) as root:
+        scratch = Host(root)
+        for path, content in {**others, FILE: text}.items():
+            scratch.write(path, content, 0o600)
+        # Unless systemd seems to be offline, the generator starts services during a boot.
+        argv = [_generator(), "--root-dir", root]
+        result = host.tool(argv, env={"SYSTEMD_OFFLINE": "1"}, timeout=60)
+    if not result.code or any(re.search(rf"{re.escape(p)}:\d", result.err) for p in others):
+        return None
+    line = re.search(rf"{FILE}:(\d+):", result.err)
+    return int(line[1]) if line else 0, _cause(result.err)
+
+
+def _cause(said: str) -> str:
+    """Without the values that it quotes, any of which could be a secret."""
+    found = re.search(r"(?:Error in network definition|Invalid YAML|ERROR): (.*)", said)
+    cause = found[1] if found else "it gives no cause"
+    return cause if re.fullmatch(r"unknown key '[\w-]+'", cause) else re.sub(" '.*'", "", cause)
+
+
+def _text(network: Network) -> str:
     top: dict[str, Any] = {**network.extra, "version": 2}
     for id_, device in deepcopy(network.devices).items():
         if device.get("dhcp4") and device.get("dhcp6"):  # netplan refuses two sets that differ
             both = {**device.get("dhcp6-overrides", {}), **device.get("dhcp4-overrides", {})}
             if both:
                 device.update({"dhcp4-overrides": both, "dhcp6-overrides": dict(both)})
-        top.setdefault(device.pop("kind"), {})[id_] = device
+        if options := device.get("address-options"):
+            given = device.get("addresses", ())
+            device["addresses"] = [{a: options[a]} if options.get(a) else a for a in given]
+        if "present-name" in device:
+            device["match"] = {"name": device["present-name"]}
+        own = {key: value for key, value in device.items() if key not in model.OWN_KEYS}
+        top.setdefault(device["kind"], {})[id_] = own
+    return generated.HEADER + document.dump({"network": top})
+
+
+def render(network: Network) -> dict[str, File]:
     path = FALLBACK_FILE if model.FALLBACK_ID in network.devices else FILE
-    return {path: File(generated.HEADER + document.dump({"network": top}), 0o600)}
+    return {path: File(network.typed or _text(network), 0o600)}
 
 
 def generate(host: Host) -> None:
@@ -35,14 +187,10 @@ def generate(host: Host) -> None:
         return
     result = host.run(["netplan", "generate"], ok=range(256), timeout=60)
     if result and result.code:
-        # The lines after the first quote the file, which may hold a passphrase.
-        cause = re.search(r"(?:Error in network definition|ERROR): (.*)", result.err)
-        raise ConfigError(
-            f"netplan refuses the config: {cause[1] if cause else 'it gives no cause'}"
-        )
+        raise ConfigError(f"netplan refuses the config: {_cause(result.err)}")
 
 
-def activate(host: Host, network: Network, changed: list[str]) -> None:
+def activate(host: Host, network: Network, changed: Changed) -> None:
     if host.early or not services.is_booted(host):
         return
     if host.exists("/run/udev/control"):

@@ -9,13 +9,20 @@ from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host, services
+from tiny_ci.host.accounts import user_db
 from tiny_ci.network import generated, wifi
-from tiny_ci.network.model import File, Network
+from tiny_ci.network.model import Changed, File, Network
 
-NETPLAN, MANAGER, NETWORKD = "netplan", "network-manager", "networkd"
-FILES = {NETPLAN: "netplan", MANAGER: "keyfiles", NETWORKD: "networkd"}
-SERVICES = {MANAGER: "NetworkManager.service", NETWORKD: "systemd-networkd.service"}
-OTHER_MANAGERS = ("networking", "network", "dhcpcd", "connman", "wicked")
+NETPLAN, MANAGER, NETWORKD, ENI = "netplan", "network-manager", "networkd", "eni"
+FILES = {NETPLAN: "netplan", MANAGER: "keyfiles", NETWORKD: "networkd", ENI: "ifupdown"}
+# Buildroot's name for ifupdown's service is Red Hat's for another manager.
+SERVICES = {
+    MANAGER: ("NetworkManager.service",),
+    NETWORKD: ("systemd-networkd.service",),
+    ENI: ("networking.service", "network.service"),
+}
+MANAGERS = ("dhcpcd", "connman", "wicked", *(unit for own in SERVICES.values() for unit in own))
+WITH_OUR_SUPPLICANT = (NETWORKD, ENI)
 
 
 def load(name: str) -> Any:
@@ -27,12 +34,12 @@ def choose(host: Host, config: Config) -> tuple[str, bool]:
     listed = config["system_info"]["network"]["renderers"].words()
     names = [name for name in listed if name in FILES] or list(FILES)
     for name in names:
-        if host.which("netplan") if name == NETPLAN else _is_on(host, SERVICES[name]):
+        if host.which("netplan") if name == NETPLAN else is_on(host, name):
             return name, True
-    if any(services.is_enabled(host, other) for other in (*OTHER_MANAGERS, *SERVICES.values())):
+    if any(services.is_enabled(host, other) for other in MANAGERS):
         return "", False  # a second manager would fight it for the devices
-    idle = (name for name in (NETWORKD, MANAGER) if name in names)
-    return next((name for name in idle if _is_usable(host, SERVICES[name])), ""), False
+    idle = (name for name in (NETWORKD, MANAGER, ENI) if name in names)
+    return next((name for name in idle if _unit(host, name)), ""), False
 
 
 def ignored_settings(image: dict[str, Any]) -> Problems:
@@ -45,20 +52,29 @@ def ignored_settings(image: dict[str, Any]) -> Problems:
     return problems
 
 
-def _is_usable(host: Host, unit: str) -> bool:
-    return (
-        services.is_installed(host, unit) and host.link(f"{generated.UNITS}/{unit}") != "/dev/null"
+def _unit(host: Host, name: str) -> str:
+    """The manager's service, if the image can run it."""
+    if name == ENI and not (host.which("ifup") and host.is_dir("/etc/network")):
+        return ""
+    usable = (
+        unit
+        for unit in SERVICES[name]
+        if services.is_installed(host, unit)
+        and host.link(f"{generated.UNITS}/{unit}") != "/dev/null"
     )
+    return next(usable, "")
 
 
-def _is_on(host: Host, unit: str) -> bool:
+def is_on(host: Host, name: str) -> bool:
+    if not (unit := _unit(host, name)):
+        return False
     by_vendor = host.link(f"/usr/lib/systemd/system/multi-user.target.wants/{unit}")
     started = host.link(f"/run/systemd/units/invocation:{unit}")
-    return _is_usable(host, unit) and bool(by_vendor or started or services.is_enabled(host, unit))
+    return bool(by_vendor or started or services.is_enabled(host, unit))
 
 
 def turn_on(host: Host, name: str) -> None:
-    unit = SERVICES[name]
+    unit = _unit(host, name)
     host.symlink(
         f"{generated.UNITS}/multi-user.target.wants/{unit}", f"/usr/lib/systemd/system/{unit}"
     )
@@ -71,26 +87,33 @@ def render(name: str, network: Network) -> dict[str, File]:
 
 
 def stale(host: Host, name: str, network: Network, files: dict[str, File]) -> list[str]:
-    links = wifi.supplicant_links(network) if name == NETWORKD else {}
+    links = wifi.supplicant_links(network) if name in WITH_OUR_SUPPLICANT else {}
     return [path for path in generated.present(host) if path not in files and path not in links]
 
 
-def install(host: Host, name: str, files: dict[str, File], old: list[str]) -> list[str]:
+def write(host: Host, path: str, file: File) -> bool:
+    group = None if file.group == "root" else user_db.group_id(host, file.group)
+    return host.write(path, file.text, file.mode, (-1, -1 if group is None else group))
+
+
+def install(host: Host, name: str, files: dict[str, File], old: list[str]) -> Changed:
     """Write `files`, remove the `old`, and return what changed. If that fails, go back."""
     before = {path: host.read(path) for path in (*files, *old)}
-    modes = {path: info.st_mode & 0o777 for path in before if (info := host.stat(path))}
+    infos = {path: info for path in before if (info := host.stat(path))}
     try:
-        changed = [path for path, file in files.items() if host.write(path, file.text, file.mode)]
+        changed = [path for path, file in files.items() if write(host, path, file)]
         changed += [path for path in old if host.remove(path)]
         if name == NETPLAN and changed:
             load(name).generate(host)
+        elif name == ENI:
+            load(name).include_our_folder(host)
     except (Failure, OSError):
         for path, content in before.items():
             if content is None:
                 host.remove(path)
-            elif generated.WIFI_UNIT not in path:
-                host.write(path, content, modes[path])
+            elif not path.startswith(generated.UNITS):
+                host.write(path, content, infos[path].st_mode & 0o777, (-1, infos[path].st_gid))
         if name == NETPLAN:  # a refusal has removed what it had made of the old files
             load(name).generate(host)
         raise
-    return changed
+    return {path: before[path] for path in changed}

@@ -6,14 +6,36 @@ import re
 from typing import Any
 
 from tiny_ci.config.values import Config
-from tiny_ci.network import fields, model, parameters
-from tiny_ci.network.fields import Reader, count, each, ip, one_of
-from tiny_ci.network.model import BOND, BRIDGE, ETHERNET, VLAN, WIFI, Device, Network
+from tiny_ci.network import fields, mistakes, model, parameters, tunnels, wifi
+from tiny_ci.network.fields import count, each, flag, ip, one_of
+from tiny_ci.network.mistakes import Path
+from tiny_ci.network.model import BRIDGE, ETHERNET, TUNNEL, VETH, VLAN, VRF, WIFI, Device, Network
 
-# A key's reader, the table of a mapping, or a list that holds the table of its items.
+# How each key is read: by a function; by the table of a mapping, perhaps paired with a function
+# that checks the whole; or by a list that holds either, for a list of mappings. In a table, "*"
+# stands for any key, and "" names the keys that a lone value fills.
 Table = dict[str, Any]
-flag: Reader = Config.flag
+SPELLINGS = {
+    "aging": "ageing",
+    "aging-time": "ageing-time",
+    "all-members-active": "all-slaves-active",
+    "gratuitious-arp": "gratuitous-arp",
+    "key": "keys",
+    "packets-per-member": "packets-per-slave",
+}
+# Elsewhere an empty value is as good as none. Here that would match more, or protect less.
+NEVER_EMPTY = re.compile(r".*\.(match\..*|auth|key-management|shared|\*\.password)")
+MAC_POLICIES = ("permanent", "random", "stable", "stable-ssid", "preserve")
 _country = fields.shaped("[A-Za-z]{2}|00", "a country's two letters, such as GB")
+
+
+def as_typed(value: Config) -> Any:
+    """For a value that only netplan reads, to which every scalar is text."""
+    if value.is_mapping:
+        return {key: as_typed(item) for key, item in value.pairs()}
+    if value.is_list:
+        return [as_typed(item) for item in value.items()]
+    return value.value if isinstance(value.value, int) else f"{value.text()}"
 
 
 def _secret(value: Config) -> str:
@@ -22,46 +44,74 @@ def _secret(value: Config) -> str:
 
 
 def _drivers(value: Config) -> str | list[str]:
-    found = each(fields.pattern)(value)
-    return found if value.is_list else "".join(found[:1])
+    found: list[str] = each(fields.pattern)(value)
+    return found[0] if len(found) == 1 else found
 
 
-def _addresses(value: Config) -> list[str]:
-    found = []
+def _use_domains(value: Config) -> bool | str:
+    return "route" if value.value == "route" else flag(value)
+
+
+def _addresses(value: Config) -> list[tuple[str, dict[str, Any]]]:
+    found: list[tuple[str, dict[str, Any]]] = []
     for item in value.items():
-        if item.is_mapping:
-            item.problems.warn(item, "an address's label and lifetime are ignored")
-        texts = item.value if item.is_mapping else item.text().replace(",", " ").split()
-        found += [fields.address(Config(t, item.problems, item.parent, item.key)) for t in texts]
-    return list(filter(None, found))
+        if not item.is_mapping:
+            found += [(address, {}) for address in each(fields.address)(item)]
+            continue
+        for text, options in item.pairs():
+            if address := fields.whole(fields.address, fields.part(text, options)):
+                found.append((address, _mapping(options, ADDRESS, (), False) or {}))
+    return found
 
 
+def _check_route(at: Config, route: dict[str, Any]) -> dict[str, Any]:
+    to = fields.subnet(at["to"], via=route.get("via") or route.get("from", ""))
+    return fields.route(at, {**route, "to": to})
+
+
+def _check_rule(at: Config, rule: dict[str, Any]) -> dict[str, Any]:
+    families = {model.family(rule[end]) for end in ("from", "to") if end in rule}
+    if len(families) != 1:
+        at.problems.error(at, "needs `from` or `to`, or both in one IP version")
+    return rule
+
+
+ADDRESS = {"label": fields.label, "lifetime": one_of("forever 0")}
 OVERRIDES = {
     **dict.fromkeys(("use-dns", "use-ntp", "use-mtu", "use-routes", "use-hostname"), flag),
     "send-hostname": flag,
     "hostname": fields.domain,
     "route-metric": count,
-    "use-domains": lambda value: "route" if value.value == "route" else value.flag(),
+    "use-domains": _use_domains,
 }
 ROUTE = {
     "to": Config.line,
-    "via": ip,
-    "from": ip,
+    **dict.fromkeys(("via", "from"), ip),
     "on-link": flag,
-    **dict.fromkeys(("metric", "table", "mtu"), count),
+    **dict.fromkeys(("metric", "table", "congestion-window"), count),
+    **dict.fromkeys(("advertised-receive-window", "advertised-mss"), count),
+    "mtu": fields.mtu,
     "scope": one_of("global link host"),
-    "type": one_of("unicast blackhole unreachable prohibit throw local"),
+    "type": one_of(
+        "unicast anycast blackhole broadcast local multicast nat prohibit throw unreachable "
+        "xresolve"
+    ),
 }
 RULE = {
     **dict.fromkeys(("from", "to"), fields.subnet),
-    **dict.fromkeys(("table", "priority", "mark", "type-of-service"), count),
+    **dict.fromkeys(("table", "priority", "mark"), count),
+    "type-of-service": fields.byte,
 }
 AUTH = {
-    "key-management": one_of("none psk psk-sha256 sae eap eap-sha256"),
+    "key-management": one_of(" ".join(filter(None, wifi.SCHEMES))),
     "method": one_of("tls peap ttls leap pwd"),
     **dict.fromkeys(("password", "client-key-password"), _secret),
     **dict.fromkeys(("identity", "anonymous-identity", "phase2-auth"), Config.line),
     **dict.fromkeys(("ca-certificate", "client-certificate", "client-key"), Config.line),
+}
+MANAGER = {
+    **dict.fromkeys(("name", "uuid", "stable-id", "device"), Config.line),
+    "passthrough": {"*": Config.line},
 }
 ACCESS_POINT = {
     "password": _secret,
@@ -71,152 +121,173 @@ ACCESS_POINT = {
     "mode": one_of("infrastructure ap adhoc"),
     "band": one_of("2.4GHz 5GHz"),
     "channel": count,
+    "networkmanager": MANAGER,
 }
-RENDERER = one_of("networkd NetworkManager")
+RENDERER = one_of("networkd NetworkManager sriov")
 COMMON = {
     **dict.fromkeys(("dhcp4", "dhcp6", "accept-ra", "optional", "critical"), flag),
     **dict.fromkeys(("ignore-carrier", "ipv6-privacy"), flag),
+    **dict.fromkeys(("neigh-suppress", "hairpin", "port-mac-learning"), flag),
     **dict.fromkeys(("dhcp4-overrides", "dhcp6-overrides"), OVERRIDES),
-    **dict.fromkeys(("gateway4", "gateway6"), ip),
+    **dict.fromkeys(("gateway4", "gateway6", "ipv6-address-token"), ip),
+    **dict.fromkeys(("mtu", "ipv6-mtu"), fields.mtu),
     "renderer": RENDERER,
     "dhcp-identifier": one_of("mac duid"),
     "activation-mode": one_of("manual off"),
     "link-local": each(one_of("ipv4 ipv6")),
+    "optional-addresses": each(one_of("ipv4-ll ipv6-ra dhcp4 dhcp6 static")),
+    "ipv6-address-generation": one_of("eui64 stable-privacy"),
+    "ra-overrides": {"use-dns": flag, "use-domains": _use_domains, "table": count},
     "addresses": _addresses,
-    "macaddress": fields.mac,
-    "mtu": fields.mtu,
+    "macaddress": lambda value: value.value if value.value in MAC_POLICIES else fields.mac(value),
     "nameservers": {"addresses": each(ip), "search": each(fields.domain)},
-    "routes": [ROUTE],
-    "routing-policy": [RULE],
+    "routes": [(ROUTE, _check_route)],
+    "routing-policy": [(RULE, _check_rule)],
+    "networkmanager": MANAGER,
+    "openvswitch": as_typed,
 }
 PHYSICAL = {
     **COMMON,
+    **dict.fromkeys(("wakeonlan", "emit-lldp", *model.OFFLOADS), flag),
     "match": {"macaddress": fields.mac, "name": fields.pattern, "driver": _drivers},
     "set-name": fields.name,
-    "wakeonlan": flag,
+    "auth": AUTH,
 }
+SR_IOV = ("virtual-function-count", "embedded-switch-mode", "delay-virtual-functions-rebind")
+MEMBERS = {**COMMON, "interfaces": Config.lines}
 KINDS: dict[str, Table] = {
-    ETHERNET: PHYSICAL,
+    ETHERNET: {
+        **PHYSICAL,
+        **dict.fromkeys(SR_IOV, as_typed),
+        "link": fields.id_,
+        "infiniband-mode": one_of("datagram connected"),
+    },
     WIFI: {
         **PHYSICAL,
-        "access-points": Config.plain,  # read again, by `_access_points`
+        "access-points": {"*": (ACCESS_POINT, wifi.check_access_point)},
         "regulatory-domain": lambda value: _country(value).upper(),
+        "wakeonwlan": each(one_of(" ".join(wifi.WAKE_ON))),
     },
     **{
-        kind: {
-            **COMMON,
-            "interfaces": Config.words,
-            "parameters": {key: row.read for key, row in table.items()},
-        }
+        kind: {**MEMBERS, "parameters": {key: row.read for key, row in table.items()}}
         for kind, table in parameters.OF_KIND.items()
     },
-    VLAN: {**COMMON, "id": fields.vlan_id, "link": Config.word},
+    VLAN: {**COMMON, "id": fields.vlan_id, "link": fields.id_},
+    VRF: {**MEMBERS, "table": fields.number(1)},
+    VETH: {**COMMON, "peer": fields.name},
+    TUNNEL: COMMON,  # and the keys of its mode
+    model.DUMMY: COMMON,
+    "modems": {"*": as_typed},
+    "nm-devices": {"*": as_typed},
 }
-REFERENCES = {BOND: "interfaces", BRIDGE: "interfaces", VLAN: "link"}  # keys that name devices
-_id = fields.shaped(r"\w[\w.:-]{0,99}", "named with letters, digits, '.', '-' or '_'")
+REQUIRED = {VLAN: ("id", "link"), VRF: ("table",), VETH: ("peer",), WIFI: ("access-points",)}
 
 
 def read(config: Config, for_netplan: bool) -> Network:
-    """Keys that only netplan knows are kept `for_netplan`, and are otherwise warned of."""
-    known = {"version": Config.integer, "renderer": RENDERER, **dict.fromkeys(KINDS, Config.plain)}
-    top = _mapping(config, known, for_netplan)
-    network = Network({}, {key: value for key, value in top.items() if key not in KINDS})
-    places = {}
+    """Keys that we do not know are kept `for_netplan`, and are otherwise warned of."""
+    known = {"renderer": RENDERER, "openvswitch": as_typed}
+    known.update(dict.fromkeys(("version", *KINDS), lambda value: None))
+    network = Network()
+    network.extra = _mapping(config, known, (), for_netplan) or {}
     for kind in KINDS:
-        for id_, entry in config[kind].pairs():
-            if id_ == "renderer":
-                continue
-            if id_ in places:
+        section = config[kind].pairs() if fields.is_set(config[kind]) else []
+        renderer = section and fields.optional(RENDERER, config[kind]["renderer"])
+        for id_, entry in section:
+            if id_ in network.places:
                 config.problems.error(entry, "is the id of another device too; rename one")
-            places[id_], network.devices[id_] = entry, _device(kind, id_, entry, for_netplan)
-            if "renderer" in config[kind]:
-                network.devices[id_].setdefault("renderer", RENDERER(config[kind]["renderer"]))
-    for entry in () if for_netplan else places.values():  # netplan has other files to look in
-        _check_references(entry, network)
+            elif id_ != "renderer":
+                network.places[id_] = entry
+                if device := _device(kind, id_, entry, for_netplan):
+                    network.devices[id_] = {"renderer": renderer, **device} if renderer else device
     return network
 
 
-def _mapping(config: Config, table: Table, keep: bool) -> dict[str, Any]:
-    found = {}
-    for key, value in config.pairs():
-        how = table.get(key)
-        if how is None and not keep:
+def _read(value: Config, how: Any, path: Path, keep: bool) -> Any:
+    """None if nothing of the value can be used."""
+    if isinstance(how, list):
+        items = [_read(item, how[0], (*path, 0), keep) for item in value.items()]
+        return [item for item in items if item is not None]
+    if isinstance(how, tuple):
+        found = _mapping(value, how[0], path, keep)
+        return None if found is None else fields.whole(lambda at: how[1](at, found), value)
+    if isinstance(how, dict):
+        return _mapping(value, how, path, keep)
+    found, is_good = fields.tried(how, value)
+    has_good_items = found and isinstance(found, (list, dict)) and not mistakes.is_vital(path)
+    return found if is_good or has_good_items else None
+
+
+def _mapping(config: Config, table: Table, path: Path, keep: bool) -> dict[str, Any] | None:
+    if not fields.is_set(config):
+        return {}
+    if "" in table and not config.is_mapping:
+        lone = fields.whole(table[table[""][0]], config)
+        return lone and dict.fromkeys(table[""], lone)
+    found, is_safe = {}, config.is_mapping
+    for spelled, value in config.pairs():
+        key = SPELLINGS[spelled] if SPELLINGS.get(spelled) in table else spelled
+        here, how = (*path, key), (key and table.get(key)) or table.get("*", keep and as_typed)
+        if not how:
             config.problems.unknown_key(value, table)
-        elif how is None:
-            found[key] = value.plain()
-        elif not value.given:
+            if mistakes.is_vital(here):
+                config.problems.error(config, "has a key that is unsafe to ignore; correct it")
+        elif NEVER_EMPTY.fullmatch(mistakes.shape(here)) and _is_empty(value):
+            config.problems.error(value, "is empty; give it a value, or remove the key")
+        elif not fields.is_set(value) and key in table:
             continue
-        elif isinstance(how, list):
-            found[key] = [_mapping(item, how[0], keep) for item in value.items()]
-        else:
-            found[key] = _mapping(value, how, keep) if isinstance(how, dict) else how(value)
-    return found
+        elif (result := _read(value, how, here, keep)) is not None:
+            found[key] = result
+        is_safe = is_safe and (key in found or not mistakes.is_vital(here))
+    return found if is_safe else None
 
 
-def _device(kind: str, id_: str, entry: Config, keep: bool) -> Device:
-    device = {**_mapping(entry, KINDS[kind], keep), "kind": kind}
-    (_id if "match" in device else fields.name)(Config(id_, entry.problems, entry.parent, id_))
-    if "set-name" in device and "match" not in device:
-        device["match"] = {"name": id_}
-    if routes := _routes(entry, device):
-        device["routes"] = routes
-    model.mark_distant_gateways(device)
-    for item, rule in zip(entry["routing-policy"].items(), device.get("routing-policy", ())):
-        if "from" not in rule and "to" not in rule:
-            item.problems.error(item, "needs `from` or `to`; add one")
-    if kind == VLAN:
-        entry["id"].required()
-        entry["link"].required()
-    elif kind == BRIDGE and "parameters" in device:
-        device["parameters"].setdefault("stp", True)  # as netplan has it
-    elif kind == WIFI:
-        device["access-points"] = _access_points(entry["access-points"], keep)
+def _is_empty(value: Config) -> bool:
+    return all(not item.given or not str(item.value).strip(", ") for item in value.items())
+
+
+def _device(kind: str, id_: str, entry: Config, keep: bool) -> Device | None:
+    table, given = KINDS[kind], entry.value if entry.is_mapping else {}
+    if kind == TUNNEL:
+        table = {**table, **{k: row.read for k, row in tunnels.keys_of(given.get("mode")).items()}}
+    elif kind == model.BOND and re.search("balance-(tcp|slb)", str(given.get("parameters"))):
+        table = {**table, "parameters": as_typed}  # a mode of Open vSwitch
+    device = _mapping(entry, table, (kind,), keep)
+    if device is None:
+        return None
+    if table.get("parameters") is as_typed:
+        device.setdefault("openvswitch", {})
+    device["kind"] = kind
+    if "*" not in table and not fields.whole(lambda at: _check(id_, at, device), entry):
+        return None
     return device
 
 
-def _routes(entry: Config, device: Device) -> list[dict[str, Any]]:
-    routes = []
-    for item, route in zip(entry["routes"].items(), device.get("routes", ())):
-        to = fields.subnet(item["to"], via=route.get("via", ""))
-        routes.append(fields.route(item, {**route, "to": to}))
-    for key in ("gateway4", "gateway6"):
-        if via := device.pop(key, ""):
-            routes.append(model.default_route(via))
-    return routes
+def _check(id_: str, entry: Config, device: Device) -> bool:
+    """Note what makes the whole device unusable, and bring the rest into the model's form."""
+    kind, name = device["kind"], Config(id_, entry.problems, entry.parent, id_)
+    if "match" in device:
+        fields.id_(name.required())
+    else:
+        (fields.card if "match" in KINDS[kind] else fields.name)(name.required())
+    for key in REQUIRED.get(kind, ()):
+        entry[key].required()
+    if "set-name" in device:
+        device.setdefault("match", {"name": id_})
+    if kind == TUNNEL:
+        tunnels.check(entry, device)
+    elif kind == BRIDGE and "parameters" in device:
+        device["parameters"].setdefault("stp", True)  # as netplan has it
+    _add_addressing(device)
+    return wifi.check_device(entry, device)
 
 
-def _access_points(config: Config, keep: bool) -> dict[str, Any]:
-    if not config.pairs():
-        config.problems.error(config, "is required; name a Wi-Fi network under it")
-    points = {}
-    for ssid, entry in config.pairs():
-        points[ssid] = point = _mapping(entry, ACCESS_POINT, keep)
-        if not 0 < len(ssid.encode()) <= 32:
-            config.problems.error(entry, "a Wi-Fi network's name has 1 to 32 bytes")
-        auth = point.pop("auth", {})
-        at = entry["auth"]["password"] if "password" in auth else entry["password"]
-        if password := point.pop("password", ""):
-            auth.setdefault("password", password)
-        usual = "eap" if "method" in auth else "psk" if auth.get("password") else "none"
-        scheme = auth.setdefault("key-management", usual)
-        if scheme.startswith("psk") and not _is_passphrase(auth.get("password", "")):
-            config.problems.error(at, "must have 8 to 63 characters, or 64 hex digits")
-        elif scheme == "sae":
-            at.required()
-        if scheme != "none":
-            point["auth"] = auth
-    return points
-
-
-def _is_passphrase(text: str) -> bool:
-    is_raw_key = bool(re.fullmatch("[0-9a-fA-F]{64}", text))
-    return is_raw_key or 8 <= len(text.encode(errors="replace")) <= 63
-
-
-def _check_references(entry: Config, network: Network) -> None:
-    device = network.devices[str(entry.key)]
-    if not (key := REFERENCES.get(device["kind"])):
-        return
-    for other in entry[key].words():
-        if other not in network.devices or other == entry.key:
-            entry.problems.error(entry[key], f"{other!r} is not defined; add it to ethernets")
+def _add_addressing(device: Device) -> None:
+    pairs = device.pop("addresses", ())
+    model.extend(device, "addresses", (address for address, _ in pairs))
+    if options := {address: own for address, own in pairs if own}:
+        device["address-options"] = options
+    gateways = [device.pop(key) for key in ("gateway4", "gateway6") if key in device]
+    model.extend(device, "routes", map(model.default_route, gateways))
+    if device["kind"] == VRF:
+        for item in (*device.get("routes", ()), *device.get("routing-policy", ())):
+            item.setdefault("table", device.get("table"))

@@ -1,26 +1,42 @@
-"""What Wi-Fi needs besides addresses: wpa_supplicant, an unblocked radio and a country."""
+"""Wi-Fi and wired 802.1X: credentials, wpa_supplicant, an unblocked radio and a country."""
 
 from __future__ import annotations
 
-from typing import Any
+import re
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
-from tiny_ci.errors import ConfigError, Failure
+from tiny_ci.config.values import Config
+from tiny_ci.errors import Failure
 from tiny_ci.host import Host, services
-from tiny_ci.network import generated, model
+from tiny_ci.network import generated, mistakes, model
 from tiny_ci.network.model import WIFI, Device, File, Network
+
+
+class Scheme(NamedTuple):
+    supplicant: str
+    keyfile: str
+    protection: int = 0  # management frames may (1) or must (2) be protected
+
 
 SUPPLICANT_FILE = "/etc/wpa_supplicant/cloud-init-{}.conf"
 SAVED_SWITCHES = "/var/lib/systemd/rfkill"
 MANAGER_STATE = "/var/lib/NetworkManager/NetworkManager.state"
-# Each scheme's key management, and whether it may (1) or must (2) protect management frames.
 SCHEMES = {
-    "none": ("NONE", 0),
-    "psk": ("WPA-PSK WPA-PSK-SHA256", 1),
-    "psk-sha256": ("WPA-PSK-SHA256", 2),
-    "sae": ("SAE", 2),
-    "eap": ("WPA-EAP", 0),
-    "eap-sha256": ("WPA-EAP WPA-EAP-SHA256", 1),
+    "": Scheme("WPA-PSK WPA-PSK-SHA256 SAE", "wpa-psk", 1),  # a password alone: WPA2 or WPA3
+    "none": Scheme("NONE", ""),
+    "psk": Scheme("WPA-PSK", "wpa-psk"),
+    "psk-sha256": Scheme("WPA-PSK WPA-PSK-SHA256", "wpa-psk", 1),
+    "sae": Scheme("SAE", "sae", 2),
+    "eap": Scheme("WPA-EAP", "wpa-eap"),
+    "eap-sha256": Scheme("WPA-EAP WPA-EAP-SHA256", "wpa-eap", 1),
+    "eap-suite-b-192": Scheme("WPA-EAP-SUITE-B-192", "wpa-eap-suite-b-192", 2),
+    "802.1x": Scheme("IEEE8021X", "ieee8021x"),
 }
+WAKE_ON = {  # with NetworkManager's bit for each
+    "default": 1, "any": 2, "disconnect": 4, "magic_pkt": 8, "gtk_rekey_failure": 16,
+    "eap_identity_req": 32, "four_way_handshake": 64, "rfkill_release": 128, "tcp": 256,
+}  # fmt: skip
 EAP = {
     "identity": "identity",
     "anonymous-identity": "anonymous_identity",
@@ -31,6 +47,70 @@ EAP = {
     "client-key-password": "private_key_passwd",
 }
 CHANNELS = {"2.4GHz": range(1, 15), "5GHz": (*range(36, 145, 4), *range(149, 178, 4))}
+
+
+def is_eap(auth: dict[str, Any]) -> bool:
+    return str(auth.get("key-management")).startswith(("eap", "802"))
+
+
+def auth_of(point: dict[str, Any]) -> dict[str, Any]:
+    alone = {"key-management": "", "password": point["password"]} if "password" in point else {}
+    return point.get("auth") or alone or {"key-management": "none"}
+
+
+def check_access_point(at: Config, point: dict[str, Any]) -> dict[str, Any]:
+    """Afterwards it has a `password`, or an `auth` that names its key management, or neither."""
+    if not 0 < len(str(at.key).encode(errors="replace")) <= 32:
+        at.problems.error(at, "a Wi-Fi network's name has 1 to 32 bytes")
+    auth = point.pop("auth", {})
+    password = at["auth"]["password"] if "password" in at["auth"] else at["password"]
+    if "password" in point:
+        auth.setdefault("password", point.pop("password"))
+    if set(auth) - {"password", "key-management"}:
+        auth.setdefault("key-management", "eap")
+    if "key-management" in auth:
+        point["auth"] = auth
+    elif auth or "password" in at["auth"]:
+        point["password"] = auth.get("password", "")
+    scheme, secret = auth_of(point)["key-management"], auth.get("password", "")
+    if SCHEMES[scheme].keyfile == "wpa-psk" and not _is_passphrase(secret):
+        at.problems.error(password, "must have 8 to 63 characters, or 64 hex digits")
+    elif scheme == "sae" and not secret:
+        password.required()
+    return point
+
+
+def _is_raw_key(text: str) -> bool:
+    return bool(re.fullmatch("[0-9a-fA-F]{64}", text))
+
+
+def _is_passphrase(text: str) -> bool:
+    return _is_raw_key(text) or 8 <= len(text.encode(errors="replace")) <= 63
+
+
+def check_device(entry: Config, device: Device) -> bool:
+    """False if no network is left for a radio to join."""
+    if device["kind"] != WIFI:
+        if device.get("auth"):
+            device["auth"].setdefault("key-management", "802.1x")
+        return True
+    if entry["access-points"].value == {}:
+        entry.problems.error(entry["access-points"], "is required; name a Wi-Fi network under it")
+    points, shared = device.pop("access-points", {}), device.pop("auth", None)
+    for ssid, point in points.items():
+        if shared and "auth" not in point and "password" not in point:  # or it would be open
+            point["auth"] = dict(shared)
+            check_access_point(entry["access-points"][ssid], point)
+        device.setdefault("access-points", {})[meant_name(ssid)] = point
+    return bool(points)
+
+
+def meant_name(ssid: str) -> str:
+    """Raspberry Pi Imager escapes each byte of UTF-8, which YAML takes for a whole character."""
+    try:
+        return ssid.encode("latin-1").decode()
+    except UnicodeError:
+        return ssid
 
 
 def devices(network: Network) -> dict[str, Device]:
@@ -47,65 +127,94 @@ def country_file(network: Network) -> dict[str, File]:
     return {"/etc/modprobe.d/cloud-init-wifi.conf": File(text)} if country(network) else {}
 
 
-def supplicant_file(id_: str, device: Device) -> dict[str, File]:
-    name = model.fixed_name(id_, device)
-    if not name:
-        hint = "make its id the device's name, or add set-name"
-        raise ConfigError(f"wifis.{id_}: wpa_supplicant needs one device name", hint)
-    lines = ["ctrl_interface=/run/wpa_supplicant"]
-    if "regulatory-domain" in device:
-        lines.append(f"country={device['regulatory-domain']}")
-    for ssid, point in device["access-points"].items():
-        settings = (f"\t{key}={value}" for key, value in _block(ssid, point).items() if value)
-        lines += ["network={", *settings, "}"]
-    return {SUPPLICANT_FILE.format(name): File(generated.HEADER + "\n".join([*lines, ""]), 0o600)}
+def supplicants(network: Network) -> dict[str, Device]:
+    """The devices that need wpa_supplicant, unless NetworkManager runs it."""
+    return {i: d for i, d in network.devices.items() if d["kind"] == WIFI or d.get("auth")}
+
+
+def refuse_nameless(network: Network) -> None:
+    for id_, device in supplicants(network).items():
+        if id_ in network.devices and not model.fixed_name(id_, device):
+            message = "wpa_supplicant needs one device name; add set-name"
+            mistakes.refuse(network, id_, (device["kind"], "match"), message)
+
+
+def supplicant_files(network: Network) -> dict[str, File]:
+    files = {}
+    for id_, device in supplicants(network).items():
+        wake_on = [
+            event for event in device.get("wakeonwlan", ()) if event not in ("default", "tcp")
+        ]
+        top = {"wowlan_triggers": " ".join(wake_on), "country": device.get("regulatory-domain")}
+        lines = ["ctrl_interface=/run/wpa_supplicant", *(f"{k}={v}" for k, v in top.items() if v)]
+        blocks = [_block(ssid, point) for ssid, point in device.get("access-points", {}).items()]
+        for block in blocks or [_credentials(device["auth"], "")]:
+            lines += ["network={", *(f"\t{k}={v}" for k, v in block.items() if v), "}"]
+        text = generated.HEADER + "\n".join([*lines, ""])
+        files[SUPPLICANT_FILE.format(model.fixed_name(id_, device))] = File(text, 0o600)
+    return files
+
+
+def _hex(text: str) -> str:
+    """wpa_supplicant has no escape for a quote, but it takes any text in hex."""
+    return text.encode(errors="surrogateescape").hex()
 
 
 def _block(ssid: str, point: dict[str, Any]) -> dict[str, Any]:
-    """Text is written in hex: wpa_supplicant has no escape for a quote."""
-    auth = point.get("auth", {"key-management": "none"})
-    scheme, password = auth["key-management"], auth.get("password", "").encode()
     band = point.get("band", "")
-    channels = [point["channel"]] if band and "channel" in point else CHANNELS.get(band, ())
+    channels = [point["channel"]] if band and point.get("channel") else CHANNELS.get(band, ())
     frequencies = [2484 if n == 14 else (2407 if n < 14 else 5000) + 5 * n for n in channels]
     mode = {"adhoc": 1, "ap": 2}.get(point.get("mode", ""))
-    block = {
-        "ssid": ssid.encode().hex(),
+    return {
+        "ssid": _hex(ssid),
         "scan_ssid": int(point.get("hidden", False)),
         "bssid": point.get("bssid"),
         "mode": mode,
         "frequency": mode and (frequencies or [2412])[0],
-        "freq_list": " ".join(map(str, frequencies)),
-        **dict(zip(("key_mgmt", "ieee80211w"), SCHEMES[scheme])),
+        "freq_list": "" if mode else " ".join(map(str, frequencies)),
+        **_credentials(auth_of(point), ssid),
     }
-    if scheme.startswith("psk"):
+
+
+def _credentials(auth: dict[str, Any], ssid: str) -> dict[str, Any]:
+    scheme, password = SCHEMES[auth["key-management"]], auth.get("password", "")
+    block: dict[str, Any] = {"key_mgmt": scheme.supplicant, "ieee80211w": scheme.protection}
+    if scheme.keyfile == "wpa-psk" and _is_raw_key(password):  # WPA3 cannot use it
+        return {**block, "key_mgmt": scheme.supplicant.removesuffix(" SAE"), "psk": password}
+    if scheme.keyfile == "wpa-psk":
         from hashlib import pbkdf2_hmac
 
-        derived = pbkdf2_hmac("sha1", password, ssid.encode(), 4096, 32).hex()
-        block["psk"] = password.decode() if len(password) == 64 else derived
-    elif scheme == "sae":
-        block["sae_password"] = password.hex()
-    elif scheme != "none":
-        block.update({theirs: auth.get(ours, "").encode().hex() for ours, theirs in EAP.items()})
+        secret, salt = bytes.fromhex(_hex(password)), bytes.fromhex(_hex(ssid))
+        block["psk"] = pbkdf2_hmac("sha1", secret, salt, 4096, 32).hex()
+    if "SAE" in scheme.supplicant:
+        block["sae_password"] = _hex(password)
+    if is_eap(auth):
+        block.update({theirs: _hex(auth.get(ours, "")) for ours, theirs in EAP.items()})
         block["eap"] = auth.get("method", "").upper()
-        if "phase2-auth" in auth:
-            block["phase2"] = f"auth={auth['phase2-auth'].upper()}".encode().hex()
+        if re.fullmatch(r"hash:[\w.]+", password, re.ASCII):
+            block["password"] = password
+        if inner := auth.get("phase2-auth"):
+            block["phase2"] = _hex(inner if "=" in inner else f"auth={inner.upper()}")
     return block
 
 
 def supplicant_links(network: Network) -> dict[str, str]:
     """Links by which each device, whenever it appears, starts its wpa_supplicant."""
     links = {}
-    for id_, device in devices(network).items():
+    for id_, device in supplicants(network).items():
         name = model.fixed_name(id_, device)
         wants = "sys-subsystem-net-devices-{}.device.wants".format(name.replace("-", r"\x2d"))
-        links[f"{generated.UNITS}/{wants}/{generated.WIFI_UNIT}{name}.service"] = name
+        unit = generated.WIFI_UNIT if device["kind"] == WIFI else generated.WIRED_UNIT
+        links[f"{generated.UNITS}/{wants}/{unit}{name}.service"] = name
     return links
 
 
-def start_supplicants(host: Host, network: Network, changed: list[str]) -> None:
-    for link, name in supplicant_links(network).items():
-        host.symlink(link, f"/usr/lib/systemd/system/{generated.WIFI_UNIT}.service")
+def start_supplicants(host: Host, network: Network, changed: Collection[str]) -> None:
+    links = supplicant_links(network)
+    for link in links:
+        template = link.rpartition("/")[2].partition("@")[0]
+        host.symlink(link, f"/usr/lib/systemd/system/{template}@.service")
+    for link, name in links.items():
         if not host.which("wpa_supplicant"):
             raise Failure(f"{name} needs wpa_supplicant", "add it to the image")
         if SUPPLICANT_FILE.format(name) in changed and services.is_booted(host):

@@ -1,0 +1,300 @@
+"""A file for ifupdown, Debian's or BusyBox's.
+
+What the two do not share, or need a helper package for, is done by `ip` commands.
+"""
+
+from __future__ import annotations
+
+import re
+from ipaddress import ip_interface
+from typing import Any
+
+from tiny_ci.host import Host, links
+from tiny_ci.network import generated, mistakes, model, networkd, parameters, wifi
+from tiny_ci.network.model import BOND, BRIDGE, VLAN, Changed, Device, File, Network
+
+MAIN, FOLDER = "/etc/network/interfaces", "/etc/network/interfaces.d"
+FILE, FALLBACK_FILE = f"{FOLDER}/50-cloud-init", f"{FOLDER}/90-cloud-init-fallback"
+OLD_COPY = "/run/cloud-init/old-interfaces"
+STATE_FILES = ("/run/network/ifstate", "/run/ifstate")  # Debian's and BusyBox's
+REFUSED = {
+    r"tunnels\.kind": "a tunnel",
+    r"vrfs\.kind": "a VRF",
+    r"virtual-ethernets\.kind": "a virtual ethernet",
+    **networkd.REFUSED,
+}
+IGNORED = (
+    "(critical|ignore-carrier|emit-lldp)=True|optional-addresses|networkmanager|ra-overrides"
+    r"|dhcp-identifier|dhcp6-overrides|dhcp4-overrides\.(use-[a-z]+|send-hostname)=(False|route)"
+    r"|ipv6-address-.*|link-local\.\*=ipv4|neigh-suppress|hairpin|port-mac-learning"
+)
+# BusyBox has no DHCPv6 and no metric for DHCP, and its `ip` knows no options of a bridge.
+IGNORED_BY_BUSYBOX = r"|dhcp6=True|dhcp4-overrides\.route-metric"
+TYPES = {BOND: "bond", BRIDGE: "bridge", VLAN: "vlan", model.DUMMY: "dummy"}
+BRIDGE_TIMERS = ("ageing-time", "forward-delay", "hello-time", "max-age")
+ROUTE = {
+    "from": "src", "metric": "metric", "table": "table", "mtu": "mtu", "scope": "scope",
+    "congestion-window": "initcwnd", "advertised-receive-window": "initrwnd",
+    "advertised-mss": "advmss",
+}  # fmt: skip
+RULE = {
+    "from": "from", "to": "to", "table": "table", "priority": "priority", "mark": "fwmark",
+    "type-of-service": "tos",
+}  # fmt: skip
+Stanza = tuple[str, list[str]]  # the family and method, and the options
+
+
+def adapt(network: Network, host: Host) -> None:
+    """ifupdown knows devices only by name, so each `match` is settled now."""
+    network.devices.get(model.FALLBACK_ID, {}).pop("dhcp6", None)  # it would hold up the boot
+    ignored = IGNORED + (IGNORED_BY_BUSYBOX if _is_busybox(host, "ifup") else "")
+    if _is_busybox(host, "ip"):
+        ignored += r"|bridges\.parameters"
+    mistakes.screen(network, "ifupdown", REFUSED, ignored)
+    present = [link for link in links.physical(host) if link.read("type") in ("1", "32", "")]
+    for id_ in [id_ for id_, d in network.devices.items() if not model.fixed_name(id_, d)]:
+        if id_ in network.devices:
+            _name(network, id_, present)
+    devices = network.devices.values()
+    has_both = any(d.get("dhcp4") for d in devices) and any("nameservers" in d for d in devices)
+    if has_both and not host.which("resolvconf"):
+        at = network.places[""]
+        at.problems.notice(at, "a lease's name servers replace these, unless you add resolvconf")
+    theirs = _named_by_the_image(host)
+    for id_, device in list(network.devices.items()):
+        if model.fixed_name(id_, device) not in theirs:
+            continue
+        if id_.startswith(model.FALLBACK_ID):
+            del network.devices[id_]
+        else:
+            at = network.places[id_]
+            at.problems.notice(at, f"has a stanza of the image's too, and both apply; see {MAIN}")
+
+
+def _is_busybox(host: Host, program: str) -> bool:
+    return host.resolve(host.which(program) or "/").endswith("/busybox")
+
+
+def _name(network: Network, id_: str, present: list[links.Link]) -> None:
+    device = network.devices[id_]
+    mac = device["match"].get("macaddress")
+    taken = {model.fixed_name(*pair) for pair in network.devices.items()}
+    found = {k.name: k.mac for k in present if k.fits(device["match"]) and k.name not in taken}
+    if mac and not found:  # when it comes, it is given this name
+        found = {
+            network.names_by_mac.get(mac) or re.sub(r"[^\w.-]", "_", id_, flags=re.ASCII)[:15]: mac
+        }
+    if id_ == model.FALLBACK_ID and not found:
+        found = {"eth0": ""}
+    if not found:
+        del network.devices[id_]
+        at = network.places[id_]["match"]
+        tell = at.problems.notice if network.devices else at.problems.error
+        tell(at, "fits no device that is here now, and ifupdown needs a name; add set-name")
+        mistakes.settle(network)
+    for index, (name, own_mac) in enumerate(found.items()):
+        copy = f"{id_}/{name}" if index else id_
+        match = {"macaddress": own_mac} if own_mac else {"name": name}
+        network.devices[copy] = {**device, "match": match, "set-name": name}
+        network.places[copy] = network.places[id_]
+        if index and (master := model.master_of(network, id_)[1]):
+            master["interfaces"].append(copy)
+
+
+def _named_by_the_image(host: Host) -> set[str]:
+    ours = generated.present(host)
+    paths = [MAIN, *(f"{FOLDER}/{name}" for name in host.names(FOLDER))]
+    texts = (host.text(path) for path in paths if path not in ours and host.is_file(path))
+    return {name for text in texts for name in _stanzas_by_name(text)} - {"lo"}
+
+
+def _stanzas_by_name(text: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for stanza in re.finditer(r"(?m)^[ \t]*iface[ \t]+(\S+).*(\n[ \t]+(?!iface\s).*)*", text):
+        found[stanza[1]] = found.get(stanza[1], "") + stanza[0]
+    return found
+
+
+def include_our_folder(host: Host) -> None:
+    """BusyBox takes no pattern after `source`, and refuses a file that names a missing one."""
+    text = host.text(MAIN)
+    if not re.search(r"(?m)^\s*source\S*\s+\S*interfaces\.d(/\*?)?\s*$", text):
+        host.mkdir(FOLDER)
+        lines = [*text.splitlines(), f"source-directory {FOLDER}", ""]
+        host.write(
+            MAIN, "\n".join(lines if text else ["auto lo", "iface lo inet loopback", *lines])
+        )
+
+
+def render(network: Network) -> dict[str, File]:
+    if not network.devices:
+        return {}
+    is_fallback = any(id_.startswith(model.FALLBACK_ID) for id_ in network.devices)
+    text = generated.HEADER
+    gateways: set[int] = set()
+    for id_ in model.in_order(network):
+        device, name = network.devices[id_], model.name_of(network, id_)
+        text += "\n" if "activation-mode" in device else f"\nauto {name}\n"
+        stanzas = _addressing(name, device, gateways)
+        stanzas[0][1].extend(f"pre-up {command}" for command in _link(network, name, device))
+        if device["kind"] in TYPES:
+            stanzas[-1][1].append(f"post-down ip link del dev {name} || true")
+        for method, options in stanzas:
+            text += "".join(
+                f"{line}\n" for line in (f"iface {name} {method}", *(f"    {o}" for o in options))
+            )
+    if is_fallback:
+        return {FALLBACK_FILE: File(text)}
+    others = {
+        **networkd.link_files(network, networkd.MAC_POLICIES),
+        **wifi.supplicant_files(network),
+    }
+    return {FILE: File(text), **others}
+
+
+def _words(settings: dict[str, Any], names: dict[str, str]) -> str:
+    return "".join(
+        f" {theirs} {settings[ours]}" for ours, theirs in names.items() if ours in settings
+    )
+
+
+def _link(network: Network, name: str, device: Device) -> list[str]:
+    """The commands that make the device ready for addresses."""
+    kind, given, commands = device["kind"], device.get("parameters", {}), []
+    if kind in TYPES:
+        parent = f"link {model.name_of(network, device['link'])} " if kind == VLAN else ""
+        add = f"ip link add {parent}name {name} type {TYPES[kind]}{_words(device, {'id': 'id'})}"
+        commands.append(f"test -e /sys/class/net/{name} || {add}{_bridge(kind, given)}")
+    if kind == BOND:
+        options = parameters.kernel_options(given, model.name_of(network, given.get("primary", "")))
+        targets = [("arp_ip_target", f"+{one}") for one in given.get("arp-ip-targets", ())]
+        pairs = [pair for pair in options.items() if pair[0] != "arp_ip_target"] + targets
+        commands += [f"echo {v} > /sys/class/net/{name}/bonding/{key} || true" for key, v in pairs]
+    for id_ in device.get("interfaces", ()):
+        member = f"ip link set dev {model.name_of(network, id_)}"
+        steps = [f"{member} down"] if kind == BOND else []
+        steps += [f"{member} master {name}", f"{member} up"]
+        ports = {
+            key: given[key][id_]
+            for key in given
+            if isinstance(given[key], dict) and id_ in given[key]
+        }
+        if words := _words(ports, {"path-cost": "cost", "port-priority": "priority"}):
+            steps.append(f"{member} type bridge_slave{words}")
+        commands.append(f"{' && '.join(steps)} || true")
+    ipv6 = {
+        "accept_ra": device.get("accept-ra"),
+        "use_tempaddr": 2 if device.get("ipv6-privacy") else None,
+        "addr_gen_mode": None if "ipv6" in device.get("link-local", ["ipv6"]) else 1,
+        "mtu": device.get("ipv6-mtu"),
+    }
+    own = {
+        "mtu": device.get("mtu"),
+        "address": ":" in device.get("macaddress", "") and device["macaddress"],
+    }
+    if mode := device.get("infiniband-mode"):
+        commands.append(f"echo {mode} > /sys/class/net/{name}/mode || true")
+    commands += [f"ip link set dev {name} {key} {v} || true" for key, v in own.items() if v]
+    conf = f"/proc/sys/net/ipv6/conf/{name}"
+    commands += [
+        f"echo {int(v)} > {conf}/{key} || true" for key, v in ipv6.items() if v is not None
+    ]
+    return [*commands, f"ip link set dev {name} up"]
+
+
+def _bridge(kind: str, given: dict[str, Any]) -> str:
+    own = {key.replace("-", "_"): round(given[key] * 100) for key in BRIDGE_TIMERS if key in given}
+    own.update(model.renamed(given, {"stp": "stp_state", "priority": "priority"}))
+    return "".join(f" {k} {int(v)}" for k, v in own.items() if v is not None and kind == BRIDGE)
+
+
+def _addressing(name: str, device: Device, gateways: set[int]) -> list[Stanza]:
+    """`gateways` has the families that have a `gateway` option already: a second would fail."""
+    stanzas: list[Stanza] = []
+    routes, commands = list(device.get("routes", ())), []
+    for text in device.get("addresses", ()):
+        if own := device.get("address-options", {}).get(text):
+            words = _words(own, {"label": "label", "lifetime": "preferred_lft"})
+            commands.append(f"ip addr add {text} dev {name}{words}")
+            continue
+        address, family = ip_interface(text), model.family(text)
+        mask = address.netmask if family == 4 else address.network.prefixlen
+        options = [f"address {address.ip}", f"netmask {mask}"]
+        for route in routes if family not in gateways else ():
+            via = route.get("via", "")
+            if (
+                via
+                and route == model.default_route(via)
+                and ip_interface(via).ip in address.network
+            ):
+                options.append(f"gateway {via}")
+                routes.remove(route)
+                gateways.add(family)
+                break
+        if family == 6:  # without a carrier yet, the wait for a duplicate would fail the device
+            listens = int(device.get("accept-ra", True))
+            options += ["dad-attempts 0", f"accept_ra {listens}", f"autoconf {listens}"]
+        stanzas.append(("inet static" if family == 4 else "inet6 static", options))
+    if device.get("dhcp4"):
+        overrides = model.renamed(
+            device.get("dhcp4-overrides", {}), {"route-metric": "metric", "hostname": "hostname"}
+        )
+        stanzas.append(("inet dhcp", [f"{k} {v}" for k, v in overrides.items() if v is not None]))
+    stanzas = stanzas or [("inet manual", [])]
+    commands += [_route(name, route) for route in routes]
+    rules = [_rule(rule) for rule in device.get("routing-policy", ())]
+    commands += [rule.format("add") for rule in rules]
+    stanzas[-1][1].extend(f"up {command} || true" for command in commands)
+    stanzas[-1][1].extend(f"down {rule.format('del')} || true" for rule in rules)
+    dns = model.renamed(
+        device.get("nameservers", {}), {"addresses": "nameservers", "search": "search"}
+    )
+    stanzas[0][1].extend(f"dns-{key} {' '.join(items)}" for key, items in dns.items() if items)
+    return [*stanzas, ("inet6 dhcp", [])] if device.get("dhcp6") else stanzas
+
+
+def _route(name: str, route: dict[str, Any]) -> str:
+    family, via, type_ = model.family(route["to"]), route.get("via"), route.get("type", "unicast")
+    command = f"ip -{family} route add {type_} {route['to']}"
+    if via:
+        command += f" via {via}" if model.family(via) == family else f" via inet6 {via}"
+    if type_ not in ("blackhole", "unreachable", "prohibit", "throw"):
+        command += f" dev {name}"
+    return command + _words(route, ROUTE) + (" onlink" if route.get("on-link") and via else "")
+
+
+def _rule(rule: dict[str, Any]) -> str:
+    rule = {"table": 254, **rule}
+    if "type-of-service" in rule:
+        rule["type-of-service"] = hex(rule["type-of-service"])
+    return f"ip -{model.family(rule.get('from') or rule['to'])} rule {{}}{_words(rule, RULE)}"
+
+
+def activate(host: Host, network: Network, changed: Changed) -> None:
+    """Once ifupdown has run, take down what differs, as its old stanza says, and bring it up."""
+    if not host.running or not any(map(host.exists, STATE_FILES)):
+        return
+    paths = [path for path in changed if path.startswith(FOLDER)]
+    before = "\n".join((changed[path] or b"").decode(errors="replace") for path in paths)
+    after = "\n".join(host.text(path) for path in paths)
+    old, new = _stanzas_by_name(before), _stanzas_by_name(after)
+    differing = {name for name in (*old, *new) if old.get(name) != new.get(name)}
+    for id_ in model.in_order(network):  # a device goes down with those that it is built on
+        if differing & {
+            model.name_of(network, i) for i in model.lower_devices(network.devices[id_])
+        }:
+            differing.add(model.name_of(network, id_))
+    _cycle(
+        host,
+        before,
+        [name for name in old if name in differing],
+        [n for n in new if n in differing and f"auto {n}\n" in after],
+    )
+
+
+def _cycle(host: Host, old_text: str, down: list[str], up: list[str]) -> None:
+    if down and host.live:
+        host.write_volatile(OLD_COPY, old_text)
+        host.run(["ifdown", "-i", OLD_COPY, *reversed(down)], ok=range(256), timeout=60)
+    for name in up:  # it fails for a device that is absent
+        host.run(["ifup", "-f", name], ok=range(-64, 256), timeout=90)

@@ -1,5 +1,6 @@
 import base64
 import gzip
+import os
 
 import pytest
 import yaml
@@ -15,7 +16,10 @@ from tiny_ci.state.layout import Layout
 
 LAN = f"{NETWORKD}/10-cloud-init-lan.network"
 OTHER = STATIC.replace("192.0.2.5/", "192.0.2.6/")
-BROKEN = STATIC.replace("192.0.2.5/24", "192.0.2.500/24")
+FLAWED = STATIC.replace("192.0.2.5/24", "192.0.2.500/24")
+BROKEN = FLAWED.replace(', "2001:db8::5/64"', "")  # its only address is bad
+RESOLV_CONF = "/etc/resolv.conf"
+INTERFACES = "/etc/network/interfaces"
 RULE = "/etc/udev/rules.d/90-cloud-init-hook-hotplug.rules"
 HANDLE = ("devel", "hotplug-hook", "-s", "net", "handle", "-d", "/devices/x/net/eth1", "-u", "add")
 LIST_IMPORTS = (
@@ -106,6 +110,130 @@ def test_a_bad_config_keeps_the_last_good_one(image):
 
     assert boot(image, BROKEN, instance_id="i-2").errors
     assert (image.read(LAN), image.read(FALLBACK)) == (good, None)
+
+
+def test_a_mistake_is_an_error_on_each_boot_but_the_rest_is_written_only_once(image):
+    [error] = boot(image, FLAWED).errors
+    assert "Address=2001:db8::5/64\n" in image.read(LAN)
+    image.add(LAN, "# mended by hand\n")
+
+    assert (boot(image, FLAWED).errors, image.read(LAN)) == ([error], "# mended by hand\n")
+
+    assert boot(image, STATIC).problems == []
+    assert "Address=192.0.2.5/24\n" in image.read(LAN)
+
+
+def test_a_mistake_in_an_edit_takes_no_device_away_that_has_an_address(image):
+    image.configure("tiny_ci: {reapply: true}")
+    image.add("/sys/class/net/lan0/address", f"{MAC}\n")
+    two = STATIC + "  eth1: {dhcp4: true}\n"
+    boot(image, two)
+    good = image.snapshot()
+
+    result = boot(image, two.replace(MAC, "52:54"))
+
+    assert result.errors
+    assert any("lan would lose its addresses" in notice for notice in result.notices)
+    assert image.snapshot() == good
+
+
+def test_the_image_can_turn_the_fallback_off(image):
+    boot(image, STATIC)
+    image.configure("system_info: {disable_fallback_netcfg: true}")
+
+    assert (boot(image, "", instance_id="i-2").problems, files(image)) == ([], [])
+
+
+def test_a_manager_is_enabled_for_a_datasource_that_needs_the_network_and_for_no_other(image):
+    link = image.path("/etc/systemd/system/multi-user.target.wants/systemd-networkd.service")
+    link.unlink()
+    boot(image, "")
+    assert (link.is_symlink(), files(image)) == (False, [])
+
+    image.cli("clean")
+    before_the_datasource(image)
+
+    assert (link.is_symlink(), files(image)) == (True, ["90-cloud-init-fallback.network"])
+
+
+def test_name_servers_go_round_the_images_own_lines_and_follow_a_lease(image):
+    own = "nameserver 203.0.113.53\nsearch built.test\noptions edns0\n"
+    image.add(RESOLV_CONF, own)
+
+    def settings():
+        return [line for line in image.read(RESOLV_CONF).splitlines() if line[0] != "#"]
+
+    boot(image, STATIC)
+    assert settings() == ["nameserver 192.0.2.53", *own.splitlines(), "search example.test"]
+
+    image.add("/run/systemd/netif/state", "OPER_STATE=routable\nDNS=192.0.2.53 fe80::1\n")
+    image.add("/run/systemd/netif/links/2", "DNS=fe80::1\n")
+    assert image.cli("devel", "name-servers").code == 0
+    assert settings() == ["nameserver 192.0.2.53", "nameserver fe80::1%2", *own.splitlines()]
+
+    network.remove_generated(Host(str(image.root)))
+    image.cli("devel", "name-servers")
+    assert image.read(RESOLV_CONF) == own
+
+
+@pytest.mark.parametrize("has_resolved", [False, True])
+def test_the_link_to_resolveds_file_stays_only_if_resolved_runs(image, has_resolved):
+    image.path(RESOLV_CONF).symlink_to("../run/systemd/resolve/stub-resolv.conf")
+    if has_resolved:
+        enable(image, "systemd-resolved.service")
+
+    assert boot(image, STATIC).problems == []
+
+    assert image.path(RESOLV_CONF).is_symlink() == has_resolved
+    assert ("192.0.2.53" in (image.read(RESOLV_CONF) or "")) != has_resolved
+
+
+def test_noclouds_network_interfaces_counts_where_there_is_no_network_config(image):
+    stanza = "network-interfaces: |\n  iface eth0 inet static\n  address 198.51.100.5\n"
+
+    assert image.boot("", meta_data=stanza).problems == []
+    assert "Address=198.51.100.5/24\n" in image.read(f"{NETWORKD}/10-cloud-init-eth0.network")
+
+    boot(image, STATIC, meta_data=stanza, instance_id="i-2")
+    assert files(image) == ["10-cloud-init-lan.link", "10-cloud-init-lan.network"]
+
+
+def test_a_config_drives_interfaces_file_is_applied(image):
+    drive = "/var/lib/cloud/seed/config_drive/openstack"
+    meta_data = '{"uuid": "i-1", "network_config": {"content_path": "/content/0000"}}'
+    image.add(f"{drive}/latest/meta_data.json", meta_data)
+    image.add(f"{drive}/content/0000", samples.INTERFACES)
+
+    assert image.boot().problems == []
+    assert "Address=192.0.2.5/24\n" in image.read(f"{NETWORKD}/10-cloud-init-eth0.network")
+
+
+def test_ifupdowns_fallback_names_the_cards_that_the_image_does_not(image):
+    image.path("/etc/systemd/system/multi-user.target.wants/systemd-networkd.service").unlink()
+    enable(image, "networking.service")
+    image.add("/usr/sbin/ifup", mode=0o755)
+    image.add(INTERFACES, "allow-hotplug ens3\niface ens3 inet dhcp")
+    for number, name in enumerate(("ens3", "ens4", "wlan0")):
+        image.add(f"/sys/class/net/{name}/address", f"02:00:00:00:00:0{number}\n")
+
+    assert boot(image, "").problems == []
+
+    text = image.read(f"{INTERFACES}.d/90-cloud-init-fallback")
+    assert [line for line in text.splitlines() if "iface" in line] == ["iface ens4 inet dhcp"]
+    assert image.read(INTERFACES).endswith(f" dhcp\nsource-directory {INTERFACES}.d\n")
+
+    assert boot(image, STATIC, instance_id="i-2").problems == []
+    assert [path.name for path in image.path(f"{INTERFACES}.d").iterdir()] == ["50-cloud-init"]
+    assert "nameserver 192.0.2.53\n" in image.read(RESOLV_CONF)
+
+
+def test_a_wireguard_key_is_for_networkds_eyes_only(image):
+    image.add("/etc/group", image.read("/etc/group") + f"systemd-network:x:{os.getgid()}:\n")
+    image.add("/usr/sbin/wpa_supplicant", mode=0o755)
+
+    assert boot(image, samples.RICH).problems == []
+
+    assert image.mode(f"{NETWORKD}/10-cloud-init-wg0.netdev") == 0o640
 
 
 def test_the_images_config_wins_over_the_datasources_and_its_mistakes_have_lines(image):
@@ -201,7 +329,7 @@ def test_an_instance_that_cloud_init_set_up_keeps_its_files_and_device_names(ima
 
 def test_with_another_manager_the_fallback_is_a_notice_and_a_config_is_an_error(image):
     image.path("/etc/systemd/system/multi-user.target.wants/systemd-networkd.service").unlink()
-    enable(image, "networking.service")
+    enable(image, "connman.service")
 
     quiet = boot(image, "")
     assert quiet.problems == []
@@ -292,7 +420,7 @@ def test_hotplug_obeys_config_disabled(image):
 def test_net_convert_writes_into_its_folder_and_names_a_mistake(image, tmp_path):
     source, out = tmp_path / "config", tmp_path / "out"
     words = ("devel", "net-convert", "-p", source, "-k", "yaml", "-d", out, "-O", "networkd")
-    source.write_text(BROKEN)
+    source.write_text(FLAWED)
     refused = image.cli(*words)
     assert refused.code == 1
     assert "Address=2001:db8::5/64" in (out / LAN[1:]).read_text()

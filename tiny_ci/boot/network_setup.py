@@ -8,14 +8,13 @@ from tiny_ci.config.problems import ERROR, Problems
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context, Tally
 from tiny_ci.engine.run import Run
-from tiny_ci.errors import Failure
+from tiny_ci.errors import Failure, describe
 from tiny_ci.host import Host, links, readiness, services
-from tiny_ci.network import model, renderers, wifi
+from tiny_ci.network import model, name_servers, renderers, wifi
 from tiny_ci.network.model import Network
-from tiny_ci.network.renderers import NETPLAN, NETWORKD
 from tiny_ci.state import codec, network_state
 
-NO_RENDERER = "this image uses none of netplan, NetworkManager and systemd-networkd"
+NO_RENDERER = "this image uses none of netplan, NetworkManager, systemd-networkd and ifupdown"
 SECONDS_FOR_WIFI, SECONDS_FOR_OPTIONAL_DHCP = 60, 10
 
 
@@ -29,16 +28,19 @@ class Setup:
         self.renderer, self.in_use = renderers.choose(self.host, self.image)
 
     def apply(self, origin: str, given: Any) -> bool:
-        """True if all went well."""
+        """True if another try would give the same: all is applied but the config's mistakes."""
         self.run.report(renderers.ignored_settings(self.image.value))
+        self.state.pop("mistakes", None)
         try:
             network = self._read(origin, given)
-            if self.tally.failures:
+            if self.tally.failures and not (network and self._is_safe_in_part(network)):
                 self._stay_reachable()
             elif network is None:
-                self.state.update(files=[], renames=[], macs=[], patience=0)
-            elif network.devices or set(network.extra) - {"version", "renderer"}:
+                self.state.update(_facts(Network()), files=[])
+            elif _says_anything(network):
                 self._use(network)
+                self.state["mistakes"] = list(self.tally.failures)
+                return True
             else:
                 self.fall_back()
         except Exception as error:  # whatever it is, the machine must stay reachable
@@ -46,38 +48,57 @@ class Setup:
             self._stay_reachable()
         return not self.tally.failures
 
+    def _is_safe_in_part(self, network: Network) -> bool:
+        """A mistake in an edit must not take away a device that the owner may be coming in by."""
+        is_edit = self.state.get("instance") == self.run.instance.record.instance_id
+        at_stake = set(self.state.get("addressed", ())) & set(network.places) if is_edit else ()
+        kept = _facts(network)["addressed"]
+        if lost := [id_ for id_ in at_stake if id_ not in kept and not network.places[id_].ok]:
+            self.context.notice(f"the last config stays, or {min(lost)} would lose its addresses")
+        return not lost and model.leads_out(network)
+
     def fall_back(self, beside: bool = False) -> None:
         """DHCP, in place of our other files or `beside` them."""
-        if self.in_use:
-            self._use(model.fallback(), beside)
-        else:
+        is_needed = self.renderer and not self.run.has_instance  # to reach the datasource
+        places = (self.image["system_info"], self.image)
+        if not self.in_use and not is_needed:
             self.context.notice(f"no DHCP fallback is written: {NO_RENDERER}")
+        elif any(place["disable_fallback_netcfg"].flag() for place in places):
+            self._use(Network(), beside)
+        else:
+            network = model.fallback()
+            if self.renderer == renderers.ENI:  # it has no patterns
+                self._let_udev_finish()
+                renderers.load(self.renderer).adapt(network, self.host)
+            self._use(network, beside)
 
     def _stay_reachable(self) -> None:
         if not self.state.get("files") or network_state.is_damaged(self.host, self.state):
-            if self.in_use:
+            if self.in_use or not self.run.has_instance:
                 self.fall_back()
         elif network_state.is_for_other_hardware(self.host, self.state):
             self.fall_back(beside=True)
 
     def _read(self, origin: str, given: Any) -> Network | None:
         if not given:
-            return Network({}, {})
+            return Network()
         from tiny_ci.network import reading
 
-        for_netplan = self.renderer == NETPLAN
+        if origin in (network_state.KERNEL, network_state.INITRAMFS):
+            from tiny_ci.network import kernel_line
+
+            is_packed = origin == network_state.KERNEL
+            given = (kernel_line.unpack if is_packed else kernel_line.from_initramfs)(given)
+        if any(word in str(given) for word in ("mac", "match", "set-name", "hwaddress")):
+            self._let_udev_finish()
         names = {link.mac: link.name for link in links.physical(self.host)}
+        target = reading.Target(self.renderer, self.host, names)
         if origin == network_state.IMAGE:
             problems = Problems()
-            network = reading.read(Config({"network": given}, problems), for_netplan, names)
+            network = reading.read(Config({"network": given}, problems), target)
             told = self.run.report(problems)
         else:
-            if origin != network_state.DATASOURCE:
-                from tiny_ci.network import kernel_line
-
-                is_packed = origin == network_state.KERNEL
-                given = (kernel_line.unpack if is_packed else kernel_line.from_initramfs)(given)
-            network, told = reading.from_text(given, origin, for_netplan, names)
+            network, told = reading.from_text(given, origin, target)
             self.run.machine.report.all(told)
         self.tally.failures += [text for level, text in told if level == ERROR]
         return network
@@ -86,49 +107,65 @@ class Setup:
         host, name = self.host, self.renderer
         if not name:
             raise Failure(f"the config is not applied: {NO_RENDERER}", "enable one of them")
-        facts = _facts(network)
-        if facts["macs"] or facts["renames"]:
-            self._let_udev_finish()
-        files = renderers.render(name, self._by_name(network) if name == NETPLAN else network)
+        files = renderers.render(name, network) if _says_anything(network) else {}
         old = [] if beside else renderers.stale(host, name, network, files)
         differs = old or any(host.text(path) != file.text for path, file in files.items())
         if differs and self.state:  # whatever cuts this short, the next boot starts again
             store(self.context, {**self.state, "done": False, "files": []})
         changed = renderers.install(host, name, files, old)
         if not beside:
-            self.state.update(facts, files=list(files))
+            self.state.update(_facts(network), files=list(files))
             network_state.hold(host, self.run.machine.report, self.state)
+        if files and not beside:
+            self._set_name_servers(network, bool(changed))
         if not self.in_use:
             renderers.turn_on(host, name)
         self._activate(network, changed)
+
+    def _set_name_servers(self, network: Network, has_changed: bool) -> None:
+        try:
+            name_servers.set_up(self.host, self.renderer, network, has_changed)
+        except (Failure, OSError) as error:  # the addresses must come up all the same
+            self.context.warn(f"cannot set the name servers: {describe(error)}")
 
     def _let_udev_finish(self) -> None:
         """Or it could rename a device after we have."""
         if self.host.live and self.host.exists("/run/udev/queue"):
             self.host.query(["udevadm", "settle", "--timeout=10"], timeout=15)
 
-    def _by_name(self, network: Network) -> Network:
-        """netplan looks for a permanent address, and so would miss a device that has none."""
-        names = {link.mac: link.name for link in links.physical(self.host) if not link.permanent}
-        devices = dict(network.devices)
-        for id_, device in network.devices.items():
-            if name := names.get(device.get("match", {}).get("macaddress")):
-                devices[id_] = {**device, "match": {"name": device.get("set-name", name)}}
-        return Network(devices, network.extra)
-
-    def _activate(self, network: Network, changed: list[str]) -> None:
+    def _activate(self, network: Network, changed: model.Changed) -> None:
         host = self.host
         if changed and wifi.devices(network):
             wifi.switch_on(host, network)
         if changed and not self.image["disable_network_activation"].flag():
+            _apply_link_files(host, changed)
             renderers.load(self.renderer).activate(host, network, changed)
             if host.live and not host.early:
                 readiness.wait_again(host)
         for path in changed:
-            if "@" in path and services.is_booted(host):  # the link of a device's supplicant
+            if path.endswith(".service") and services.is_booted(
+                host
+            ):  # the link of a device's supplicant
                 services.stop(host, path.rpartition("/")[2])
-        if self.renderer == NETWORKD:
+        if self.renderer in renderers.WITH_OUR_SUPPLICANT:
             wifi.start_supplicants(host, network, changed)
+
+
+def _says_anything(network: Network) -> bool:
+    """With no devices at all, `renderer: NetworkManager` hands every device to that manager."""
+    has_devices = network.devices or (network.typed and any(network.places))
+    return bool(
+        has_devices or (network.typed and network.extra not in ({}, {"renderer": "networkd"}))
+    )
+
+
+def _apply_link_files(host: Host, changed: model.Changed) -> None:
+    """udev has seen the devices already. We give them their names; the rest needs another look."""
+    texts = (host.text(path) for path in changed if path.endswith(".link"))
+    words = ("Offload=", "MACAddressPolicy=", "WakeOnLan=magic")
+    if host.exists("/run/udev/control") and any(word in text for text in texts for word in words):
+        host.run(["udevadm", "control", "--reload"], timeout=15)
+        host.run(["udevadm", "trigger", "--action=add", "--subsystem-match=net"], timeout=15)
 
 
 def store(context: Context, state: dict[str, Any]) -> None:
@@ -140,8 +177,8 @@ def inherited(host: Host, text: str) -> dict[str, Any]:
     """The state of a machine on which cloud-init has applied this config."""
     from tiny_ci.network import generated, reading
 
-    network, _ = reading.from_text(text, "", for_netplan=True)
-    return {**_facts(network or Network({}, {})), "files": generated.present(host)}
+    network, _ = reading.from_text(text, "")
+    return {**_facts(network or Network()), "files": generated.present(host)}
 
 
 def _facts(network: Network) -> dict[str, Any]:
@@ -150,7 +187,10 @@ def _facts(network: Network) -> dict[str, Any]:
     wired = [d.get("match", {}).get("macaddress") for d in devices if d["kind"] == model.ETHERNET]
     optional = any(d.get("optional") and d.get("dhcp4") for d in devices)
     for_cables = SECONDS_FOR_OPTIONAL_DHCP if optional else 0
+    leased = any(d.get("dhcp4") or d.get("dhcp6") for d in devices)
     return {
+        "addressed": [id_ for id_, d in network.devices.items() if model.has_addressing(d)],
+        "may_renew": leased and not any(d.get("critical") for d in devices),
         "renames": [[d["set-name"], d["match"]] for d in devices if "set-name" in d],
         "macs": wired if all(wired) else [],
         "patience": SECONDS_FOR_WIFI if wifi.devices(network) else for_cables,

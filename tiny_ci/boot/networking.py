@@ -6,7 +6,8 @@ from typing import Any
 
 from tiny_ci import sources
 from tiny_ci.boot import identity
-from tiny_ci.config.problems import WARNING
+from tiny_ci.config.problems import ERROR, WARNING, Problems
+from tiny_ci.config.values import Config
 from tiny_ci.engine import runner
 from tiny_ci.engine.context import Context, Tally
 from tiny_ci.engine.machine import Machine
@@ -20,6 +21,7 @@ from tiny_ci.state.network_state import DATASOURCE, is_damaged, is_for_other_har
 
 DISABLED = "disabled"
 EACH_BOOT = {"boot", "boot-legacy"}
+DHCP_CLIENTS = ("systemd-networkd.service", "NetworkManager.service", "networking.service")
 TRIED = f"{RUN}/network-tried"
 
 
@@ -41,6 +43,8 @@ def configure(run: Run) -> None:
             given = _fresh(run)
         if _is_due(run, state, given):
             _render(run, state, origin, given)
+        else:
+            report.all([(ERROR, text) for text in state.get("mistakes", ())])
         host.write_volatile(TRIED, run.instance.folder)
     network_state.hold(host, report, state)
 
@@ -52,6 +56,23 @@ def apply_now(run: Run) -> runner.Outcome:
         if origin != DISABLED and (given or (run.has_instance and run.instance.record.whole)):
             tally = _render(run, network_state.stored(host, run.machine.layout), origin, given)
     return runner.outcome("network", tally, "", changes)
+
+
+def send_host_name(run: Run) -> bool:
+    """A DHCP client sends the name that it started with. True if one is started again."""
+    host, image = run.machine.host, Config(run.machine.system.config, Problems())
+    if not any(change.subject == "host name" for change in host.changes):
+        return False
+    if winner(run)[0] == DISABLED or image["disable_network_activation"].flag():
+        return False
+    from tiny_ci.host import readiness, services
+
+    may_renew = network_state.stored(host, run.machine.layout).get("may_renew")
+    started = [unit for unit in DHCP_CLIENTS if may_renew and services.is_active(host, unit)]
+    for unit in started:
+        services.restart(host, unit, wait=True)
+        readiness.wait_again(host)
+    return bool(started)
 
 
 def show(machine: Machine) -> None:
@@ -139,7 +160,8 @@ def _is_due(run: Run, state: dict[str, Any], given: Any) -> bool:
         return True
     if not state.get("done") or state.get("instance") != run.instance.record.instance_id:
         return True
-    return run.settings()["tiny_ci"]["reapply"].flag() and digest(given) != state.get("digest")
+    follows_edits = state.get("mistakes") or run.settings()["tiny_ci"]["reapply"].flag()
+    return bool(follows_edits) and digest(given) != state.get("digest")
 
 
 def _reach_the_datasource(run: Run, state: dict[str, Any], origin: str, given: Any) -> None:

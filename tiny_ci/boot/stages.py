@@ -215,6 +215,12 @@ def configure_network(boot: Boot) -> None:
         networking.configure(boot.run)
 
 
+@step("send the host name to the DHCP server")
+def send_host_name(boot: Boot) -> None:
+    if networking.send_host_name(boot.run):
+        _wait_for_network(boot)
+
+
 @step("show the network")
 def show_network(boot: Boot) -> None:
     if not boot.no_datasource:
@@ -306,10 +312,11 @@ def wait_for_system(boot: Boot) -> None:
 def _wait_for_network(boot: Boot) -> None:
     host = boot.machine.host
     if host.live and not host.early:
-        from tiny_ci.host import readiness
+        from tiny_ci.host import readiness, resolver
 
         limit = boot.run.settings()["tiny_ci"]["network_wait"].seconds(SECONDS_FOR_NETWORK)
         boot.machine.report.log(readiness.wait_for_network(host, limit), "INFO")
+        resolver.follow_networkd(host)  # its unit may be a moment behind
 
 
 @step("check the host keys")
@@ -369,6 +376,7 @@ STEPS: dict[units.Stage, tuple[Callable[[Boot], Boot], ...]] = {
         run_modules,
         check_host_keys,
         record_work,
+        send_host_name,
         report_to_datasource,
     ),
     units.CONFIG: (recover_instance, read_given_files, run_modules, record_work),

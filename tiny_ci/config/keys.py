@@ -16,7 +16,9 @@ CORE_KEYS = (
     "unverified_modules device_aliases manual_cache_clean tiny_ci"
 )
 # These are read before there is any user-data.
-IMAGE_KEYS = "datasource datasource_list network conf_d disable_network_activation"
+IMAGE_KEYS = (
+    "datasource datasource_list network conf_d disable_network_activation disable_fallback_netcfg"
+)
 CORE_MAPPINGS: dict[str, dict[str, Callable[[Config], object]]] = {
     "tiny_ci": {
         "network_wait": lambda value: value.seconds(0),

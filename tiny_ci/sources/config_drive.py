@@ -56,12 +56,23 @@ def _from_folder(lookup: Lookup, top: str) -> Record | None:
         record.user_data, lookup.failed_download = None, describe(error)
     for item in found["files"].items():
         _add_file(lookup, record, top, item)
-    if "network_config" in found and not record.network_config:
-        lookup.problems.warn(
-            "meta_data.json", "network_config is ifupdown's, which is not supported"
-        )
+    if not record.network_config and lookup.settings("ConfigDrive")["apply_network_config"].flag(
+        True
+    ):
+        record.network_config = lookup.optional(lambda: _interfaces(lookup, top, found), "")
     lookup.optional(lambda: _add_devices(lookup, record, top), None)
     return record
+
+
+def _interfaces(lookup: Lookup, top: str, found: Config) -> str:
+    """ifupdown's file, which Proxmox and old versions of OpenStack give."""
+    from tiny_ci.config.text import decode
+
+    if not (path := found["network_config"]["content_path"].line()):
+        return ""
+    if (raw := lookup.read(f"{top}/openstack/{path}")) is None:
+        raise Failure(f"meta_data.json names the network config {path}, which is missing")
+    return decode(raw)
 
 
 def _add_file(lookup: Lookup, record: Record, top: str, item: Config) -> None:

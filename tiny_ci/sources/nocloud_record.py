@@ -87,11 +87,10 @@ def _instance_id(known: Record | None, giver: Parsed) -> str:
 
 def _fill(lookup: Lookup, record: Record, parsed: list[Parsed]) -> None:
     seeds, stored = [one.seed for one in parsed], lookup.stored(record)
+    interfaces = ""
     for one in parsed:
         metadata.fill(record, one.config)
-        if "network_interfaces" in one.config:
-            hint = "is not supported by tiny-ci; write a network-config file"
-            one.problems.warn(one.config["network_interfaces"], hint)
+        interfaces = one.config["network_interfaces"].text() or interfaces
         lookup.problems.found += [(level, "", text, True) for level, text in one.report()]
     metadata.find_devices(record, lookup.host)
     record.metadata["instance-id"] = record.instance_id
@@ -99,6 +98,8 @@ def _fill(lookup: Lookup, record: Record, parsed: list[Parsed]) -> None:
     record.user_data, record.vendor_data, record.network_config = nocloud_seeds.payload(
         seeds, stored
     )
+    if interfaces and not any(seed.files.get(NETWORK) for seed in seeds):
+        record.network_config = interfaces
     for name, error in nocloud_seeds.unread(seeds).items():
         if name == USER or isinstance(error, Transient):
             lookup.failed_download = lookup.failed_download or describe(error)

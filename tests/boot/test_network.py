@@ -1,5 +1,6 @@
 """Real network managers judge our files. Every device is a veth whose other end is inside too."""
 
+import json
 import shlex
 
 import pytest
@@ -27,6 +28,28 @@ DHCPServer=yes
 EmitDNS=no
 EmitRouter=no
 """
+# A server that outlives a restart of the network manager, and notes each client's name.
+UDHCPD_UNIT = """\
+[Unit]
+DefaultDependencies=no
+[Service]
+ExecStartPre=ip address add 198.51.100.1/24 dev peer0
+ExecStart=busybox udhcpd -f -a 1 /etc/udhcpd.conf
+[Install]
+WantedBy=sysinit.target
+"""
+UDHCPD = """\
+interface peer0
+start 198.51.100.20
+end 198.51.100.29
+lease_file /run/leases
+auto_time 1
+option subnet 255.255.255.0
+option router 198.51.100.1
+option dns 198.51.100.53
+option domain leased.test
+"""
+IFUPDOWN = (*images.CONSUMERS, "ifupdown", "isc-dhcp-client")
 
 
 @pytest.fixture
@@ -67,6 +90,10 @@ def assert_an_edit_is_applied_live(machine):
     machine.out(until("ip address show lan0 | grep -q 192.0.2.6/24"))
 
 
+def without_netplan(machine):
+    machine.path("usr/sbin/netplan").unlink()
+
+
 def test_networkd_is_turned_on_and_gives_names_addresses_and_routes_on_each_boot(make):
     machine = make(STATIC + BRIDGE, manager="")
     machine.add_veth("eth0", MAC)
@@ -79,6 +106,7 @@ def test_networkd_is_turned_on_and_gives_names_addresses_and_routes_on_each_boot
         assert "02:00:00:00:00:02" in machine.out("ip link show master br0")
         assert machine.out("cat /sys/class/net/br0/bridge/priority") == "22\n"
         machine.out("cloud-init status")
+        assert "nameserver 192.0.2.53\n" in machine.read("etc/resolv.conf")
     tables = machine.out("cloud-init init").replace(" ", "")
     assert f"ci-info:|lan0|True|192.0.2.5|255.255.255.0|global|{MAC}|" in tables
     assert "|0.0.0.0|192.0.2.1|0.0.0.0|lan0|UG|" in tables
@@ -107,15 +135,115 @@ def test_the_fallback_gets_a_lease_and_a_remote_config_then_replaces_it_live(mak
     assert machine.read(samples.FALLBACK) is None
 
 
+@pytest.mark.parametrize("manager", ["", "NetworkManager", "networking"])
+def test_a_lease_brings_name_servers_and_gets_a_host_name_that_came_later(make_machine, manager):
+    """With no manager enabled, the remote seed has systemd-networkd turned on."""
+    packages = IFUPDOWN if manager == "networking" else images.CONSUMERS
+    machine = make_machine(settings=MANAGED, wait_online=True, packages=packages)
+    without_netplan(machine)
+    machine.write("etc/udhcpd.conf", UDHCPD)
+    machine.write("etc/systemd/system/udhcpd.service", UDHCPD_UNIT)
+    machine.out(f"systemctl enable udhcpd {manager}")
+    machine.add_veth("eth0", MAC)
+    user_data = "#cloud-config\nbootcmd: [cp /etc/resolv.conf /srv/seen]\n"
+    meta_data = "instance-id: i-1\nlocal-hostname: remote\n"
+    mock = machine.serve({"/meta-data": meta_data, "/user-data": user_data})
+
+    machine.boot(f"ds=nocloud;s={mock.url}/")
+
+    machine.out("cloud-init status")
+    assert "nameserver 198.51.100.53\n" in machine.read("srv/seen")
+    machine.out(until("busybox dumpleases -f /run/leases | grep -q ' remote '"))
+    machine.out(until("ip -4 address show eth0 | grep -q 198.51.100.2"))
+    if not manager:  # a lease that changes later is followed too, and only that starts Python
+        machine.write("etc/udhcpd.conf", UDHCPD.replace("100.53", "100.54"))
+        machine.out("ip address flush peer0; systemctl restart udhcpd; networkctl reconfigure eth0")
+        machine.out(until("grep -q 100.54 /etc/resolv.conf"))
+        assert "100.53" not in machine.read("etc/resolv.conf")
+        assert "search leased.test\n" in machine.read("etc/resolv.conf")
+        machine.out("systemctl start tiny-ci-resolver.service")
+        assert machine.out("systemctl show -P Result tiny-ci-resolver") == "exec-condition\n"
+
+
+def test_a_mistake_leaves_the_rest_up_and_a_mac_still_matches_beside_a_pattern(make):
+    lan = {"match": {"macaddress": MAC, "name": "eth*"}, "macaddress": "52:54:00:12:34:99"}
+    lan.update(addresses=["192.0.2.5", {"192.0.2.6/24": {"label": "eth0:a"}}], mtu="big")
+    lan["routes"] = [{"to": "198.51.100.0/24", "via": "fe80::1"}]
+    overlay = {"mode": "vxlan", "id": 4, "link": "lan", "port": 4789}
+    config = {
+        "ethernets": {"lan": lan},
+        "vlans": {"a" * 17: {"id": 7, "link": "lan"}},
+        "tunnels": {"overlay": {**overlay, "addresses": ["203.0.113.9/24"]}},
+    }
+    machine = make(json.dumps(config))
+    machine.add_veth("eth0", MAC)
+    machine.add_veth("eth1", "52:54:00:12:34:01")
+
+    machine.boot()
+
+    machine.out(until("ip route | grep -q '198.51.100.0/24 via inet6 fe80::1 dev eth0'"))
+    machine.out(until("ip address show overlay | grep -q 203.0.113.9/24"))
+    for wanted in ("192.0.2.5/24", "192.0.2.6/24", "eth0:a", "52:54:00:12:34:99"):
+        assert wanted in machine.out("ip address show eth0")
+    assert "192.0.2" not in machine.out("ip address show eth1")
+    assert len(json.loads(machine.run("cloud-init status --format=json").stdout)["errors"]) == 2
+
+
+@pytest.mark.parametrize("is_busybox", [False, True])
+def test_ifupdown_brings_our_file_up(make, is_busybox):
+    rule = "    routing-policy: [{from: 192.0.2.9, table: 101}]\n"
+    machine = make(STATIC + rule + BRIDGE, manager="networking", packages=IFUPDOWN)
+    without_netplan(machine)
+    machine.add_veth("eth0", MAC)
+    machine.add_veth("eth1", "02:00:00:00:00:02")
+    for name, text in samples.ALL.items():
+        machine.write(f"srv/{name}", text)
+    if is_busybox:
+        machine.write("etc/network/interfaces", "")
+        unit = "[Service]\nExecStart=\nExecStart=ifup -a\nExecStop=\nExecStopPost=\n"
+        machine.write("etc/systemd/system/networking.service.d/busybox.conf", unit)
+        machine.out("for p in ifup ifdown; do ln -sf ../bin/busybox /usr/sbin/$p; done")
+        machine.out("rm /etc/network/if-*.d/*; ln -sf busybox /usr/bin/ip")
+
+    assert machine.boot() == "running"
+
+    machine.out("cloud-init status")
+    shown = machine.out("ip address; ip route; ip -6 route; ip rule; cat /etc/resolv.conf")
+    for wanted in (
+        "mtu 1400",
+        "192.0.2.5/24",
+        "2001:db8::5/64",
+        "203.0.113.70/26",
+        "master br0",
+        "default via 192.0.2.1 dev lan0",
+        "default via 2001:db8::1 dev lan0",
+        "198.51.100.0/24 via 203.0.113.1 dev lan0 metric 7 onlink",
+        "from 192.0.2.9 lookup 101",
+        "nameserver 192.0.2.53",
+    ):
+        assert wanted in " ".join(shown.split())
+    assert is_busybox or machine.out("cat /sys/class/net/br0/bridge/priority") == "22\n"
+    tried = machine.run(
+        "set -e; for f in /srv/stacked /srv/openstack /srv/wifi; do "
+        "tiny-ci devel net-convert -p $f -d /tmp$f -O eni; "
+        "ifup -n -f -a -i /tmp$f/etc/network/interfaces.d/50-cloud-init 2>&1; done"
+    )
+    assert tried.returncode == 0, tried.stdout
+    assert "ip link add link bond0 name bond0.7 type vlan id 7" in tried.stdout
+    assert_an_edit_is_applied_live(machine)
+    assert "192.0.2.5/" not in machine.out("ip address")
+    assert "br0" not in machine.out("ip link")
+
+
 def test_network_manager_brings_our_profile_up_and_accepts_every_kind(make):
     machine = make(
         STATIC,
         manager="NetworkManager",
         packages=images.CONSUMERS,
     )
-    machine.path("usr/sbin/netplan").unlink()
+    without_netplan(machine)
     machine.add_veth("eth0", MAC)
-    for name, text in samples.ALL.items():
+    for name, text in {**samples.ALL, **samples.UNUSUAL}.items():
         machine.write(f"srv/{name}", text)
 
     machine.boot()
@@ -139,13 +267,18 @@ def test_network_manager_brings_our_profile_up_and_accepts_every_kind(make):
         "path-cost=75",
         "forward-delay=2\n",
         "phase2-auth=mschapv2",
+        "type=infiniband",
+        "eap=peap;ttls;",
+        "method=shared",
+        "[wireguard-peer.BBBB",
     ):
         assert wanted in read_back.stdout
     assert_an_edit_is_applied_live(machine)
 
 
-def test_netplan_brings_our_file_up_and_a_file_that_it_refuses_is_taken_back(make):
-    machine = make(STATIC, manager="", packages=images.CONSUMERS)
+def test_netplan_brings_our_file_up_and_what_it_refuses_is_left_out(make):
+    typed = STATIC.replace("metric: 7", "metric: 7, on-link: true")
+    machine = make(typed, manager="", packages=images.CONSUMERS)
     machine.add_veth("eth0", MAC)
     for name, text in samples.ALL.items():
         machine.write(f"srv/{name}", text)
@@ -158,20 +291,27 @@ def test_netplan_brings_our_file_up_and_a_file_that_it_refuses_is_taken_back(mak
         "/usr/libexec/netplan/generate --root-dir /tmp$f; done"
     )
     assert judged.returncode == 0, judged.stderr
-    good = machine.read("etc/netplan/50-cloud-init.yaml")
+    assert "gateway4: 192.0.2.1\n" in machine.read("etc/netplan/50-cloud-init.yaml")  # as typed
     machine.poweroff()
     machine.seed("", "i-2")
-    machine.write(f"{SEED_DIR}/network-config", STATIC + "    adresses: []\n")
+    hotspot = "wifis: {wlan0: {access-points: {home: {mode: ap, password: long enough}}}}\n"
+    flawed = STATIC.replace("192.0.2.5/24", "192.0.2.5") + "    adresses: []\n" + hotspot
+    machine.write(f"{SEED_DIR}/network-config", flawed)
     machine.boot()
-    assert "unknown key 'adresses'" in machine.run("cloud-init status --long").stdout
-    assert machine.read("etc/netplan/50-cloud-init.yaml") == good
+    assert json.loads(machine.run("cloud-init status --format=json").stdout)["errors"] == [
+        "network-config:13: ethernets.lan.adresses: netplan refuses it: unknown key 'adresses'",
+        "network-config:14: wifis.wlan0.access-points.home: netplan refuses it: "
+        "wlan0: home: networkd does not support this wifi mode",
+    ]
     assert_static_config_is_up(machine)
     assert_an_edit_is_applied_live(machine)
 
 
 def test_wpa_supplicant_is_started_in_the_first_boot_and_reads_our_file(make):
-    machine = make(samples.WIFI, packages=images.CONSUMERS)
-    machine.path("usr/sbin/netplan").unlink()
+    wired = "  ethernets: {eth0: {auth: {method: ttls, identity: me, password: 'hash:%s'}}}\n"
+    machine = make(samples.WIFI + wired % ("ab" * 16), packages=images.CONSUMERS)
+    machine.add_veth("eth0", "02:00:00:00:00:02")
+    without_netplan(machine)
     machine.add_veth("wlan0", MAC)
     # A veth is no radio, so only the driver differs from our unit.
     unit = machine.read("usr/lib/systemd/system/tiny-ci-wifi@.service")
@@ -186,6 +326,7 @@ def test_wpa_supplicant_is_started_in_the_first_boot_and_reads_our_file(make):
     ]  # fmt: skip
     assert machine.out("wpa_cli -i wlan0 get country") == "GB"
     assert machine.out("wpa_cli -i wlan0 get_network 3 identity") == '"me"'
+    machine.out(until("wpa_cli -i eth0 status | grep -q 'key_mgmt=IEEE 802.1X'"))
 
 
 COMMAND = "runcmd: [ip -4 address > /srv/seen]\n"

@@ -121,6 +121,16 @@ iface br0 inet dhcp
 iface spare inet dhcp
 """
 RICH = Path(__file__).with_name("rich.yaml").read_text()
+UNUSUAL = {
+    "rich": RICH,
+    "interfaces": INTERFACES,
+    "radios": """\
+ethernets: {lo: {addresses: [192.0.2.99/32]}}
+wifis:
+  wlan1: {access-points: {spot: {mode: ap, password: long enough}}}
+  wlan2: {access-points: {any: {auth: {key-management: eap, identity: u, password: p}}}}
+""",
+}
 ALL = {"static": STATIC, "stacked": STACKED, "wifi": WIFI, "policy": POLICY, "openstack": OPENSTACK}
 
 

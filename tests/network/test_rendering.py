@@ -138,6 +138,14 @@ wifis:
     assert text.partition("network:\n")[2] == re.sub("(?m)^(?=.)", "  ", typed)
 
 
+def test_netplan_gets_on_link_for_a_default_gateway_that_would_be_unreachable(convert):
+    eth0 = {"addresses": ["192.0.2.5/32"], "gateway4": "198.51.100.1"}
+
+    code, said, text = convert("netplan", ethernets={"eth0": eth0})
+
+    assert (code, "needs on-link" in said, "on-link: true" in text) == (0, True, True)
+
+
 def test_a_passphrase_joins_wpa2_and_wpa3_and_a_raw_key_only_wpa2(convert):
     text = convert("networkd", wifis=wifi(HOME))[2]
     assert "key_mgmt=WPA-PSK WPA-PSK-SHA256 SAE\n" in text

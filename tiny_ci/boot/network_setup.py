@@ -30,16 +30,15 @@ class Setup:
     def apply(self, origin: str, given: Any) -> bool:
         """True if another try would give the same: all is applied but the config's mistakes."""
         self.run.report(renderers.ignored_settings(self.image.value))
-        self.state.pop("mistakes", None)
         try:
             network = self._read(origin, given)
+            self.state["mistakes"] = list(self.tally.failures)
             if self.tally.failures and not (network and self._is_safe_in_part(network)):
                 self._stay_reachable()
             elif network is None:
                 self.state.update(_facts(Network()), files=[])
             elif _says_anything(network):
                 self._use(network)
-                self.state["mistakes"] = list(self.tally.failures)
                 return True
             else:
                 self.fall_back()

@@ -37,9 +37,8 @@ def configure(run: Run) -> None:
     if not run.has_instance:
         _reach_the_datasource(run, state, origin, given)
     elif host.text(TRIED) != run.instance.folder:
-        if origin == DATASOURCE and EACH_BOOT & set(
-            network_state.read_events(run.settings()) or ()
-        ):
+        asked = network_state.read_events(run.settings()) or ()
+        if origin == DATASOURCE and (EACH_BOOT & set(asked) or state.get("mistakes")):
             given = _fresh(run)
         if _is_due(run, state, given):
             _render(run, state, origin, given)

@@ -17,6 +17,7 @@ MAIN, FOLDER = "/etc/network/interfaces", "/etc/network/interfaces.d"
 FILE, FALLBACK_FILE = f"{FOLDER}/50-cloud-init", f"{FOLDER}/90-cloud-init-fallback"
 OLD_COPY = "/run/cloud-init/old-interfaces"
 STATE_FILES = ("/run/network/ifstate", "/run/ifstate")  # Debian's and BusyBox's
+ANY_EXIT = range(-64, 256)
 REFUSED = {
     r"tunnels\.kind": "a tunnel",
     r"vrfs\.kind": "a VRF",
@@ -120,10 +121,7 @@ def include_our_folder(host: Host) -> None:
     text = host.text(MAIN)
     if not re.search(r"(?m)^\s*source\S*\s+\S*interfaces\.d(/\*?)?\s*$", text):
         host.mkdir(FOLDER)
-        lines = [*text.splitlines(), f"source-directory {FOLDER}", ""]
-        host.write(
-            MAIN, "\n".join(lines if text else ["auto lo", "iface lo inet loopback", *lines])
-        )
+        host.write(MAIN, "\n".join([*text.splitlines(), f"source-directory {FOLDER}", ""]))
 
 
 def render(network: Network) -> dict[str, File]:
@@ -293,8 +291,9 @@ def activate(host: Host, network: Network, changed: Changed) -> None:
 
 
 def _cycle(host: Host, old_text: str, down: list[str], up: list[str]) -> None:
-    if down and host.live:
+    if host.live:
         host.write_volatile(OLD_COPY, old_text)
-        host.run(["ifdown", "-i", OLD_COPY, *reversed(down)], ok=range(256), timeout=60)
+    for name in reversed(down):  # BusyBox takes one at a time
+        host.run(["ifdown", "-f", "-i", OLD_COPY, name], ok=ANY_EXIT, timeout=60)
     for name in up:  # it fails for a device that is absent
-        host.run(["ifup", "-f", name], ok=range(-64, 256), timeout=90)
+        host.run(["ifup", "-f", name], ok=ANY_EXIT, timeout=90)

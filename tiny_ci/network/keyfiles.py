@@ -189,7 +189,7 @@ def _profile(
         *(_radio(ssid, point) if ssid else [("802-1x", _eap(device.get("auth", {})))]),
         *(_tunnel(type_, device) if "mode" in device else [(type_, _stacked(network, device))]),
         ("bridge-port", port if master.get("kind") == BRIDGE else {}),
-        *((f"ipv{n}", _ip(device, n, point.get("mode") == "ap")) for n in families),
+        *((f"ipv{n}", _ip(device, n, type_, point.get("mode"))) for n in families),
         *(
             (key[0], {key[2]: value})
             for key, value in passed
@@ -284,7 +284,7 @@ def _method(device: Device, family: int, settings: dict[str, Any]) -> str:
     return "auto" if has_settings else "ignore"  # which leaves it to the kernel
 
 
-def _ip(device: Device, family: int, is_hotspot: bool) -> dict[str, Any]:
+def _ip(device: Device, family: int, type_: str, radio_mode: str | None) -> dict[str, Any]:
     def own(addresses: Any) -> list[str]:
         return [address for address in addresses if model.family(address) == family]
 
@@ -303,8 +303,11 @@ def _ip(device: Device, family: int, is_hotspot: bool) -> dict[str, Any]:
         words = (f"{theirs} {rule[ours]}" for ours, theirs in RULE.items() if ours in rule)
         settings[f"routing-rule{n}"] = f"priority {rule.get('priority', 32000)} {' '.join(words)}"
     servers = _listed(own(dns.get("addresses", ())))
-    is_shared = is_hotspot and family == 4
-    method = "shared" if is_shared else _method(device, family, {**settings, "dns": servers})
+    method = _method(device, family, {**settings, "dns": servers})
+    if radio_mode == "ap" and family == 4:
+        method = "shared"
+    elif type_ == "loopback" and method != "manual":
+        method = "auto"  # it takes no other
     if family == 6 and method != "ignore":  # clouds give out the address that follows from the MAC
         settings["addr-gen-mode"] = device.get("ipv6-address-generation", "eui64")
         settings["ip6-privacy"] = 2 if device.get("ipv6-privacy") else 0

@@ -138,7 +138,8 @@ def leads_out(network: Network) -> bool:
 
 
 def reaches(device: Device, gateway: str) -> bool:
-    subnets = (ip_interface(address).network for address in device.get("addresses", ()))
+    direct = (route["to"] for route in device.get("routes", ()) if route.get("scope") == "link")
+    subnets = (ip_interface(one).network for one in (*device.get("addresses", ()), *direct))
     return any(ip_address(gateway) in subnet for subnet in subnets)
 
 

@@ -11,9 +11,10 @@ from typing import Any
 
 from tiny_ci.config import document
 from tiny_ci.config.problems import ERROR, WARNING
+from tiny_ci.config.values import Config
 from tiny_ci.errors import ConfigError
 from tiny_ci.host import Host, services
-from tiny_ci.network import generated, mistakes, model, networkd, parameters, v2, wifi
+from tiny_ci.network import generated, mistakes, model, networkd, parameters, v2
 from tiny_ci.network.model import Changed, File, Network
 
 FILE = "/etc/netplan/50-cloud-init.yaml"
@@ -29,11 +30,10 @@ def hand_on(network: Network, host: Host, text: str, first_problem: int) -> bool
     data, problems = v2.as_typed(config), config.problems
     for id_, device in _with_present_names(host, network).items():
         data[device["kind"]][id_]["match"], text = {"name": device["present-name"]}, ""
-    for id_, device in wifi.devices(network).items():
-        if any(
-            ssid not in data[model.WIFI][id_]["access-points"] for ssid in device["access-points"]
-        ):
-            return False  # a name that we have had to decode
+    for id_, device in network.devices.items():
+        if trap := _trap(device, network.places[id_]):
+            problems.notice(network.places[id_], f"is rewritten for netplan, since {trap}")
+            return False
     typed = generated.HEADER + _wrapped(text, config.value, data)
     if not _generator():
         ours = problems.found[first_problem:]
@@ -45,6 +45,17 @@ def hand_on(network: Network, host: Host, text: str, first_problem: int) -> bool
         del problems.found[first_problem:]
     network.typed = typed
     return True
+
+
+def _trap(device: model.Device, typed: Config) -> str:
+    """What netplan takes without a word, though it leaves the machine unreachable."""
+    if any(ssid not in typed["access-points"] for ssid in device.get("access-points", ())):
+        return "a Wi-Fi network's name is typed as escaped bytes"
+    defaults = (r for r in device.get("routes", ()) if r["to"] in model.EVERYWHERE.values())
+    is_distant = "addresses" in device and any(route.get("on-link") for route in defaults)
+    if is_distant and "on-link" not in str(typed.value):
+        return "its gateway is outside its subnets, and so needs on-link"
+    return ""
 
 
 def _wrapped(text: str, value: Any, data: Any) -> str:

@@ -32,7 +32,7 @@ def from_text(text: str, name: str, target: Target | None = None) -> tuple[Netwo
     if interfaces.is_interfaces(text):
         network = read(Config(interfaces.convert(text, name, problems), problems), target)
         problems.found = [
-            (level, at if isinstance(at, str) else interfaces.place(at) or name, message, True)
+            (level, (interfaces.place(at) or name) if isinstance(at, Config) else at, message, True)
             for level, at, message, _ in problems.found
         ]
         return network, locate.lines(problems)

@@ -177,8 +177,9 @@ KINDS: dict[str, Table] = {
     VETH: {**COMMON, "peer": fields.name},
     TUNNEL: COMMON,  # and the keys of its mode
     model.DUMMY: COMMON,
-    "modems": {"*": as_typed},
-    "nm-devices": {"*": as_typed},
+    # Only netplan sets these up, so their own keys are not looked into.
+    "modems": {**PHYSICAL, "*": as_typed},
+    "nm-devices": {**COMMON, "*": as_typed},
 }
 REQUIRED = {VLAN: ("id", "link"), VRF: ("table",), VETH: ("peer",), WIFI: ("access-points",)}
 
@@ -257,15 +258,13 @@ def _device(kind: str, id_: str, entry: Config, keep: bool) -> Device | None:
     if table.get("parameters") is as_typed:
         device.setdefault("openvswitch", {})
     device["kind"] = kind
-    if "*" not in table and not fields.whole(lambda at: _check(id_, at, device), entry):
-        return None
-    return device
+    return device if fields.whole(lambda at: _check(id_, at, device), entry) else None
 
 
 def _check(id_: str, entry: Config, device: Device) -> bool:
     """Note what makes the whole device unusable, and bring the rest into the model's form."""
     kind, name = device["kind"], Config(id_, entry.problems, entry.parent, id_)
-    if "match" in device:
+    if "match" in device or "*" in KINDS[kind]:
         fields.id_(name.required())
     else:
         (fields.card if "match" in KINDS[kind] else fields.name)(name.required())

@@ -6,6 +6,7 @@ What the two do not share, or need a helper package for, is done by `ip` command
 from __future__ import annotations
 
 import re
+import shlex
 from ipaddress import ip_interface
 from typing import Any
 
@@ -29,8 +30,6 @@ IGNORED = (
     r"|dhcp-identifier|dhcp6-overrides|dhcp4-overrides\.(use-[a-z]+|send-hostname)=(False|route)"
     r"|ipv6-address-.*|link-local\.\*=ipv4|neigh-suppress|hairpin|port-mac-learning"
 )
-# BusyBox has no DHCPv6 and no metric for DHCP, and its `ip` knows no options of a bridge.
-IGNORED_BY_BUSYBOX = r"|dhcp6=True|dhcp4-overrides\.route-metric"
 TYPES = {BOND: "bond", BRIDGE: "bridge", VLAN: "vlan", model.DUMMY: "dummy"}
 BRIDGE_TIMERS = ("ageing-time", "forward-delay", "hello-time", "max-age")
 ROUTE = {
@@ -47,11 +46,7 @@ Stanza = tuple[str, list[str]]  # the family and method, and the options
 
 def adapt(network: Network, host: Host) -> None:
     """ifupdown knows devices only by name, so each `match` is settled now."""
-    network.devices.get(model.FALLBACK_ID, {}).pop("dhcp6", None)  # it would hold up the boot
-    ignored = IGNORED + (IGNORED_BY_BUSYBOX if _is_busybox(host, "ifup") else "")
-    if _is_busybox(host, "ip"):
-        ignored += r"|bridges\.parameters"
-    mistakes.screen(network, "ifupdown", REFUSED, ignored)
+    mistakes.screen(network, "ifupdown", REFUSED, IGNORED + _beyond_the_image(network, host))
     present = [link for link in links.physical(host) if link.read("type") in ("1", "32", "")]
     for id_ in [id_ for id_, d in network.devices.items() if not model.fixed_name(id_, d)]:
         if id_ in network.devices:
@@ -70,6 +65,22 @@ def adapt(network: Network, host: Host) -> None:
         else:
             at = network.places[id_]
             at.problems.notice(at, f"has a stanza of the image's too, and both apply; see {MAIN}")
+
+
+def _beyond_the_image(network: Network, host: Host) -> str:
+    """More of `IGNORED`. Only Debian's ifupdown, with dhclient, takes `inet6 dhcp`."""
+    is_busybox = _is_busybox(host, "ifup")
+    has_dhcp6 = not host.which("ifup") or (host.which("dhclient") and not is_busybox)
+    for id_, device in network.devices.items():
+        is_done_anyway = not has_dhcp6 and host.which("dhcpcd") and device.get("dhcp4")
+        if is_done_anyway or id_ == model.FALLBACK_ID:  # the fallback's would hold up the boot
+            device.pop("dhcp6", None)
+    lacking = {
+        "dhcp6=True": not has_dhcp6,
+        r"dhcp4-overrides\.route-metric": is_busybox,
+        r"bridges\.parameters": _is_busybox(host, "ip"),
+    }
+    return "".join(f"|{pattern}" for pattern, is_lacking in lacking.items() if is_lacking)
 
 
 def _is_busybox(host: Host, program: str) -> bool:
@@ -167,7 +178,8 @@ def _link(network: Network, name: str, device: Device) -> list[str]:
         options = parameters.kernel_options(given, model.name_of(network, given.get("primary", "")))
         targets = [("arp_ip_target", f"+{one}") for one in given.get("arp-ip-targets", ())]
         pairs = [pair for pair in options.items() if pair[0] != "arp_ip_target"] + targets
-        commands += [f"echo {v} > /sys/class/net/{name}/bonding/{key} || true" for key, v in pairs]
+        folder = f"/sys/class/net/{name}/bonding"
+        commands += [f"echo {shlex.quote(v)} > {folder}/{key} || true" for key, v in pairs]
     for id_ in device.get("interfaces", ()):
         member = f"ip link set dev {model.name_of(network, id_)}"
         steps = [f"{member} down"] if kind == BOND else []
@@ -220,11 +232,8 @@ def _addressing(name: str, device: Device, gateways: set[int]) -> list[Stanza]:
         options = [f"address {address.ip}", f"netmask {mask}"]
         for route in routes if family not in gateways else ():
             via = route.get("via", "")
-            if (
-                via
-                and route == model.default_route(via)
-                and ip_interface(via).ip in address.network
-            ):
+            is_near = via and ip_interface(via).ip in address.network
+            if is_near and route == model.default_route(via):
                 options.append(f"gateway {via}")
                 routes.remove(route)
                 gateways.add(family)
@@ -239,6 +248,7 @@ def _addressing(name: str, device: Device, gateways: set[int]) -> list[Stanza]:
         )
         stanzas.append(("inet dhcp", [f"{k} {v}" for k, v in overrides.items() if v is not None]))
     stanzas = stanzas or [("inet manual", [])]
+    routes.sort(key=lambda route: "via" in route)  # one of the others may lead to its gateway
     commands += [_route(name, route) for route in routes]
     rules = [_rule(rule) for rule in device.get("routing-policy", ())]
     commands += [rule.format("add") for rule in rules]
@@ -278,22 +288,13 @@ def activate(host: Host, network: Network, changed: Changed) -> None:
     old, new = _stanzas_by_name(before), _stanzas_by_name(after)
     differing = {name for name in (*old, *new) if old.get(name) != new.get(name)}
     for id_ in model.in_order(network):  # a device goes down with those that it is built on
-        if differing & {
-            model.name_of(network, i) for i in model.lower_devices(network.devices[id_])
-        }:
+        lower = model.lower_devices(network.devices[id_])
+        if any(model.name_of(network, other) in differing for other in lower):
             differing.add(model.name_of(network, id_))
-    _cycle(
-        host,
-        before,
-        [name for name in old if name in differing],
-        [n for n in new if n in differing and f"auto {n}\n" in after],
-    )
-
-
-def _cycle(host: Host, old_text: str, down: list[str], up: list[str]) -> None:
     if host.live:
-        host.write_volatile(OLD_COPY, old_text)
-    for name in reversed(down):  # BusyBox takes one at a time
+        host.write_volatile(OLD_COPY, before)
+    for name in [name for name in reversed(old) if name in differing]:  # BusyBox takes only one
         host.run(["ifdown", "-f", "-i", OLD_COPY, name], ok=ANY_EXIT, timeout=60)
-    for name in up:  # it fails for a device that is absent
-        host.run(["ifup", "-f", name], ok=ANY_EXIT, timeout=90)
+    for name in new:
+        if name in differing and f"auto {name}\n" in after:  # it fails if the device is absent
+            host.run(["ifup", "-f", name], ok=ANY_EXIT, timeout=90)

@@ -67,8 +67,8 @@ def read(config: Config, target: Target, text: str = "") -> Network | None:
         network = v1.read(config) if version else openstack.read(config, target.names_by_mac)
     network.places[""], network.names_by_mac = config, target.names_by_mac
     # netplan may find a device in another file, and Open vSwitch makes ports of its own.
-    has_others = for_netplan and target.host and renderers.load("netplan").other_files(target.host)
-    if not has_others and "openvswitch" not in network.extra:
+    others = for_netplan and target.host and renderers.load("netplan").other_files(target.host)
+    if not others and not (for_netplan and "openvswitch" in network.extra):
         _add_implied_devices(network, is_told=version == "2")
     _connect(network)
     if target.host and target.renderer:

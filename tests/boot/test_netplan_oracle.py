@@ -143,6 +143,6 @@ def test_each_example_of_netplans_means_the_same_or_is_refused_by_name(
     results = {name: compare(text, renderer) for name, text in examples(layers[0]).items()}
 
     counts = Counter(word for word, _ in results.values())
-    print(counts)
     assert {name: facts for name, (word, facts) in results.items() if word == "differs"} == {}
-    assert counts["same"] > len(results) / 2
+    assert counts["same"] > len(results) / 2, counts
+    assert examples is reference_examples or not counts["refused by netplan"]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import tempfile
-import textwrap
 from copy import deepcopy
 from typing import Any
 
@@ -62,7 +61,8 @@ def _wrapped(text: str, value: Any, data: Any) -> str:
     """The text under `network:`. If its layout does not allow that, the same values."""
     # Other YAML readers take a MAC address that has no letters for a number.
     text = re.sub(r"(?<=: )\d\d(:\d\d){5}(?=[\s,}])", r'"\g<0>"', text)
-    for candidate in (text, f"network:\n{textwrap.indent(re.sub('(?m)^---$', '', text), '  ')}"):
+    indented = re.sub(r"(?m)^(?=.)", "  ", re.sub(r"(?m)^---\s*$", "", text))
+    for candidate in (text, f"network:\n{indented}"):
         try:
             if document.load(candidate, "") == {"network": value}:
                 return candidate

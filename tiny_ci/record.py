@@ -26,7 +26,7 @@ class Record:
         self.user_data: bytes | None = b""  # None: it could not be downloaded
         self.vendor_data: list[bytes] = []
         self.vendor_data2: list[bytes] = []
-        self.network_config = ""  # YAML or JSON text: version 1 or 2, or OpenStack's
+        self.network_config = ""  # version 1 or 2, OpenStack's, or ifupdown's
         self.network_events = ["boot-new-instance"]  # when it is applied, unless `updates` says
         self.config: dict[str, Any] = {}  # a layer between the image's config and vendor-data
         self.devices: dict[str, str] = {}  # `ephemeral0` and the like

@@ -137,6 +137,17 @@ def test_a_mistake_in_an_edit_takes_no_device_away_that_has_an_address(image):
     assert image.snapshot() == good
 
 
+def test_a_device_that_is_left_out_is_named_and_a_radio_is_found_by_its_mac(image):
+    image.add("/usr/sbin/wpa_supplicant", mode=0o755)
+    image.add("/sys/class/net/wlp1s0/address", f"{MAC}\n")
+    radio = f"{{match: {{macaddress: {MAC}}}, dhcp4: true, access-points: {{home: {{}}}}}}"
+
+    result = boot(image, f"ethernets: {{lan: {{match: {{name: ''}}}}}}\nwifis: {{radio: {radio}}}")
+
+    assert any("lan is not set up" in notice for notice in result.notices)
+    assert image.read("/etc/wpa_supplicant/cloud-init-wlp1s0.conf")
+
+
 def test_the_image_can_turn_the_fallback_off(image):
     boot(image, STATIC)
     image.configure("system_info: {disable_fallback_netcfg: true}")

@@ -39,6 +39,9 @@ class Setup:
                 self.state.update(_facts(Network()), files=[])
             elif _says_anything(network):
                 self._use(network)
+                for id_, place in network.places.items():
+                    if id_ and id_ not in network.devices and not place.ok and not network.typed:
+                        self.context.notice(f"{id_} is not set up, because of its mistake")
                 return True
             else:
                 self.fall_back()

@@ -46,8 +46,7 @@ def _listed(network: Network) -> tuple[list[str], list[str]]:
 def _is_anothers(host: Host) -> bool:
     """systemd-resolved serves the image, or the user has had us write the whole file."""
     unit = "systemd-resolved.service"
-    is_on = services.is_enabled(host, unit) or host.link(
-        f"{generated.UNITS}/dbus-org.freedesktop.resolve1.service"
-    )
-    is_resolved = services.is_installed(host, unit) and bool(is_on)
+    # In a tree, a preset may yet enable it at the first boot.
+    is_on = not host.running or renderers.is_started(host, unit)
+    is_resolved = renderers.is_usable(host, unit) and is_on
     return is_resolved or "manage_resolv_conf" in host.text(resolver.FILE)

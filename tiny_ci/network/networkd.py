@@ -86,7 +86,7 @@ RULE = {
 
 def adapt(network: Network, host: Host) -> None:
     mistakes.screen(network, "systemd-networkd", REFUSED, IGNORED)
-    wifi.refuse_nameless(network)
+    wifi.settle_names(network)
     note_present_names(host, network, [i for i in network.devices if _changes_mac(network, i)])
 
 

@@ -52,25 +52,28 @@ def ignored_settings(image: dict[str, Any]) -> Problems:
     return problems
 
 
+def is_usable(host: Host, unit: str) -> bool:
+    is_masked = host.link(f"{generated.UNITS}/{unit}") == "/dev/null"
+    return services.is_installed(host, unit) and not is_masked
+
+
+def is_started(host: Host, unit: str) -> bool:
+    """Whether this boot starts it, be that by the vendor's choice or the administrator's."""
+    wanters = (f"/usr/lib/systemd/system/{name}.target.wants" for name in ("multi-user", "sysinit"))
+    links = (*(f"{folder}/{unit}" for folder in wanters), f"/run/systemd/units/invocation:{unit}")
+    return any(map(host.link, links)) or services.is_enabled(host, unit)
+
+
 def _unit(host: Host, name: str) -> str:
     """The manager's service, if the image can run it."""
     if name == ENI and not (host.which("ifup") and host.is_dir("/etc/network")):
         return ""
-    usable = (
-        unit
-        for unit in SERVICES[name]
-        if services.is_installed(host, unit)
-        and host.link(f"{generated.UNITS}/{unit}") != "/dev/null"
-    )
-    return next(usable, "")
+    return next((unit for unit in SERVICES[name] if is_usable(host, unit)), "")
 
 
 def is_on(host: Host, name: str) -> bool:
-    if not (unit := _unit(host, name)):
-        return False
-    by_vendor = host.link(f"/usr/lib/systemd/system/multi-user.target.wants/{unit}")
-    started = host.link(f"/run/systemd/units/invocation:{unit}")
-    return bool(by_vendor or started or services.is_enabled(host, unit))
+    unit = _unit(host, name)
+    return bool(unit) and is_started(host, unit)
 
 
 def turn_on(host: Host, name: str) -> None:

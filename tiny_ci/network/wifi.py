@@ -132,9 +132,14 @@ def supplicants(network: Network) -> dict[str, Device]:
     return {i: d for i, d in network.devices.items() if d["kind"] == WIFI or d.get("auth")}
 
 
-def refuse_nameless(network: Network) -> None:
+def settle_names(network: Network) -> None:
+    """A card that is matched by its MAC address keeps the name that it has now."""
     for id_, device in supplicants(network).items():
-        if id_ in network.devices and not model.fixed_name(id_, device):
+        if id_ not in network.devices or model.fixed_name(id_, device):
+            continue
+        if name := network.names_by_mac.get(device["match"].get("macaddress")):
+            device["set-name"] = name
+        else:
             message = "wpa_supplicant needs one device name; add set-name"
             mistakes.refuse(network, id_, (device["kind"], "match"), message)
 

@@ -81,3 +81,4 @@ class UserData(NamedTuple):
     boothooks: Sequence[str] = ()  # their paths
     handled: Sequence[str] = ()  # the sources with a part handler that runs on every boot
     paths: dict[str, str] | None = None  # where each script was saved, by its part's trail
+    joins: Sequence[dict[str, Any]] = ()  # for each layer, its lists that join those below it

@@ -38,17 +38,17 @@ def test_rules_as_a_list_outrank_the_header(image):
     assert merged(image, body, "\nMerge-Type: list(prepend)") == ("abc xy p", [])
 
 
-def test_without_rules_a_later_key_replaces_and_says_so(image):
+def test_without_rules_lists_are_joined_and_another_key_replaces_and_says_so(image):
     result, problems = merged(image)
-    assert result == "c y q"
+    assert result == "abc y q"
     assert problems[0][0] == "notice"
-    assert problems[0][1].startswith("user-data[2]:1: runcmd: replaces")
+    assert problems[0][1].startswith("user-data[2]:2: device_aliases: replaces")
 
 
 @pytest.mark.parametrize("rule", ["append", "list(append", "list((append)"])
 def test_bad_rule_is_a_warning_and_the_part_is_kept(image, rule):
     result, problems = merged(image, f"merge_how: {rule}")
-    assert result == "c y q"
+    assert result == "abc y q"
     assert problems[0][0] == "warning" and problems[0][1].startswith("user-data[2]:4: merge_how")
 
 

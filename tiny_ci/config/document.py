@@ -10,7 +10,7 @@ import re
 from typing import Any
 
 from tiny_ci import limits
-from tiny_ci.config import syntax
+from tiny_ci.config import joining, syntax
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.pyyaml import yaml
 from tiny_ci.config.scalars import Bare, as_typed
@@ -72,6 +72,7 @@ class _Reader:
         self.nodes = self.size = self.deepest = 0
         self.most_items = limits.NODES
         self.end: Any = None
+        self.earlier = 0  # the items that a repeated top-level key has already
 
     def document(self) -> Any:
         try:
@@ -151,7 +152,7 @@ class _Reader:
     def sequence(self, path: Path) -> list[Any]:
         items: list[Any] = []
         while not isinstance(event := self.parser.get_event(), yaml.SequenceEndEvent):
-            item = self.node(event, (*path, len(items)))
+            item = self.node(event, (*path, len(items) + (self.earlier if len(path) == 1 else 0)))
             if path and path[0] in COMMAND_LISTS:
                 item = self.command_as_typed(event, item, in_shell=len(path) == 1)
             items.append(item)
@@ -183,6 +184,9 @@ class _Reader:
         inherited: dict[str, Any] = {}
         while not isinstance(event := self.parser.get_event(), yaml.MappingEndEvent):
             key = self.key(event, path)
+            joins = not path and key in own and key in joining.JOINED
+            if not path:
+                self.earlier = len(joining.items(key, own[key])) if joins else 0
             value = self.node(self.parser.get_event(), (*path, key))
             if key == "<<":
                 bases = value if isinstance(value, list) else [value]
@@ -191,7 +195,9 @@ class _Reader:
                 for base in reversed(bases):
                     inherited.update(base)
                 continue
-            if key in own and own[key] != value and self.problems:
+            if joins and own[key] != value:
+                value = joining.join(key, own[key], value)
+            elif key in own and own[key] != value and self.problems:
                 where = f"{self.name}:{event.start_mark.line + 1}"
                 repeated = f"key {key[:40]!r} is repeated, and only this one counts; join the two"
                 self.problems.notice(where, repeated)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from tiny_ci.config import keys, merge, system, template
-from tiny_ci.config.problems import ERROR, WARNING, Problems
+from tiny_ci.config import joining, keys, merge, system, template
+from tiny_ci.config.problems import ERROR, NOTICE, WARNING, Problems
 from tiny_ci.config.stack import stack
 from tiny_ci.config.text import decode
 from tiny_ci.config.values import Config
@@ -92,6 +92,10 @@ def _merged(host: Host, found: list[Document]) -> tuple[dict[str, Any], list[tup
         how, layer, mistakes = merge.take_rules(layer, name, text)
         problems += mistakes
         config = merge.merge(config, layer, how) if how else stack(config, layer)
+        lists = {key: layer[key] for key in joining.JOINED if key in layer and not how}
+        for value, count in joining.replaced(Config(config, Problems()), lists):
+            lost = f"{name}: {value.label}: a higher file replaces {count} of it"
+            problems.append((NOTICE, f"{lost}; {joining.TO_KEEP_BOTH} here"))
     config = stack(config, BUILT_IN)
     info = Config(config, Problems())["system_info"]
     defaults = distro.system_info(host, info["distro"].line())

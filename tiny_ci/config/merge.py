@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tiny_ci.config import locate
+from tiny_ci.config import joining, locate
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 
@@ -17,7 +17,6 @@ OPTIONS = {
     "list": ("append", "prepend", "replace", "no_replace", *RECURSION),
     "str": ("append", "replace", "no_replace", *RECURSION),
 }
-REPLACE: Rules = {"dict": {"replace"}}
 EXAMPLE = "write it like list(append)+dict(no_replace,recurse_list)+str()"
 
 
@@ -63,6 +62,20 @@ def merge(old: Any, new: Any, how: Rules) -> Any:
     if type(old) is str and "str" in how:
         return old + new if "append" in how["str"] and isinstance(new, str) else new
     return old
+
+
+def parts(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    """Without rules, lists of things to have or do are joined, and any other key is replaced."""
+    shared = (key for key in joining.JOINED if key in old and key in new)
+    joined = {key: joining.join(key, old[key], new[key]) for key in shared}
+    return {**old, **new, **joined}
+
+
+def joins(config: dict[str, Any], how: Rules) -> dict[str, Any]:
+    """Which lists of a part its rules join to those of the lower layers, and at which end."""
+    ends = [end for end in (joining.APPEND, joining.PREPEND) if end in how.get("list", ())]
+    reaches_lists = ends and "recurse_list" in how["dict"] and "replace" not in how["dict"]
+    return joining.lists_in(config, ends[0]) if reaches_lists else {}
 
 
 def _entries(source: Config) -> list[tuple[Config, str, list[str]]]:

@@ -88,8 +88,17 @@ def new_run(
 ) -> Run:
     """Stack the layers: given files, user-data, vendor-data, the datasource's and the image's."""
     instance = instance or machine.instance(None)
-    layers = [layer for one in (*given, instance.user_data) if one for layer in one.layers]
-    config = stack(*layers, instance.record.config, machine.system.config)
+    user_data = instance.user_data
+    layers = [
+        *(user_data.layers if user_data else ()),
+        instance.record.config,
+        machine.system.config,
+    ]
+    if user_data and user_data.joins:
+        from tiny_ci.config import joining
+
+        layers = joining.across(layers, user_data.joins)
+    config = stack(*(layer for file in given for layer in file.layers), *layers)
     if given:
         mode = mode._replace(is_own=False, is_stored=False)
     return Run(machine, instance, mode, config, given)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from tiny_ci.config import document, keys, locate, merge
+from tiny_ci.config import document, joining, keys, locate, merge
 from tiny_ci.config.problems import ERROR, NOTICE, WARNING, Problems
 from tiny_ci.config.scalars import as_typed, plain
+from tiny_ci.config.stack import stack
 from tiny_ci.config.values import Config
 from tiny_ci.errors import ConfigError
 from tiny_ci.userdata import kinds
@@ -22,6 +23,7 @@ class Contents:
         self.launch_index = launch_index
         self.unmarked = unmarked  # the level for data of no known kind
         self.config: dict[str, Any] = {}
+        self.joins: dict[str, Any] = {}  # the lists that are joined to the lower layers'
         self.documents: list[tuple[str, str]] = []  # the latest first
         self.problems: list[tuple[str, str]] = []
         self.tally = document.Tally()
@@ -53,13 +55,17 @@ class Contents:
         header = part.headers.get("merge-type") or part.headers.get("x-merge-type")
         how, data, mistakes = merge.take_rules(config, part.name, text, header)
         for key, value in () if how else Config(data, problems).pairs():
+            if key in joining.JOINED:
+                continue
+            self.joins.pop(key, None)
             if key != "launch_index" and self.config.get(key) not in (None, value.value):
                 problems.notice(value, "replaces an earlier part's; to join them, set merge_how")
         self.problems += found + mistakes + locate.lines(problems, lambda: [(part.name, text)])
         if "template:jinja" in text[:100].replace(" ", "").lower():
             hint = "make it the first line"
             self.problems.append((NOTICE, f"{part.name}: '## template: jinja' is ignored; {hint}"))
-        self.config = merge.merge(self.config, data, how or merge.REPLACE)
+        self.config = merge.merge(self.config, data, how) if how else merge.parts(self.config, data)
+        self.joins = stack(merge.joins(data, how), self.joins)
         self.is_verbatim = self.is_verbatim and not self.documents and bool(data)
         self.documents.insert(0, (part.name, text))
 

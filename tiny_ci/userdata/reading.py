@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from typing import Any
 
-from tiny_ci.config import locate
+from tiny_ci.config import joining, locate
 from tiny_ci.config.problems import ERROR, NOTICE, WARNING, Problems
 from tiny_ci.config.stack import stack
 from tiny_ci.config.values import Config
@@ -34,6 +34,8 @@ class Reader:
         self.variables, self.launch_index = variables, launch_index
         self.missing_variable = WARNING  # the level of that problem
         self.layers: list[dict[str, Any]] = []
+        self.joins: list[dict[str, Any]] = []  # for each of the first layers
+        self.sources: list[str] = []  # the same
         self.documents: list[tuple[str, str]] = []
         self.problems: list[tuple[str, str]] = []
         self.scripts: list[Script] = []
@@ -64,11 +66,13 @@ class Reader:
                 self._read(name, blobs, True, disabled=switches["disabled_handlers"].words())
             else:
                 self.pass_over(name)
+        self._name_replaced_lists([record.config, image_config], problems)
         self.problems += locate.lines(problems, lambda: self.documents)
         return self.result()
 
     def result(self) -> UserData:
-        return UserData(self.layers, self.problems, self.documents, self.scripts, self.complete)
+        found = UserData(self.layers, self.problems, self.documents, self.scripts, self.complete)
+        return found._replace(joins=self.joins if any(self.joins) else ())
 
     def fetch(self, url: str, once: bool) -> bytes:
         """`#include-once` may answer only once, so the boot's copy serves and a plan asks none."""
@@ -98,6 +102,15 @@ class Reader:
     def pass_over(self, source: str) -> None:
         """The source is empty, or switched off."""
 
+    def _name_replaced_lists(self, lowest: list[dict[str, Any]], problems: Problems) -> None:
+        layers = joining.across([*self.layers, *lowest], self.joins)
+        extra = ["cloud-config-url"] if len(self.layers) > len(self.sources) else []
+        names = [*self.sources, *extra, "the datasource's config", "the image's config"]
+        for at in range(1, len(layers)):
+            higher = Config(stack(*layers[: min(at, len(self.sources))]), problems)
+            for value, count in joining.replaced(higher, layers[at]):
+                problems.notice(value, f"replaces {count} of {names[at]}; {joining.TO_KEEP_BOTH}")
+
     def _read(
         self,
         source: str,
@@ -116,7 +129,10 @@ class Reader:
                 part.kind = kinds.CONFIG
         contents = Contents(index, WARNING if is_vendors else ERROR)
         self.take(source, [part for part in parts if part.kind not in disabled], contents)
-        self.layers.insert(1 if is_vendors else 0, contents.config)
+        place = 1 if is_vendors else 0
+        self.layers.insert(place, contents.config)
+        self.joins.insert(place, contents.joins)
+        self.sources.insert(place, source)
         self.documents += contents.documents
         self.problems += expander.problems + contents.problems
         self.complete = self.complete and expander.complete

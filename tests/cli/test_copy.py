@@ -1,6 +1,8 @@
 import hashlib
 import json
 import os
+import random
+import subprocess
 import tracemalloc
 
 import pytest
@@ -184,7 +186,7 @@ def test_memory_does_not_grow_with_the_file(image, src, flags):
     ("words", "cause"),
     [
         (("{}/missing", "/a"), "No such file"),
-        (("{}/a", "/a", "--mode=u+x"), "octal"),
+        (("{}/a", "/a", "--mode=u+q"), "octal"),
         (("{}/a", "/a", "--owner=ghost"), "no user 'ghost'"),
         (("{}/a", "/a", "--validate=true"), "must hold %s"),
         (("{}/a", "/a", "--checksum=abc"), "must be sha256:"),
@@ -214,3 +216,34 @@ def test_a_kernels_file_is_compared_by_content_whatever_size_it_claims(image, so
 
     assert [run.out for run in runs] == ["changed: /a\n", "unchanged: /a\n"]
     assert image.read("/a") == text
+
+
+def test_a_copy_is_never_more_open_than_its_source(image, src):
+    (src / "a").chmod(0o600)
+    (src / "sub").chmod(0o700)
+    image.add("/srv/src/sub/b", "old", 0o755)
+
+    image.cli("copy", src, "/srv")
+    image.cli("copy", src, "/opt")
+
+    paths = ("/srv/src/sub/b", "/opt/src/a", "/opt/src/sub", "/opt/src/sub/b")
+    assert list(map(image.mode, paths)) == [0o750, 0o600, 0o700, 0o640]
+
+
+def test_symbolic_modes_mean_what_they_do_to_chmod(image, src):
+    chance = random.Random(1)
+
+    def clause():
+        rights = chance.choice(["u", "g", "".join(chance.sample("rwxXst", chance.randrange(4)))])
+        return "".join(chance.sample("ugoa", chance.randrange(3))) + chance.choice("+-=") + rights
+
+    for _ in range(60):
+        typed, start = ",".join(clause() for _ in range(3)), chance.choice([0o644, 0o750, 0o600])
+        image.add("/ours", "new\n", start)
+        image.add("/theirs", "", start)
+        subprocess.run(["chmod", "--", typed, image.path("/theirs")], umask=0o022)
+
+        assert image.cli("copy", f"--mode={typed}", src / "a", "/ours").code == 0
+        assert image.mode("/ours") == image.mode("/theirs"), typed
+        for path in ("/ours", "/theirs"):
+            image.path(path).unlink()

@@ -3,12 +3,16 @@ import cProfile
 import gzip
 import hashlib
 import json
+import os
 import pstats
 import random
 
 import pytest
 
 from tests.support.image import STAGES, needs_root
+from tiny_ci.config.problems import Problems
+from tiny_ci.config.values import Config
+from tiny_ci.support import file_entries
 
 TEXT = b"one\ntwo\n"
 PACKED = gzip.compress(TEXT, mtime=0)
@@ -69,13 +73,6 @@ def test_random_bytes_survive_the_round_trip(image):
     assert [image.path(f"/{n}").read_bytes() for n in range(40)] == blobs
 
 
-def test_an_unknown_encoding_is_a_warning_and_decodes_nothing(image):
-    result = image.apply("write_files: [{path: /a, encoding: rot13, content: abc}]")
-
-    assert "encoding: is unknown" in result.warnings[0]
-    assert image.read("/a") == "abc"
-
-
 @pytest.mark.parametrize(
     ("typed", "mode", "has_notice"),
     [
@@ -88,9 +85,16 @@ def test_an_unknown_encoding_is_a_warning_and_decodes_nothing(image):
         ("493", 0o755, True),
         ("384", 0o600, True),
         ("400", 0o400, True),
+        ("'420'", 0o420, False),
+        ("'502'", 0o502, False),
+        ("1517", 0o2755, True),
+        ("2536", 0o4750, True),
+        ("320", 0o500, True),
     ],
 )
-def test_permissions_are_octal_unless_that_is_no_sane_mode(image, typed, mode, has_notice):
+def test_permissions_are_octal_unless_a_bare_number_is_usual_only_as_a_decimal(
+    image, typed, mode, has_notice
+):
     result = image.apply(f"write_files: [{{path: /a, permissions: {typed}}}]")
 
     assert (image.mode("/a"), result.problems) == (mode, [])
@@ -106,6 +110,20 @@ def test_permissions_are_octal_unless_that_is_no_sane_mode(image, typed, mode, h
         ("{path: /etc}", "/etc is a directory"),
         ("{path: /etc/hosts/x}", "Not a directory"),
         ("{path: /x, permissions: rwx}", "must be an octal mode"),
+        ("{path: /x, permissions: '493'}", "must be an octal mode"),
+        ("{path: /x, permissions: 511}", "in quotes"),
+        ("{path: /x, permissions: 602}", "in quotes"),
+        ("{path: /x, permission: '0600'}", "did you mean 'permissions'"),
+        ("{path: /x, mode: '0600'}", "did you mean 'permissions'"),
+        ("{path: /x, onwer: root}", "did you mean 'owner'"),
+        ("{path: /x, Encoding: b64}", "did you mean 'encoding'"),
+        ("{path: /x, contents: a}", "did you mean 'content'"),
+        ("{path: /x, apend: true}", "did you mean 'append'"),
+        ("{path: /x, encoding: base-64, content: YQ==}", "is unknown"),
+        ("{path: /x, encoding: b64, content: 'dGV4dA==...'}", "cannot be decoded"),
+        ("{path: /x, encoding: b64, content: YQ==Yg==}", "cannot be decoded"),
+        ("{path: /x, encoding: b64, content: dGV4dH}", "cut short"),
+        (f"{{path: /x, encoding: gz+b64, content: {b64(PACKED + b'more')}}}", "damaged"),
         ("{path: /x, content: {a: b}}", "must be text"),
         ("{path: /x, encoding: b64, content: 'top secret!'}", "cannot be decoded"),
         (f"{{path: /x, encoding: gz+b64, content: {b64(PACKED[:-6])}}}", "cut short"),
@@ -271,8 +289,83 @@ def test_without_root_a_new_accounts_file_is_skipped_and_nothing_is_left_waiting
     assert not image.path("/home/bob").exists() and image.read("/b") is None
 
 
-def test_base64_that_ends_in_dots_is_written_with_a_notice(image):
-    applied = image.apply("write_files: [{path: /a, encoding: b64, content: 'dGV4dA==...'}]")
+def append(text, **more):
+    return {"path": "/list", "content": text, "append": True, **more}
 
-    assert (applied.problems, image.read("/a")) == ([], "text")
-    assert "looks cut short" in applied.notices[0]
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("jimbob\n", "jimbob\nbob\n"), ("bob\nx\n", "bob\nx\nbob\n"), ("x\nbob\n", "x\nbob\n")],
+)
+def test_append_skips_only_the_same_last_lines(image, old, new):
+    image.add("/list", old, 0o600)
+
+    image.apply(files(append("bob\n")))
+
+    assert (image.read("/list"), image.mode("/list")) == (new, 0o600)
+
+
+def test_appended_text_is_known_by_its_record_until_it_is_removed(image):
+    image.boot(files(append("a\n"), append("b\n", defer=True)))
+    image.add("/list", image.read("/list") + "by hand\n")
+
+    image.boot(files(append("a\n"), append("b\n"), append("c\n")), instance_id="i-2")
+    assert image.read("/list") == "a\nb\nby hand\nc\n"
+
+    image.add("/list", "b\nc\n")
+    image.apply(files(append("a\n"), append("b\n")))
+    assert image.read("/list") == "b\nc\na\n"
+
+
+def test_what_an_earlier_release_appended_is_not_added_again(image):
+    image.boot(files(append("a\n")))
+    image.path("/var/lib/cloud/data/appended.json").unlink()
+    image.add("/list", "a\nby hand\n")
+
+    assert image.cli("apply").code == 0
+    assert image.read("/list") == "a\nby hand\n"
+
+
+@needs_root
+@pytest.mark.parametrize(
+    ("folder_mode", "given", "access"),
+    [
+        (0o755, {}, (0o640, (7, 8))),
+        (0o755, {"permissions": "0600"}, (0o600, (7, 8))),
+        (0o755, {"owner": "root:adm"}, (0o640, (0, 4))),
+        (0o1777, {}, (0o644, (0, 0))),
+    ],
+)
+def test_a_file_keeps_the_access_that_its_entry_does_not_give(image, folder_mode, given, access):
+    image.add("/srv/a", "old", 0o640)
+    os.chown(image.path("/srv/a"), 7, 8)
+    image.path("/srv").chmod(folder_mode)
+
+    assert image.apply(files({"path": "/srv/a", "content": "new", **given})).problems == []
+
+    assert (image.mode("/srv/a"), image.owner("/srv/a")) == access
+
+
+def test_a_later_entry_does_not_open_what_an_earlier_one_made_private(image):
+    image.apply(files({"path": "/list", "permission": "0600"}, append("secret")))
+    assert image.read("/list") is None
+
+    image.apply(files({"path": "/list", "permissions": "0600"}, append("secret")))
+    assert image.mode("/list") == 0o600
+
+
+def test_a_harmless_unknown_key_is_only_a_warning(image):
+    result = image.apply(files({"path": "/a", "comment": "x"}))
+
+    assert (result.errors, len(result.warnings), image.read("/a")) == ([], 1, "")
+
+
+def test_no_bare_number_gives_an_unusual_mode_and_every_common_one_is_read():
+    def read(number):
+        return file_entries.mode(Config(number, Problems()), Problems())
+
+    for mode in filter(None, map(read, range(8000))):
+        assert mode & 0o400
+        assert not mode & 0o002 or mode & 0o022 == 0o022
+    for mode in (0o400, 0o440, 0o444, 0o500, 0o600, 0o640, 0o644, 0o664, 0o700, 0o750, 0o2775):
+        assert read(mode) == read(int(f"{mode:o}")) == mode

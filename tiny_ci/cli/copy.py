@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tiny_ci.cli import diffs
-from tiny_ci.commands import copying
+from tiny_ci.commands import copying, modes
 from tiny_ci.errors import Failure, NoSuchAccount
 from tiny_ci.host import Host, placing
 from tiny_ci.host.accounts import user_db
@@ -29,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--check", action="store_true", help="only say what would change")
     add("--diff", action="store_true", help="show how the content changes")
     add("--backup", action="store_true", help="keep the old content as DEST.TIMESTAMP")
-    add("--mode", type=_typed(_file_mode), help="an octal mode for files, or 'preserve'")
+    add("--mode", type=_typed(_file_mode), help="for files: octal, symbolic or 'preserve'")
     add("--directory-mode", type=_typed(_mode), metavar="MODE", help="the same for directories")
     add("--owner", default="", help="a user's name or id")
     add("--group", default="", help="a group's name or id")
@@ -123,11 +123,11 @@ def _typed(read: Callable[[str], object]) -> Callable[[str], object]:
     return convert
 
 
-def _mode(text: str) -> int:
-    if not re.fullmatch(r"(0o?)?[0-7]{3,4}", text):
-        raise Failure("must be an octal mode, such as 0644")
-    return int(text, 8)
+def _mode(text: str) -> str:
+    if not modes.is_mode(text):
+        raise Failure("must be an octal mode such as 0644, or a symbolic one such as u=rw,go=r")
+    return text
 
 
-def _file_mode(text: str) -> int:
-    return copying.PRESERVE if text == "preserve" else _mode(text)
+def _file_mode(text: str) -> str:
+    return text if text == copying.PRESERVE else _mode(text)

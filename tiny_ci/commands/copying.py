@@ -9,17 +9,18 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
+from tiny_ci.commands import modes
 from tiny_ci.errors import Failure, describe
 from tiny_ci.host import Host, placing
 from tiny_ci.host.fs.change import Change
 from tiny_ci.host.fs.disk import CHUNK
 
-PRESERVE = -1
+PRESERVE = "preserve"
 
 
 class Options(NamedTuple):
-    mode: int | None = None
-    directory_mode: int | None = None
+    mode: str | None = None
+    directory_mode: str | None = None
     owner: tuple[int, int] = (-1, -1)
     force: bool = True
     follow: bool = False
@@ -95,14 +96,28 @@ def _make_parents(host: Host, target: str, options: Options) -> None:
     parent = os.path.dirname(target)
     if not host.exists(parent):
         _make_parents(host, parent, options)
-        mode = options.directory_mode
-        host.mkdir(parent, 0o755 if mode is None else mode, options.owner)
+        mode = modes.changed(0o755, options.directory_mode or "755", is_folder=True)
+        host.mkdir(parent, mode, options.owner)
+
+
+def _mode(source: os.stat_result, old: os.stat_result | None, typed: str | None) -> int:
+    """Unless a mode is given, a class that cannot read the source gets no access to the copy."""
+    is_folder = stat.S_ISDIR(source.st_mode)
+    if typed == PRESERVE:
+        return stat.S_IMODE(source.st_mode)
+    if old and stat.S_IFMT(old.st_mode) == stat.S_IFMT(source.st_mode):
+        mode = stat.S_IMODE(old.st_mode)
+    else:
+        mode = source.st_mode & 0o055 | 0o700 if is_folder else source.st_mode & 0o644
+    for read, rights in ((0o040, 0o070), (0o004, 0o007)):
+        if not is_folder and not source.st_mode & read:
+            mode &= ~rights
+    return modes.changed(mode, typed, is_folder) if typed else mode
 
 
 def _folder(host: Host, source: str, target: str, options: Options) -> None:
-    mode = options.directory_mode
-    if mode is None and options.mode == PRESERVE:
-        mode = stat.S_IMODE(os.stat(source).st_mode)
+    typed = options.directory_mode or (PRESERVE if options.mode == PRESERVE else None)
+    mode = _mode(os.stat(source), host.stat(target), typed)
     if host.is_dir(target):
         if options.force:
             host.set_access(target, mode, options.owner)
@@ -110,7 +125,7 @@ def _folder(host: Host, source: str, target: str, options: Options) -> None:
         raise Failure("a file is in the way of this directory", "remove it")
     else:
         _make_parents(host, target, options)
-        host.mkdir(target, 0o755 if mode is None else mode, options.owner)
+        host.mkdir(target, mode, options.owner)
 
 
 def _link(host: Host, source: str, target: str, options: Options) -> None:
@@ -122,7 +137,7 @@ def _file(host: Host, source: str, target: str, options: Options) -> None:
     info = os.stat(source)
     if not stat.S_ISREG(info.st_mode):
         raise Failure(f"{source} is not a regular file")
-    mode = stat.S_IMODE(info.st_mode) if options.mode == PRESERVE else options.mode
+    mode = _mode(info, host.stat(target, options.follow), options.mode)
 
     def validate(draft: str) -> None:
         placing.validate(host, options.validate, draft, not os.stat(draft).st_mode & 0o004)

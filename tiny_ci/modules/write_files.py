@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
+from functools import partial
 from typing import BinaryIO
 
 from tiny_ci.config.problems import Problems
@@ -12,7 +13,7 @@ from tiny_ci.errors import Failure, NoSuchAccount, Skip
 from tiny_ci.host import placing
 from tiny_ci.host.accounts import user_db
 from tiny_ci.state.ledger import DONE, FAILED, RETRY, STARTED
-from tiny_ci.support import file_entries, secret_files
+from tiny_ci.support import appending, file_entries, secret_files
 from tiny_ci.support.file_entries import File, Piece
 
 NAME = "write_files"
@@ -64,7 +65,7 @@ def _finished_by_deferred(files: list[File], context: Context) -> set[str]:
     config = context.config
     for late in file_entries.read(config, config.problems, deferred=True):
         if late.path in early:
-            pieces = early[late.path].pieces * late.append + late.pieces
+            pieces = (early[late.path].pieces if late.append else ()) + late.pieces
             try:
                 found = context.host.read(late.path)
             except OSError:
@@ -100,46 +101,29 @@ def _state(file: File, context: Context) -> object:
 
 def _write(file: File, context: Context) -> None:
     host = context.host
-    owner = user_db.owner(host, file.owner)
+    mode, owner = file_entries.access(host, file.path, file.mode, file.owner)
+    is_private = not mode & 0o004
     with ExitStack() as downloads:
         parts = [_content(piece, context, downloads) for piece in file.pieces]
         content = parts[0]
         if file.append or len(parts) > 1:
-            content = b"".join(part if isinstance(part, bytes) else part.read() for part in parts)
-            if file.append and host.is_file(file.path):
-                content = appended(host.read(file.path) or b"", content)
-        check = (lambda draft: _validate(file, draft, context)) if file.validate else None
-        with context.making(secret_files.SHARED, [] if file.mode & 0o004 else [file.path]):
-            placing.place(
-                host, file.path, content, file.mode, owner, backup=file.backup, check=check
+            texts = [part if isinstance(part, bytes) else part.read() for part in parts]
+            content = (
+                appending.result(context, file.path, texts) if file.append else b"".join(texts)
             )
+        check = partial(_validate, file, is_private, context) if file.validate else None
+        with context.making(secret_files.SHARED, [file.path] if is_private else []):
+            placing.place(host, file.path, content, mode, owner, backup=file.backup, check=check)
 
 
-def _validate(file: File, draft: str, context: Context) -> None:
+def _validate(file: File, is_private: bool, context: Context, draft: str) -> None:
     host = context.host
     if not host.running:
         host.skipped("command", f"validate {file.path}", "no command runs under --root")
     elif not context.mode.runs_commands:
         raise Skip("it must be validated, and commands are left out of this run")
     elif host.live:
-        placing.validate(host, file.validate, draft, is_private=not file.mode & 0o004)
-
-
-def appended(old: bytes, more: bytes) -> bytes:
-    """Text that is already there, as whole lines or at the end, is not added again."""
-    ending = b"" if more.endswith(b"\n") else b"\n"
-    lines = b"\n" + more.removeprefix(b"\n") + ending
-    return (
-        old
-        if (old.endswith(more) and not _in_comment(old, more)) or lines in b"\n" + old
-        else old + more
-    )
-
-
-def _in_comment(old: bytes, more: bytes) -> bool:
-    """Whether the end of `old` only looks like `more`, which is commented out there."""
-    start_of_line = old[: len(old) - len(more)].rpartition(b"\n")[2]
-    return not more.startswith(b"\n") and start_of_line.strip() in (b"#", b";", b"//")
+        placing.validate(host, file.validate, draft, is_private)
 
 
 def _content(piece: Piece, context: Context, downloads: ExitStack) -> bytes | BinaryIO:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
-from tiny_ci.host.accounts import user_db
 from tiny_ci.support import file_entries
 
 LITERAL, METADATA, IDENTITY = "literal", "metadata", "identity"
@@ -23,19 +22,19 @@ class Candidate(NamedTuple):
 class File(NamedTuple):
     path: str
     candidates: list[Candidate]
-    mode: int
+    mode: int | None
     owner: str
 
 
 def parse(config: Config, problems: Problems) -> list[File] | None:
     files = []
     for item in config["write_metadata"].items():
-        item.only("path", "data", "permissions", "owner")
+        file_entries.check_keys(item, ["path", "data", "permissions", "owner"])
         file = File(
             "/" + item["path"].required().line().lstrip("/"),
             [_candidate(one) for one in item["data"].required().items()],
             file_entries.mode(item["permissions"], problems),
-            item["owner"].line("root:root"),
+            item["owner"].line(),
         )
         if item.ok:
             files.append(file)
@@ -60,9 +59,8 @@ def _write(file: File, context: Context) -> None:
     for candidate in file.candidates:
         value = _look_up(candidate, context)
         if isinstance(value, (str, int, float)) and (value != "" or candidate.allow_empty):
-            context.host.write(
-                file.path, str(value), file.mode, user_db.owner(context.host, file.owner)
-            )
+            mode, owner = file_entries.access(context.host, file.path, file.mode, file.owner)
+            context.host.write(file.path, str(value), mode, owner)
             return
     context.warn(f"the metadata has no value for {file.path}; end its data with a plain default")
 

@@ -11,10 +11,18 @@ from tiny_ci.config.problems import Problems
 from tiny_ci.config.text import encode
 from tiny_ci.config.values import Config
 from tiny_ci.errors import ConfigError
-from tiny_ci.host import placing
+from tiny_ci.host import Host, placing
+from tiny_ci.host.accounts import user_db
 from tiny_ci.userdata.packing import gunzip
 
 KEYS = "path content encoding owner permissions append defer source backup validate"
+# With one of these mistyped, the file would be too open, undecoded, empty or overwritten.
+VITAL_KEYS = ("permissions", "owner", "encoding", "content", "append", "source")
+OTHER_WORDS = {
+    "permissions": ("perm", "mode", "chmod", "filemode", "file_mode", "access"),
+    "owner": ("own", "chown", "user", "group", "uid", "gid"),
+    "encoding": ("enc", "decode", "compress", "base64", "b64"),
+}
 STEPS = {"b64": "b64", "base64": "b64", "gz": "gz", "gzip": "gz"}
 PLAIN = ("", "text/plain", "text", "plain", "utf-8", "utf8")
 GZIP_IN_BASE64 = b"H4sI"
@@ -36,8 +44,8 @@ class Piece(NamedTuple):
 class File(NamedTuple):
     path: str
     pieces: tuple[Piece, ...]
-    mode: int = 0o644
-    owner: str = "root:root"
+    mode: int | None = None
+    owner: str = ""
     append: bool = False
     backup: bool = False
     validate: tuple[str, ...] = ()
@@ -46,25 +54,68 @@ class File(NamedTuple):
 def read(config: Config, problems: Problems, deferred: bool) -> list[File]:
     """One File for each path, so that a second run finds the end result and changes nothing."""
     files: dict[str, File] = {}
-    room = limits.BYTES
+    room, failed = limits.BYTES, set()
     for item in config["write_files"].items():
         is_deferred = item.is_mapping and item["defer"].as_flag is True
         file = _file(item, problems, room) if item.given and is_deferred == deferred else None
-        if file:
+        if not file:
+            continue
+        if file.path in failed and file.append and file.mode is None:
+            problems.error(item, "adds to a file whose earlier entry failed; correct that one")
+        if item.ok:
             room = max(room - len(file.pieces[0].content or b""), 0)
-            if file.append and (earlier := files.get(file.path)):
-                file = file._replace(
-                    pieces=earlier.pieces + file.pieces,
-                    append=earlier.append,
-                    backup=file.backup or earlier.backup,
-                    validate=file.validate or earlier.validate,
-                )
-            files[file.path] = file
+            files[file.path] = _after(files[file.path], file) if file.path in files else file
+        else:
+            failed.add(file.path)
     return list(files.values())
 
 
+def _after(earlier: File, file: File) -> File:
+    """What two entries for one path leave."""
+    file = file._replace(
+        mode=earlier.mode if file.mode is None else file.mode, owner=file.owner or earlier.owner
+    )
+    if not file.append:
+        return file
+    return file._replace(
+        pieces=earlier.pieces + file.pieces,
+        append=earlier.append,
+        backup=file.backup or earlier.backup,
+        validate=file.validate or earlier.validate,
+    )
+
+
+def check_keys(item: Config, known: list[str]) -> None:
+    """An unknown key is a warning, unless it looks like one that the entry cannot do without."""
+    for key, value in item.pairs():
+        if key in known:
+            continue
+        from difflib import get_close_matches
+
+        word = key.lower().replace("=", ":").replace(" ", ":").partition(":")[0]
+        meant = [name for name, words in OTHER_WORDS.items() if word.startswith(words)]
+        meant += get_close_matches(word, VITAL_KEYS, n=1, cutoff=0.75)
+        if meant and meant[0] in known:
+            hint = f"so nothing is written; did you mean {meant[0]!r}?"
+            item.problems.error(item, f"unknown key {word[:40]!r}, {hint}")
+        else:
+            item.problems.unknown_key(value, known)
+
+
+def access(host: Host, path: str, mode: int | None, owner: str) -> tuple[int, tuple[int, int]]:
+    """The mode and owner to write with. What the entry does not give, an existing file keeps."""
+    real, old = host.find(path)
+    folder = host.stat(os.path.dirname(real)) if old and old.st_uid not in host.trusted else None
+    if folder and folder.st_mode & 0o002:  # as in /tmp, where any user could have put it
+        old = None
+    if mode is None:
+        mode = old.st_mode & 0o7777 if old else 0o644
+    return mode, user_db.owner(host, owner or ("" if old else "root:root"))
+
+
 def _file(item: Config, problems: Problems, room: int) -> File | None:
-    if not item.only(*KEYS.split()).is_mapping:
+    check_keys(item, KEYS.split())
+    if not item.is_mapping:
         return None
     item["defer"].flag()
     path = item["path"].required().line()
@@ -72,7 +123,7 @@ def _file(item: Config, problems: Problems, room: int) -> File | None:
         "/" + os.path.normpath(path).lstrip("/") if ".." not in path else "/" + path.lstrip("/"),
         (Piece(_content(item, problems, room), _source(item["source"])),),
         mode(item["permissions"], problems),
-        item["owner"].line("root:root"),
+        item["owner"].line(),
         item["append"].flag(),
         item["backup"].flag(),
         _validator(item["validate"]),
@@ -81,7 +132,7 @@ def _file(item: Config, problems: Problems, room: int) -> File | None:
         problems.error(item["path"], "'~' is not expanded; write the home's full path")
     elif path.endswith("/"):
         problems.error(item["path"], "names a folder; add the file's name")
-    return file if item.ok else None
+    return file
 
 
 def _source(source: Config) -> Source | None:
@@ -111,30 +162,34 @@ def _validator(value: Config) -> tuple[str, ...]:
         return ()
 
 
-def mode(value: Config, problems: Problems, default: int = 0o644) -> int:
-    """Digits are octal, unless only their decimal reading is a sane mode, as JSON's 420 is."""
-    typed = value.line().lower()
-    if not typed:
-        return default
-    digits = typed.removeprefix("0o")
-    octal = int(digits, 8) if digits and not digits.strip("01234567") else None
-    is_decimal = (
-        typed.isascii() and typed.isdigit() and not typed.startswith("0") and len(typed) < 5
-    )
-    chosen = octal
-    if is_decimal and (octal is None or not _is_sane(octal)) and _is_sane(int(typed)):
-        chosen = int(typed) if octal is None or int(typed) <= 0o777 else octal
-    if chosen is None or chosen > 0o7777:
+def mode(value: Config, problems: Problems) -> int | None:
+    """Text is octal. A bare number may be decimal too, as JSON's 420 for 0644 is."""
+    digits = value.line().lower().removeprefix("0o")
+    if not value.line():
+        return None
+    readings = {int(digits, 8)} if digits and not digits.strip("01234567") else set()
+    if type(value.value) is int and value.value:
+        readings = set(filter(_is_usual, {*readings, value.value}))
+        if len(readings) != 1:
+            hint = "write the octal mode in quotes, such as '0644'"
+            problems.error(value, f"could be an octal or a decimal number; {hint}")
+            return None
+        octal = f"{min(readings):04o}"
+        problems.notice(value, f"is taken as mode {octal}; write '{octal}' to be sure")
+    if not readings or min(readings) > 0o7777:
         problems.error(value, "must be an octal mode, such as '0644'")
-        return default
-    if is_decimal and (isinstance(value.value, int) or chosen != octal):
-        problems.notice(value, f"is taken as mode {chosen:04o}; write '{chosen:04o}' to be sure")
-    return chosen
+        return None
+    return min(readings)
 
 
-def _is_sane(mode: int) -> bool:
+def _is_usual(mode: int) -> bool:
+    """The owner reads. Each later class has no more than the one before, and all that to write."""
     owner, group, others = mode >> 6 & 7, mode >> 3 & 7, mode & 7
-    return not group & ~owner and not others & ~group
+    narrows = all(
+        after == before if after & 2 else not after & ~before
+        for before, after in ((owner, group), (group, others))
+    )
+    return 0 < mode <= 0o7777 and owner >= 4 and narrows
 
 
 def _content(item: Config, problems: Problems, room: int) -> bytes | None:
@@ -149,13 +204,8 @@ def _content(item: Config, problems: Problems, room: int) -> bytes | None:
     if encoding in PLAIN:
         return raw
     if None in steps:
-        problems.warn(
-            item["encoding"], "is unknown, so nothing is decoded; use b64, gzip or gz+b64"
-        )
-        return raw
-    if "b64" in steps and raw.rstrip().endswith(b"..."):
-        problems.notice(value, "ends in '...', so it looks cut short; what is there is written")
-        raw = raw.rstrip().rstrip(b".")
+        problems.error(item["encoding"], "is unknown; use b64, gzip or gz+b64")
+        return None
     try:
         raw = _from_base64(raw) if "b64" in steps or raw.startswith(GZIP_IN_BASE64) else raw
         return gunzip(raw, room) if "gz" in steps else raw
@@ -168,7 +218,12 @@ def _content(item: Config, problems: Problems, room: int) -> bytes | None:
 
 
 def _from_base64(raw: bytes) -> bytes:
-    alphabet = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/= \t\r\n"
-    if raw.translate(None, alphabet):
-        raise ValueError("it holds other characters")
-    return binascii.a2b_base64(raw + b"==")
+    alphabet = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
+    padded = b"".join(raw.split())
+    digits = padded.rstrip(b"=")
+    if digits.translate(None, alphabet):
+        raise ValueError("it holds other characters, or goes on after its '='")
+    decoded = binascii.a2b_base64(digits + b"==")
+    if padded == digits and binascii.b2a_base64(decoded).rstrip(b"=\n") != digits:
+        raise ValueError("it is cut short")
+    return decoded

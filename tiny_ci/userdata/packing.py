@@ -50,16 +50,15 @@ def gunzip(raw: bytes, limit: int = limits.BYTES) -> bytes:
     import zlib
 
     inflated = bytearray()
-    with gzip.GzipFile(fileobj=io.BytesIO(raw)) as file:
+    # An editor may have added a newline. The data's own last byte is one only above the limit.
+    with gzip.GzipFile(fileobj=io.BytesIO(raw.rstrip())) as file:
         try:
             while chunk := file.read1(1 << 20):
                 inflated += chunk
                 if len(inflated) > limit:
                     raise OverflowError
-        except (OSError, EOFError, zlib.error) as error:
-            # A shell or an editor may have added a newline after the end.
-            if not (inflated and "Not a gzipped file" in str(error)):
-                raise ValueError("the gzip data is damaged or cut short") from None
+        except (OSError, EOFError, zlib.error):
+            raise ValueError("the gzip data is damaged or cut short") from None
     return bytes(inflated)
 
 

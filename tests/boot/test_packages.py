@@ -422,3 +422,21 @@ salt_minion: {{conf: {{master: 127.0.0.1}}}}
     machine.write("srv/read.rb", READ_CLIENT_RB)
     assert machine.out("ruby /srv/read.rb") == 'it\'s \\ "#{1}"\n'
     assert rerun(machine, "salt_minion", "mcollective").count(": unchanged") == 2
+
+
+def test_a_pattern_is_one_name_and_a_share_is_mounted_once_its_helper_is_installed(machine):
+    machine.write("srv/helper", '#!/bin/sh\nexec mount -t tmpfs none "$2"\n', 0o755)
+    machine.out(f"""set -e; {DEB}
+        deb tool-a 1 'cp /srv/helper /sbin/mount.cifs' 'Section: demo\\n'
+        deb tool-b 1 '' 'Section: demo\\n'
+        {INDEX}{LOCAL}""")
+    machine.seed(
+        "#cloud-config\npackages: ['?section(demo) ?not(?name(tool-b))']\n"
+        "mounts: [[//127.0.0.1/a, /srv/share, cifs, 'password=s3cret']]\n"
+    )
+
+    machine.boot()
+
+    assert status(machine)["extended_status"] == "done"
+    assert versions(machine, "'tool-*'") == ["tool-a", "1"]
+    assert machine.out("findmnt -no FSTYPE /srv/share").strip() == "tmpfs"

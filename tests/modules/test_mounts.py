@@ -1,4 +1,5 @@
 import os
+import re
 import stat
 import subprocess
 from types import SimpleNamespace
@@ -11,7 +12,8 @@ from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
 from tiny_ci.errors import ConfigError
 from tiny_ci.host import Host
-from tiny_ci.host.storage import swap
+from tiny_ci.host.storage import blocks, swap
+from tiny_ci.host.storage.fstab import Line
 from tiny_ci.host.storage.swap import GIB, MIB
 from tiny_ci.modules import mounts
 from tiny_ci.record import Record
@@ -31,6 +33,7 @@ def parse(**config):
     [
         ("[sdc, /d]", "/dev/sdc /d auto defaults,nofail 0 2"),
         ("[LABEL=v1.2, /d e, xfs, 'ro, sync', 0, 0]", "LABEL=v1.2 /d\\040e xfs ro,sync,nofail 0 0"),
+        (r"['LABEL=a\040b', '/d\040e']", r"LABEL=a\040b /d\040e auto defaults,nofail 0 2"),
         ("[fast.2, /d, null, null, 1]", "/dev/nvme1n1p2 /d auto defaults,nofail 1 2"),
         ("[lun.1, /d]", "/dev/disk/azure/lun0-part1 /d auto defaults,nofail 0 2"),
         ("[/dev/disk/by-path/0:1.0, /d]", "/dev/disk/by-path/0:1.0 /d auto defaults,nofail 0 2"),
@@ -125,11 +128,53 @@ def test_apply_adds_the_scratch_disk_only_where_nothing_earlier_differs(
     assert mounted == [point for point, device in places.items() if device == "SCRATCH"]
 
 
-def test_a_password_in_the_options_gets_a_notice_that_does_not_quote_it(image):
-    (notice,) = image.apply("mounts: [[//nas/a, /a, cifs, 'user=a,password=s3cret']]").notices
+@pytest.mark.parametrize(
+    ("kind", "options", "private"),
+    [
+        ("cifs", "user=a,password=s3cret,ro", "username=a\npassword=s3cret\n"),
+        ("auto", "ro, pass=s3cret,,\\040x", "password=s3cret, x\n"),
+        ("smb3", "username=a%s3cret,ro", "username=a\npassword=s3cret\n"),
+        ("ceph", "ro,secret=s3cret==", "s3cret==\n"),
+    ],
+)
+def test_a_password_goes_to_a_private_file(image, kind, options, private):
+    config = f"mounts: [[//nas/a, /a, {kind}, '{options}']]"
 
-    assert "credentials=" in notice
-    assert "s3cret" not in notice
+    result = image.boot(config)
+
+    (row,) = rows(image)
+    path = re.search(r" ro,(?:credentials|secretfile)=([^,]+),nofail ", row)[1]
+    assert (image.read(path), image.mode(path), result.problems) == (private, 0o600, [])
+    assert "s3cret" not in row + result.out
+    assert image.apply(config).changes == []
+    image.cli("clean", "--all")
+    assert image.read(path) is None
+
+
+def test_a_credentials_file_goes_with_its_line(image):
+    image.boot("mounts: [[//nas/a, /a, cifs, password=s3cret]]")
+
+    image.boot("mounts: [[//nas/a, /a, cifs, guest]]", instance_id="i-2")
+
+    assert list(image.path("/etc/cloud/credentials").iterdir()) == []
+
+
+@pytest.mark.parametrize("entry", ["[a, /a, fuse, password=s3cret]", "['ftp://a:s3cret@b', /a]"])
+def test_a_password_that_no_private_file_can_take_fails_its_entry(image, entry):
+    result = image.apply(f"mounts: [{entry}, [vdc, /good]]")
+
+    assert "every user can read" in result.errors[0]
+    assert "s3cret" not in image.read("/etc/fstab") + result.out
+
+
+def test_swap_is_switched_on_with_flags_that_busybox_takes():
+    started = []
+    host = SimpleNamespace(run=lambda argv, **_: started.append(argv))
+
+    for options in ("sw,nofail", "pri=5,discard=once"):
+        blocks.bring_up(host, Line("/s", "none", "swap", options), at_boot=False)
+
+    assert started == [["swapon", "--", "/s"], ["swapon", "-p5", "-donce", "--", "/s"]]
 
 
 def test_a_hand_written_line_wins_and_the_user_is_told(image):

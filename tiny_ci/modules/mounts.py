@@ -12,12 +12,13 @@ from tiny_ci.errors import ConfigError, Failure, Skip
 from tiny_ci.host import Host, kernel, services
 from tiny_ci.host.storage import blocks, fstab, swap, volumes
 from tiny_ci.host.storage.fstab import Line
-from tiny_ci.support import mount_entries
+from tiny_ci.support import mount_entries, mount_secrets
 from tiny_ci.support.grow import resizers
 from tiny_ci.support.mount_entries import Settings, Swap
 
 IMPLICIT = (Line("ephemeral0", "/mnt", "", "", "", ""), Line("swap", "none", "swap", "sw"))
 ALWAYS_THERE = ("tmpfs", "ramfs", "proc", "sysfs", "devpts", "hugetlbfs")
+NO_HELPER = "mount lacks helper"
 
 
 def parse(config: Config, problems: Problems) -> Settings:
@@ -49,7 +50,10 @@ def run(settings: Settings, context: Context) -> None:
     unwanted = cancelled | {_device(each, settings, host) for each in settings.cancelled_before}
     lines += _implicit(settings, [*named, *others, *kept], unwanted, host)
     lines = [line for line in lines if _has_folder(line, context)]
+    for line in lines:
+        mount_secrets.write(context, line, settings.credentials)
     fstab.state(host, kept + lines)
+    mount_secrets.remove_unused(context, before)
     for line in fstab.in_mount_order(lines):
         at_boot = context.mode.resumes and line.plus(fstab.TAG) in before
         context.attempt(line.place, partial(_activate, at_boot), line)
@@ -57,6 +61,15 @@ def run(settings: Settings, context: Context) -> None:
         fstab.state(host, [*kept, *lines, _swap_line(settings.swap)])
     if host.live and services.is_booted(host) and fstab.read(host) != before:
         host.tool(["systemctl", "daemon-reload"])
+
+
+def mount_waiting(context: Context) -> None:
+    """Mount the network filesystems whose helper a package has just brought."""
+    for line in fstab.read(context.host):
+        has_waited = context.recall(NO_HELPER, line.place)
+        can_mount = has_waited and context.host.has_tool(f"mount.{line.type}")
+        if can_mount and context.attempt(line.place, partial(_activate, False), line):
+            context.remember(NO_HELPER, line.place, None)
 
 
 def _lasting(before: list[Line], settings: Settings, context: Context) -> list[Line]:
@@ -179,7 +192,8 @@ def _activate(at_boot: bool, line: Line, context: Context) -> None:
     if _is_absent(line, host) and host.live:
         context.notice(f"{line.device} is not attached; its line is in {fstab.PATH}")
     elif line.type in fstab.REMOTE_TYPES and not host.has_tool(f"mount.{line.type}"):
-        context.notice(f"{line.point} is not mounted yet: mount.{line.type} is not installed")
+        context.notice(f"{line.point} is mounted once `packages` installs mount.{line.type}")
+        context.remember(NO_HELPER, line.place, "waits")
     else:
         if line.type != "swap" and not host.exists(line.point):
             host.mkdir(line.point)  # the one made before lies under another new mount

@@ -55,7 +55,8 @@ def _names(item: Config) -> Names:
     if item.is_list:
         name, version = [*(part.word() for part in item.items()), ""][:2]
         return [(name, version)] if name and item.ok else []
-    if item.line().startswith("@"):  # a dnf group, such as @Development Tools
+    # A dnf group or an apt pattern may hold blanks: `@Development Tools`, `?section(x) !~nfoo`.
+    if item.line().startswith(("@", "?", "~", "!", "(")):
         return [(item.line(), "")]
     return [(name, "") for name in item.words()] if item.ok else []
 
@@ -80,6 +81,10 @@ def run(settings: Settings, context: Context) -> None:
         for name, flags in settings.snaps:
             action = partial(snap.install, context, name, flags)
             provision.attempt(context, f"snap {name}", action, flags)
+    if names and "mounts" in context.config:
+        from tiny_ci.modules import mounts
+
+        mounts.mount_waiting(context)
     if settings.reboot and (settings.upgrade or names or settings.snaps):
         _reboot_if_required(context, changes)
 

@@ -6,7 +6,10 @@ from typing import NamedTuple
 
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
+from tiny_ci.errors import ConfigError
+from tiny_ci.host.storage import fstab
 from tiny_ci.host.storage.fstab import Line
+from tiny_ci.support import mount_secrets
 
 DEFAULT_FIELDS = ("", "", "auto", "defaults,nofail", "0", "2")
 HIDDEN = "\0stored mounts"  # no key that a user types starts with a NUL
@@ -25,25 +28,28 @@ class Settings(NamedTuple):
     swap: Swap | None
     aliases: dict[str, str]
     cancelled_before: list[str]  # by the instance's own list, which a given file hides
+    credentials: dict[str, str]  # the text of each private file that the lines name
 
 
 def read(config: Config) -> Settings:
     given = config["mount_default_fields"]
-    typed = _fields(given) if given.given else []
+    credentials: dict[str, str] = {}
+    typed = _fields(given, credentials) if given.given else []
     defaults = [field or usual for field, usual in zip(typed + [""] * 6, DEFAULT_FIELDS)]
-    lines = [_line(item) for item in config["mounts"].items()]
-    hidden = (_line(item) for item in Config(config[HIDDEN].value, Problems()).items())
+    lines = [_line(item, credentials) for item in config["mounts"].items()]
+    hidden = (_line(item, {}) for item in Config(config[HIDDEN].value, Problems()).items())
     cancelled = [line.device for line in hidden if line and not line.point]
     swap = _swap(config["swap"])
-    return Settings(list(filter(None, lines)), defaults, swap, aliases(config), cancelled)
+    usable = list(filter(None, lines))
+    return Settings(usable, defaults, swap, aliases(config), cancelled, credentials)
 
 
 def aliases(config: Config) -> dict[str, str]:
     return {name: path for name, item in config["device_aliases"].pairs() if (path := item.word())}
 
 
-def _fields(item: Config) -> list[str]:
-    """Six fields, empty where none is given."""
+def _fields(item: Config, credentials: dict[str, str]) -> list[str]:
+    """Six fields, empty where none is given. A password among them goes to `credentials`."""
     if not item.is_list or not 0 < len(item.value) <= 6:
         item.problems.error(item, "must be a list such as [/dev/vdb, /data, ext4, defaults, 0, 2]")
         return []
@@ -52,16 +58,19 @@ def _fields(item: Config) -> list[str]:
     if not all(field.isascii() and field.isdigit() for field in fields[4:] if field):
         hint = "put options that have commas in quotes"
         item.problems.error(item, f"the fifth and sixth fields must be numbers; {hint}")
+    try:
+        fields[3], files = mount_secrets.split(*fields[:4])
+        credentials.update(files)
+    except ConfigError as error:
+        item.problems.error(item, str(error))
     fields[3] = ",".join(filter(None, (option.strip() for option in fields[3].split(","))))
-    return fields if item.ok else []
+    return list(map(fstab.decoded, fields)) if item.ok else []
 
 
-def _line(item: Config) -> Line | None:
-    if not (fields := _fields(item)):
+def _line(item: Config, credentials: dict[str, str]) -> Line | None:
+    if not (fields := _fields(item, credentials)):
         return None
     line = Line(*fields)
-    if any(option.startswith(("password=", "pass=")) for option in line.options.split(",")):
-        item.problems.notice(item, "every user can read /etc/fstab; use credentials=FILE instead")
     if not line.device or line.device.startswith("-"):
         item.problems.error(item, "must start with a device")
     elif line.type == "swap" or (line.point in ("none", "swap") and line.type in ("", "auto")):

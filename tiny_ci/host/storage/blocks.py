@@ -109,16 +109,23 @@ def bring_up(host: Host, line: fstab.Line, at_boot: bool) -> None:
     """Mount a line of fstab. If it was there `at_boot`, systemd may already be mounting it."""
     could_deadlock = line.follows_us or line.is_remote
     if line.type == "swap":
-        argv = ["swapon", f"--options={line.options}", "--", line.device]
+        argv = ["swapon", *_swap_flags(line), "--", line.device]
     elif at_boot and line.is_block and not could_deadlock and services.is_booted(host):
         argv = ["systemctl", "start", "--", line.point]
     else:
-        argv = ["mount", "--target", line.point]
+        argv = ["mount", line.point]
     try:
         host.run(argv, timeout=SECONDS_TO_MOUNT, change=("mount", line.place, "activated"))
     except Failure:
         if not is_up(host, line):
             raise
+
+
+def _swap_flags(line: fstab.Line) -> list[str]:
+    """Short flags, which BusyBox's swapon takes too."""
+    flags = {"pri": "-p", "discard": "-d"}
+    options = (option.partition("=") for option in line.options.split(","))
+    return [flags[name] + value for name, _, value in options if name in flags]
 
 
 def release(host: Host, name: str) -> None:

@@ -17,6 +17,8 @@ RESIZERS = {
     "btrfs": "btrfs filesystem resize max {point}",
 }
 SLACK = 4096  # sectors that alignment and GPT's second table may leave unused
+PRIMARY = 4  # an MBR's partitions with higher numbers are logical
+STUB = 8  # the kernel shows no more sectors than this of an extended partition
 KEY_FILE = "/cc_growpart_keydata"
 PENDING = "resizing-"
 SECONDS_FOR_RESIZE = 120
@@ -51,13 +53,24 @@ def grow_partition(host: Host, name: str) -> bool:
         _quietly(host, ["growpart", *where], ok=(0, 1), env={"TMPDIR": RUN})
     elif host.has_tool("sfdisk") and host.has_tool("partx"):
         sfdisk = ["sfdisk", "--no-reread", "--no-tell-kernel", "--wipe=never"]
-        _quietly(host, [*sfdisk, "--wipe-partitions=never", "-N", where[1], where[0]], ",+\n")
+        for each in (*_extended_around(host, disk, name), number):
+            _quietly(host, [*sfdisk, "--wipe-partitions=never", "-N", str(each), where[0]], ",+\n")
         _quietly(host, ["partx", "--update", "--nr", where[1], where[0]])
     else:
         return False
     if host.dry or volumes.number(host, name, "size") != size:
         host.changed("partition", volumes.node(name), "grown")
     return True
+
+
+def _extended_around(host: Host, disk: str, name: str) -> list[int]:
+    """The number of the extended partition, if `name` is the last logical one in it."""
+    parts, start = volumes.partitions(host, disk), volumes.number(host, name, "start")
+    logical = [each for number, each in parts.items() if number > PRIMARY]
+    if name not in logical or any(volumes.number(host, n, "start") > start for n in logical):
+        return []
+    sizes = {number: volumes.number(host, each, "size") for number, each in parts.items()}
+    return [number for number, size in sizes.items() if number <= PRIMARY and size <= STUB]
 
 
 def grow_encrypted(host: Host, name: str, partition: str) -> None:

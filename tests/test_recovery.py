@@ -80,6 +80,7 @@ def test_damaged_state_makes_no_new_instance_and_reruns_nothing(image, keep, wit
     image.boot(CONFIG)
     image.add("/home/deploy/bin/tool", "the administrator's")
     image.add("/etc/hostname", "renamed\n")
+    image.add("/etc/hosts", image.read("/etc/hosts") + "127.0.1.1 renamed\n")
     if not with_seed:
         shutil.rmtree(image.path(SEED))
     state = image.path("/var/lib/cloud")

@@ -55,6 +55,7 @@ def test_a_reboot_changes_nothing_and_keeps_an_administrators_edits(image):
     image.boot(A_FILE + "hostname: web1\nmanage_etc_hosts: localhost")
     image.add("/etc/a", "edited")
     image.add("/etc/hostname", "renamed\n")
+    image.add("/etc/hosts", image.read("/etc/hosts") + "127.0.1.1 renamed\n")
     before = image.snapshot()
 
     again = image.boot()

@@ -210,3 +210,17 @@ def test_a_users_power_state_does_not_inherit_amazons_selinux_condition(machine)
         machine.poweroff()
 
     assert machine.read("/srv/shutdown") == "-H -- now\n"
+
+
+def test_busyboxs_route_blocks_both_metadata_addresses(make_machine):
+    machine = make_machine(packages=images.CONSUMERS)
+    machine.out("rm -f /usr/bin/ip /usr/sbin/ip; ln -sf /usr/bin/busybox /usr/sbin/route")
+    machine.seed("#cloud-config\ndisable_ec2_metadata: true\n")
+
+    machine.boot()
+
+    assert status(machine)["extended_status"] == "done"
+    assert "fd000ec2000000000000000000000254" in machine.out("cat /proc/net/ipv6_route")
+    assert "disable_ec2_metadata: unchanged" in machine.out(
+        "tiny-ci single --name disable_ec2_metadata"
+    )

@@ -1,4 +1,6 @@
 import json
+import random
+import sys
 
 import pytest
 
@@ -27,7 +29,9 @@ def test_placeholders_need_no_jinja(render, before):
     assert "/t:3: 'a' has no value" in run.err
 
 
-@pytest.mark.parametrize("body", ["{% if a %}{% endif %}", "{{ a | upper }}", "{# note #}"])
+@pytest.mark.parametrize(
+    "body", ["{% if a %}{% endif %}", "{{ a | upper }}", "{# open", "{{ a[b] }}"]
+)
 def test_anything_more_asks_for_jinja(render, body):
     run = render(f"\n{body}", WITHOUT_JINJA)
     assert run.code == 1 and "/t:3:" in run.err and "install Jinja2" in run.err
@@ -49,3 +53,17 @@ def test_mistake_names_its_line_and_quotes_nothing(render, body):
 def test_fill_takes_both_kinds_of_template():
     assert template.fill("## template:basic\n$a ${a} $b", {"a": 1}, "t") == "1 1 $b"
     assert template.fill("## template:jinja\n{{a}} $a", {"a": 1}, "t") == "1 $a"
+
+
+def test_names_and_comments_give_what_jinja_gives(monkeypatch):
+    pieces = [
+        "{{ ds.meta_data['local-hostname'] }}", '{{ds["meta_data"].ips[0]}}', "{{- region -}}",
+        "{# a #}", "{#\n{{ a }}\n-#}", "{#- a #}", "{{ v1['none'] }}", "\n", " ", "x",
+    ]  # fmt: skip
+    chance, values = random.Random(1), template.variables(DATA)
+    texts = ["".join(chance.choices(pieces, k=6)) for _ in range(200)]
+    with_jinja = [template.render(text, values, "t") for text in texts]
+
+    monkeypatch.setitem(sys.modules, "jinja2", None)
+
+    assert [template.render(text, values, "t") for text in texts] == with_jinja

@@ -65,6 +65,7 @@ def test_chefs_key_and_attributes_are_private(image):
     apply_twice(image, CHEF % "validation_cert: KEY, run_list: [a], initial_attributes: {b: 1.50}")
 
     assert image.read("/etc/chef/validation.pem") == "KEY"
+    assert "ssl_verify_mode :verify_peer\n" in image.read("/etc/chef/client.rb")
     assert json.loads(image.read("/etc/chef/firstboot.json")) == {"run_list": ["a"], "b": 1.5}
     assert image.mode("/etc/chef/validation.pem") == image.mode("/etc/chef/firstboot.json") == 0o600
     assert "chef_server_url 'http://127.0.0.1'\n" in image.read("/etc/chef/client.rb")

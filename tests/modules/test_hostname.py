@@ -18,6 +18,8 @@ DEBIAN, RED_HAT = "ID=debian", "ID=fedora"
         (DEBIAN, "fqdn: a.example.org\nhostname: b", "db", "b", "127.0.1.1 a.example.org b"),
         (DEBIAN, "fqdn: a.b\nprefer_fqdn_over_hostname: yes", "db", "a.b", "127.0.1.1 a.b a"),
         (DEBIAN, "preserve_hostname: true", "db", "localhost", "127.0.1.1 db db"),
+        (DEBIAN, "fqdn: vm.a.example b.example", "db", "vm", "127.0.1.1 vm.a.example vm"),
+        (DEBIAN, "", "vm.a.example b.example", "vm", "127.0.1.1 vm.a.example vm"),
         (RED_HAT, "", "db.example.org", "db.example.org", "127.0.0.1 db.example.org db"),
         (RED_HAT, "hostname: web", "db.example.org", "web", "127.0.0.1 db.example.org web"),
     ],
@@ -74,3 +76,29 @@ def test_the_hosts_editor_keeps_other_lines_and_settles_at_once(seed):
             line.split()[:2] for line in edited.replace("#", " ").split("\n")
         ]
         assert with_entry(edited, "127.0.1.1", "a.b", "a") == edited
+
+
+@pytest.mark.parametrize("is_installed", [True, False])
+def test_a_line_can_be_appended_to_the_hosts_template(image, is_installed):
+    path = "/etc/cloud/templates/hosts.debian.tmpl"
+    if is_installed:
+        image.cli("install")
+        assert "{{fqdn}}" in image.read(path)
+    entry = f'{{path: {path}, append: true, content: "192.0.2.9 db\\n"}}'
+
+    image.boot(f"hostname: vm\nmanage_etc_hosts: true\nwrite_files: [{entry}]")
+
+    assert {"localhost", "vm", "db"} <= set(image.read("/etc/hosts").split())
+    image.cli("install")
+    assert image.read(path).endswith("db\n")
+
+
+@pytest.mark.parametrize("how", ["true", "localhost"])
+def test_a_name_set_by_hand_still_resolves(image, how):
+    image.boot(f"hostname: first\nmanage_etc_hosts: {how}")
+    image.add("/etc/hostname", "second.example\n")
+
+    image.boot()
+
+    assert image.read("/etc/hosts").endswith("127.0.1.1\tsecond.example\tsecond\n")
+    assert image.boot().states["update_etc_hosts"] == "unchanged"

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 CHRONY = "/etc/chrony/chrony.conf"
@@ -111,3 +113,41 @@ def test_a_jinja_template_gets_the_lists(image):
     result = image.apply(f'ntp: {{servers: [a, b], config: {{template: "{loop}"}}}}')
 
     assert (result.problems, image.read(CHRONY)) == ([], "server a\nserver b\n")
+
+
+def test_sources_in_included_files_and_from_dhcp_give_way(image):
+    includes = "sourcedir /etc/chrony/s.d\nconfdir /etc/chrony/c.d\ninclude /etc/chrony/*.inc\n"
+    image.add(CHRONY, f"sourcedir /run/chrony-dhcp\n{includes}")
+    paths = [f"/etc/chrony/{name}" for name in ("s.d/a.sources", "c.d/a.conf", "a.inc")]
+    for path in paths:
+        image.add(path, "pool vendor.test nts prefer\n")
+    own = "/etc/chrony/s.d/own.sources"
+    config = f"ntp: {{servers: [a.test]}}\nwrite_files: [{{path: {own}, content: server b.test}}]"
+
+    assert image.apply(config).problems == []
+
+    assert active(image, CHRONY) == [*includes.splitlines(), "server a.test iburst"]
+    assert [active(image, path) for path in (*paths, own)] == [[], [], [], ["server b.test"]]
+    assert image.apply(config).changes == []
+
+
+def test_timesyncds_other_servers_give_way(image):
+    image.add("/etc/systemd/timesyncd.conf", "[Time]\nNTP=vendor.test\n")
+
+    image.apply("ntp: {ntp_client: systemd-timesyncd, servers: [a.test]}")
+
+    ours = image.read("/etc/systemd/timesyncd.conf.d/cloud-init.conf")
+    assert ours == "[Time]\nNTP=\nNTP=a.test\n"
+
+
+def test_the_images_template_is_used_or_else_named(image, monkeypatch):
+    loop = "## template:jinja\n{% for s in servers %}\nserver {{s}} maxpoll 4\n{% endfor %}\n"
+    image.add("/etc/cloud/templates/chrony.conf.debian.tmpl", loop)
+
+    image.apply("ntp: {servers: [a.test]}")
+    assert active(image, CHRONY) == ["server a.test maxpoll 4"]
+
+    monkeypatch.setitem(sys.modules, "jinja2", None)
+    result = image.apply("ntp: {servers: [b.test]}")
+    assert active(image, CHRONY) == ["server b.test iburst"]
+    assert "chrony.conf.debian.tmpl:2" in result.notices[0]

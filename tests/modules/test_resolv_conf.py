@@ -37,12 +37,13 @@ def test_without_nameservers_the_present_ones_stay(image):
     assert settings(image) == ["nameserver 192.0.2.9", "search new.test"]
 
 
-def test_a_file_that_would_name_no_server_gets_a_notice(image):
+def test_a_file_that_would_name_no_server_is_not_written(image):
     image.path("/etc/resolv.conf").symlink_to("../run/not-made-yet.conf")
 
     result = image.boot(f"users: []\nssh_genkeytypes: []\n{MANAGE}{{searchdomains: [a.test]}}")
 
-    assert any("names no server" in notice for notice in result.notices)
+    assert "add nameservers" in result.errors[0]
+    assert image.link("/etc/resolv.conf") == "../run/not-made-yet.conf"
 
 
 @pytest.mark.parametrize("bad", ["{nameservers: [dns.test]}", '{options: {"a\\nb": true}}', "[a]"])
@@ -56,3 +57,16 @@ def test_it_needs_manage_resolv_conf(image):
 
     assert "manage_resolv_conf: true" in result.notices[0]
     assert image.read("/etc/resolv.conf") is None
+
+
+def test_the_link_to_resolveds_stub_stays_and_resolved_gets_the_servers(image):
+    stub = "../run/systemd/resolve/stub-resolv.conf"
+    image.path("/etc/resolv.conf").symlink_to(stub)
+    config = MANAGE + "{nameservers: [192.0.2.1, 192.0.2.2], searchdomains: [a.test]}"
+
+    assert image.apply(config).problems == []
+
+    assert image.link("/etc/resolv.conf") == stub
+    lines = image.read("/etc/systemd/resolved.conf.d/cloud-init.conf").splitlines()
+    assert lines[1:] == ["[Resolve]", "DNS=", "DNS=192.0.2.1 192.0.2.2", "Domains=a.test ~."]
+    assert image.apply(config).changes == []

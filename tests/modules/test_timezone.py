@@ -23,3 +23,12 @@ def test_unknown_zone_is_an_error_that_says_what_to_do(image):
         "timezone: 'Asia/Tokio' is not a time zone in this image; "
         "check the spelling, or install tzdata"
     ]
+
+
+def test_an_old_name_works_or_names_its_package(image):
+    image.add("/usr/share/zoneinfo/Europe/Kyiv", b"TZif")
+    assert "install tzdata-legacy" in image.apply("timezone: Europe/Kiev").errors[0]
+
+    image.add("/usr/share/zoneinfo/tzdata.zi", "# version\nL Europe/Kyiv Europe/Kiev\n")
+    assert image.apply("timezone: Europe/Kiev").problems == []
+    assert image.link("/etc/localtime") == "/usr/share/zoneinfo/Europe/Kyiv"

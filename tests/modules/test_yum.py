@@ -31,11 +31,15 @@ def test_a_repository_is_written_once_and_follows_the_config(image):
     assert image.apply(config).states == {"yum_add_repo": "unchanged"}
 
 
-def test_the_images_own_repository_is_kept_with_a_notice(image):
-    image.add(REPO, "[a]\n")
+def test_in_the_images_own_file_only_the_given_options_change(image):
+    other = "[b]\nbaseurl=file:/b\n"
+    image.add(REPO, f"[a]\nmetalink=file:/m\ngpgkey=file:/1\n  file:/2\ngpgcheck=1\n{other}")
+    config = "yum_repos: {a: {baseurl: 'file:/a', gpgkey: 'file:/k'}}"
 
-    assert "is left as it is" in image.apply("yum_repos: {a: {baseurl: 'file:/a'}}").notices[0]
-    assert image.read(REPO) == "[a]\n"
+    assert image.apply(config).problems == []
+
+    assert image.read(REPO) == f"[a]\nbaseurl = file:/a\ngpgkey = file:/k\ngpgcheck=1\n{other}"
+    assert image.apply(config).changes == []
 
 
 @pytest.mark.parametrize(

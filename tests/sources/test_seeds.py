@@ -99,12 +99,28 @@ def test_none_takes_its_data_from_the_config(image):
     assert (record.source, record.hostname, record.user_data) == ("None", "bare", DATA.encode())
 
 
-def test_a_missing_file_is_named(image):
-    image.configure("datasource_list: [NoCloud, None]")
-    image.add(f"{SEED}/user-data", DATA)
-    assert "has no meta-data" in image.boot().warnings[-1]
-    image.path(f"{SEED}/user-data").rename(image.path(f"{SEED}/meta-data"))
+def test_a_missing_user_data_file_is_named(image):
+    image.add(f"{SEED}/meta-data", DATA)
     assert "has no user-data" in image.boot().warnings[0]
+
+
+@pytest.mark.parametrize(("folder", "config"), [(SEED, ""), (BOOT, FROM_BOOT)])
+def test_a_seed_needs_no_meta_data(image, folder, config):
+    image.add(f"{folder}/user-data", DATA)
+    image.configure(config)
+
+    for _ in range(2):
+        assert image.boot().problems == []
+        assert (stored(image).instance_id, stored(image).user_data) == ("nocloud", DATA.encode())
+
+
+def test_a_seed_that_loses_its_meta_data_is_no_new_instance(image):
+    seed(image, "instance-id: i-1\n")
+    image.boot()
+    image.path(f"{SEED}/meta-data").unlink()
+
+    assert image.boot().warnings
+    assert stored(image).instance_id == "i-1"
 
 
 def test_a_new_id_is_a_new_instance_unless_the_cache_is_trusted(image):

@@ -413,6 +413,17 @@ def test_a_seed_url_may_come_from_the_serial_and_hold_dmi_fields(on):
     assert "secret" not in record.description + record.subplatform
 
 
+def test_a_seed_url_needs_meta_data_or_user_data(on):
+    platform = on(clouds.NoCloud())
+    platform.cloud.files = {"/seed/user-data": "#!"}
+    record = platform.read()
+    assert (record.instance_id, record.user_data) == ("nocloud", b"#!")
+
+    platform.cloud.files = {}
+    with pytest.raises(Failure, match="404"):
+        platform.read()
+
+
 def test_an_ftp_seed_may_lack_its_optional_files(on):
     platform, files = on(clouds.NoCloud()), {"meta-data": b"instance-id: f\n", "user-data": b"#!"}
 

@@ -16,7 +16,7 @@ from tiny_ci.errors import Failure
 from tiny_ci.host import Host
 from tiny_ci.host.storage import fstab
 from tiny_ci.state import units
-from tiny_ci.support import hotplug
+from tiny_ci.support import hosts_templates, hotplug
 
 PYTHON = "/usr/bin/python3"
 COMMAND = "/usr/bin/tiny-ci"
@@ -63,8 +63,9 @@ def install(host: Host, manuals: Mapping[str, bytes]) -> list[str]:
     for path, target in links.items():
         host.symlink(path, target)
     host.mkdir(f"{CLOUD_CFG}.d")
-    if not host.exists(CLOUD_CFG):
-        host.write(CLOUD_CFG, sources["conf/cloud.cfg"])
+    for path, content in _editable_files(sources).items():
+        if not host.exists(path):
+            host.write(path, content)
     return warnings
 
 
@@ -74,16 +75,25 @@ def uninstall(host: Host, manuals: Mapping[str, bytes]) -> None:
         raise Failure(f"tiny-ci is not installed in {host.root}")
     sources = _installed_sources(host) or archive.sources()
     made: dict[str, bytes | str] = {**_links(host, sources), **_files(host, sources), **manuals}
-    made[CLOUD_CFG] = sources["conf/cloud.cfg"]
+    made.update(_editable_files(sources))
     for path, content in made.items():
         # A cloud-init that was installed since has taken over the names that both use.
         if "tiny-ci" in path or content == (host.link(path) or host.read(path)):
             host.remove(path)
     host.remove(hotplug.RULE_FILE)
     host.remove(LIBRARY)
-    for folder in (f"{CLOUD_CFG}.d", *map(os.path.dirname, made)):
+    for folder in sorted({f"{CLOUD_CFG}.d", *map(os.path.dirname, made)}, reverse=True):
         if "cloud" in folder and not host.names(folder):  # the others are the image's own
             host.remove(folder)
+
+
+def _editable_files(sources: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Written only where they are missing, and removed only if they are unchanged."""
+    templates = {
+        hosts_templates.path(family): hosts_templates.shipped(family).encode()
+        for family in hosts_templates.FAMILIES
+    }
+    return {**templates, CLOUD_CFG: sources["conf/cloud.cfg"]}
 
 
 def _installed_sources(host: Host) -> dict[str, bytes]:

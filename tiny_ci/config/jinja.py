@@ -1,4 +1,4 @@
-"""Rendering Jinja: with Jinja2 where it is installed, or else plain placeholders alone."""
+"""Rendering Jinja: with Jinja2 where it is installed, or else names and comments alone."""
 
 from __future__ import annotations
 
@@ -10,7 +10,11 @@ from tiny_ci import limits
 from tiny_ci.config.text import MISSING
 from tiny_ci.errors import ConfigError
 
-JINJA_MARKUP = r"\{\{\s*([A-Za-z_]\w*(?:\.\w+)*)\s*\}\}|\{[{%#]"
+STEP = r"""\.(\w+)|\[\s*(?:"([^"\\]*)"|'([^'\\]*)'|(\d+))\s*\]"""
+PLACEHOLDER = rf"\{{\{{-?\s*(?P<name>[A-Za-z_]\w*(?:{STEP})*)\s*(?:-\}}\}}\s*|\}}\}})"
+# As with Jinja2's trim_blocks, a comment takes the line break after it.
+COMMENT = r"(?P<comment>\{#.*?(?:-#\}\s*|\+#\}|#\}\n?))"
+MARKUP = rf"(?s){PLACEHOLDER}|{COMMENT}|\{{[{{%#]"
 
 
 def render(body: str, variables: Mapping[str, Any], name: str, skipped: int) -> str:
@@ -23,24 +27,22 @@ def render(body: str, variables: Mapping[str, Any], name: str, skipped: int) -> 
 
 
 def _fill_placeholders(body: str, variables: Mapping[str, Any], name: str, skipped: int) -> str:
-    size = len(body)
-
-    def value_of(found: re.Match[str]) -> str:
-        nonlocal size
-        if not found[1]:
+    pieces, size, end = [], len(body), 0
+    for found in re.finditer(MARKUP, body):
+        if not found["name"] and not found["comment"]:
             line = skipped + body.count("\n", 0, found.start()) + 1
-            problem = f"{name}:{line}: only plain {{{{ dotted.name }}}} works without Jinja2"
+            problem = f"{name}:{line}: only {{{{ names }}}} and comments work without Jinja2"
             raise ConfigError(problem, "install Jinja2 (python3-jinja2) in the image")
-        text = str(_look_up(variables, found[1]))
+        before, end = body[end : found.start()], found.end()
+        text = str(_look_up(variables, found["name"])) if found["name"] else ""
         size += len(text)
         _check_size(size, name)
-        return text
+        pieces += [before.rstrip() if found[0][2] == "-" else before, text]
+    return "".join(pieces) + body[end:]
 
-    return re.sub(JINJA_MARKUP, value_of, body)
 
-
-def _look_up(value: Any, dotted: str) -> Any:
-    for key in dotted.split("."):
+def _look_up(value: Any, name: str) -> Any:
+    for key in map("".join, re.findall(STEP, f".{name}")):
         try:
             value = value[int(key) if isinstance(value, list) else key]
         except (LookupError, TypeError, ValueError):

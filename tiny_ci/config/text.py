@@ -20,3 +20,9 @@ def decode(raw: bytes) -> str:
 
 def encode(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
+
+
+def first_fqdn(text: str) -> str:
+    """A name joined to a list of search domains, such as `vm.a.example b.example`, is the first."""
+    first = text.replace(",", " ").partition(" ")[0]
+    return first if "." in first and text.isprintable() else text

@@ -24,7 +24,7 @@ CLIENT = {
     "environment": "_default",
     "log_level": ":info",
     "log_location": "/var/log/chef/client.log",
-    "ssl_verify_mode": ":verify_none",
+    "ssl_verify_mode": ":verify_peer",
     "json_attribs": "",
     "file_cache_path": "/var/chef/cache",
     "file_backup_path": "/var/chef/backup",
@@ -138,7 +138,8 @@ def _client_rb(settings: Settings, context: Context) -> str:
     if not settings.validation_cert and values["validation_key"] == CLIENT["validation_key"]:
         del values["validation_key"]
     lines = [f"{RUBY_NAMES.get(key, key)} {_ruby(key, v)}" for key, v in values.items() if v]
-    lines += ["Chef::Log::Formatter.show_time = true"] * settings.show_time
+    if settings.show_time:
+        lines.append("Chef::Log::Formatter.show_time = true")
     return "\n".join(["# Written by tiny-ci on every boot.", *lines, ""])
 
 

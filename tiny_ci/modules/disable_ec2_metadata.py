@@ -36,8 +36,8 @@ def run(_: bool, context: Context) -> None:
     if has_ipv6 and not _is_blocked(host, "ipv6_route", LISTED_IPV6, flags_at=8):
         if has_ip:
             host.run(["ip", "-6", *PROHIBIT, IPV6, *LASTING, "metric", "1"])
-        else:
-            context.notice(f"{IPV6} stays open; install iproute2")
+        else:  # the kernel turns a route through lo into one that rejects
+            host.run(["route", "-A", "inet6", "add", f"{IPV6}/128", "metric", "1", "dev", "lo"])
 
 
 def _is_blocked(host: Host, table: str, address: str, flags_at: int) -> bool:

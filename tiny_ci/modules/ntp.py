@@ -10,16 +10,23 @@ from tiny_ci.config.problems import Problems
 from tiny_ci.config.stack import Layer, picked, stack
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
+from tiny_ci.errors import ConfigError
 from tiny_ci.host import Host, services
+from tiny_ci.support import hosts_templates, time_sources
 
 LISTS = ("pools", "servers", "peers", "allow")
 BEGIN, END = "# Begin of tiny-ci's ntp settings\n", "# End of tiny-ci's ntp settings\n"
 OURS = re.compile(f"{BEGIN}.*?{END}", re.DOTALL)
-# Not ntpd's local clocks. Its `tos` quorum goes too: one or two servers could never meet it.
-SOURCE = re.compile(r"(?im)^(?=[ \t]*(?:(?:pool|servers?)\s+(?!127\.127\.)\S|tos\s.*minsane))")
 ANY_SOURCE = re.compile(r"(?im)^[ \t]*(?:pool|servers?|sourcedir|refclock)\s")
 POOL_ZONES = "almalinux amazon arch centos debian fedora rhel rocky ubuntu"
 TIMESYNCD = "systemd-timesyncd"
+# The image's own, in its templates folder. `{}` stands for the distro.
+TEMPLATES = {
+    "chrony": "chrony.conf.{}.tmpl",
+    TIMESYNCD: "timesyncd.conf.tmpl",
+    "ntp": "ntp.conf.{}.tmpl",
+    "ntpdate": "ntp.conf.{}.tmpl",
+}
 KEPT = "ntp.servers ntp.pools ntp.peers ntp.allow ntp.ntp_client ntp.config"
 
 
@@ -128,8 +135,10 @@ def run(settings: Settings, context: Context) -> None:
     old = host.text(path)
     new = _text(settings, name, old, context)
     if old and old != new and BEGIN not in old and name != TIMESYNCD:
-        _keep_original(host, path)
+        time_sources.keep_original(host, path)
     changed = host.write(path, new)
+    if _has_sources(settings) and not settings.template:
+        changed |= time_sources.silence_included(context, new)
     installed = (unit for unit in client.units if services.is_installed(host, unit))
     unit = next(installed, client.units[usual])
     services.enable(host, unit)  # first: if this fails, the clock keeps the daemon that it has
@@ -158,31 +167,53 @@ def _default_pools(context: Context) -> list[str]:
     return [f"{number}.{zone}pool.ntp.org" for number in range(4)]
 
 
-def _text(settings: Settings, name: str, old: str, context: Context) -> str:
-    lists, rest = settings.lists, OURS.sub("", old)
-    if lists["pools"] or lists["servers"]:
-        rest = SOURCE.sub("# ", rest)
-    elif settings.template or not ANY_SOURCE.search(rest):
+def _has_sources(settings: Settings) -> bool:
+    return bool(settings.lists["pools"] or settings.lists["servers"])
+
+
+def _filled(text: str, name: str, settings: Settings, context: Context) -> str:
+    lists = settings.lists
+    if not _has_sources(settings):
         lists = {**lists, "pools": _default_pools(context)}
+    joined = {key: " ".join(items) for key, items in lists.items()}
+    return template.fill(text, lists if template.is_jinja(text) else joined, name)
+
+
+def _from_images_template(settings: Settings, name: str, context: Context) -> str:
+    """Empty if there is none that can be used."""
+    folder = context.config["system_info"]["paths"]["templates_dir"].line(hosts_templates.FOLDER)
+    distros = (context.distro, context.family.replace("redhat", "rhel"))
+    for distro in distros if name in TEMPLATES else ():
+        path = f"{folder.rstrip('/')}/{TEMPLATES[name].format(distro)}"
+        if text := context.host.text(path):
+            try:
+                return _filled(text, path, settings, context)
+            except ConfigError as error:
+                context.notice(f"the servers are set without the image's template: {error}")
+                break
+    return ""
+
+
+def _text(settings: Settings, name: str, old: str, context: Context) -> str:
     if settings.template:
-        is_jinja = template.is_jinja(settings.template)
-        values = lists if is_jinja else {key: " ".join(items) for key, items in lists.items()}
-        return template.fill(settings.template, values, "ntp.config.template")
+        return _filled(settings.template, "ntp.config.template", settings, context)
+    if text := _from_images_template(settings, name, context):
+        return time_sources.without_offered(text) if _has_sources(settings) else text
+    lists, rest = settings.lists, OURS.sub("", old)
+    if _has_sources(settings):
+        rest = time_sources.silenced(rest)
+    elif not ANY_SOURCE.search(rest):
+        lists = {**lists, "pools": _default_pools(context)}
     client = CLIENTS[name]
     for key in LISTS:
         if lists[key] and key not in client.lines:
             context.notice(f"{name} has no use for {key}; set 'ntp_client: chrony'")
     if name == TIMESYNCD:
-        return f"[Time]\nNTP={' '.join([*lists['servers'], *lists['pools']])}\n"
+        reset = "NTP=\n" if time_sources.timesyncd_has_others(context.host, client.files[0]) else ""
+        return f"[Time]\n{reset}NTP={' '.join([*lists['servers'], *lists['pools']])}\n"
     lines = [form.format(item) + "\n" for key, form in client.lines.items() for item in lists[key]]
     rest = rest.removesuffix("\n") + "\n" if rest else client.base
     return rest + "".join([BEGIN, *lines, END]) if lines else rest
-
-
-def _keep_original(host: Host, path: str) -> None:
-    info = host.stat(path)
-    if info and not host.exists(f"{path}.dist"):
-        host.write(f"{path}.dist", host.text(path), info.st_mode & 0o777)
 
 
 def _retire_rivals(host: Host, name: str, unit: str) -> None:

@@ -9,11 +9,20 @@ from tiny_ci.config.problems import Problems
 from tiny_ci.config.stack import Layer, picked, stack
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
+from tiny_ci.errors import ConfigError
 from tiny_ci.host import services
 
 FILE = "/etc/resolv.conf"
 HEADER = "# Written by tiny-ci, because manage_resolv_conf is set."
 NETWORK_MANAGER_DROP_IN = "/etc/NetworkManager/conf.d/99-cloud-init-resolv-conf.conf"
+RESOLVED = "systemd-resolved"
+RESOLVED_DROP_IN = "/etc/systemd/resolved.conf.d/cloud-init.conf"
+RESOLVED_FILES = (
+    "/run/systemd/resolve/stub-resolv.conf",
+    "/run/systemd/resolve/resolv.conf",
+    "/usr/lib/systemd/resolv.conf",
+    "/lib/systemd/resolv.conf",
+)
 KEPT = (
     "manage_resolv_conf resolv_conf.nameservers resolv_conf.searchdomains resolv_conf.domain "
     "resolv_conf.options resolv_conf.sortlist"
@@ -22,7 +31,7 @@ KEPT = (
 
 class Settings(NamedTuple):
     nameservers: list[str]
-    other_lines: list[str]
+    others: dict[str, str]  # by their keywords in the file
 
 
 def parse(config: Config, problems: Problems) -> Settings | None:
@@ -41,8 +50,8 @@ def parse(config: Config, problems: Problems) -> Settings | None:
         "sortlist": " ".join(given["sortlist"].words()),
         "options": " ".join(_options(given["options"])),
     }
-    lines = [f"{keyword} {text}" for keyword, text in fields.items() if text]
-    settings = Settings(_addresses(given["nameservers"]), lines)
+    others = {keyword: text for keyword, text in fields.items() if text}
+    settings = Settings(_addresses(given["nameservers"]), others)
     return settings if given.ok else None
 
 
@@ -53,17 +62,40 @@ def merge(given: Layer, stored: Layer) -> Layer:
 
 def run(settings: Settings, context: Context) -> None:
     host = context.host
+    if host.resolve(FILE) in RESOLVED_FILES:
+        _tell_resolved(settings, context)
+        return
     servers = [f"nameserver {address}" for address in settings.nameservers] or [
         line for line in host.text(FILE).splitlines() if line.startswith("nameserver")
     ]
+    has_manager = services.is_installed(host, "NetworkManager")
+    if not servers and (has_manager or host.link(FILE)):
+        raise ConfigError(f"{FILE} would never name a server, so it is kept", "add nameservers")
     if not servers:
         context.notice(f"{FILE} names no server, so only 127.0.0.1 is asked; add nameservers")
-    if services.is_installed(host, "NetworkManager") and host.write(
-        NETWORK_MANAGER_DROP_IN, "[main]\nrc-manager=unmanaged\n"
-    ):
+    if has_manager and host.write(NETWORK_MANAGER_DROP_IN, "[main]\nrc-manager=unmanaged\n"):
         services.reload(host, "NetworkManager")
+    others = [f"{keyword} {text}" for keyword, text in settings.others.items()]
     # A link leads to a file that a resolver will soon rewrite.
-    host.write(FILE, "\n".join([HEADER, *servers, *settings.other_lines, ""]), 0o644, follow=False)
+    host.write(FILE, "\n".join([HEADER, *servers, *others, ""]), 0o644, follow=False)
+
+
+def _tell_resolved(settings: Settings, context: Context) -> None:
+    host, others = context.host, settings.others
+    lines, domains = [HEADER, "[Resolve]"], others.get("search", others.get("domain", "")).split()
+    if settings.nameservers:
+        lines += ["DNS=", f"DNS={' '.join(settings.nameservers)}"]  # the first empties the list
+        domains.append("~.")  # or else the servers from DHCP would be asked as well
+    if domains:
+        lines.append(f"Domains={' '.join(domains)}")
+    for keyword in sorted(others.keys() & {"options", "sortlist"}):
+        context.notice(f"{RESOLVED} keeps {FILE}, and has no use for {keyword}")
+    changed = host.write(RESOLVED_DROP_IN, "\n".join([*lines, ""]))
+    if not services.is_installed(host, RESOLVED):
+        context.notice(f"{FILE} is a link to a file of {RESOLVED}; install that")
+    elif changed and services.is_booted(host):  # it starts early, and may be running already
+        restart = ["systemctl", "try-restart", "--no-block", RESOLVED]
+        host.run(restart, change=("service", RESOLVED, "restart"))
 
 
 def _addresses(given: Config) -> list[str]:

@@ -7,33 +7,9 @@ from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
 from tiny_ci.errors import Skip
 from tiny_ci.host import kernel
-from tiny_ci.support import host_names
+from tiny_ci.support import host_names, hosts_templates
 
 FILE = "/etc/hosts"
-HEADER = """\
-# tiny-ci rewrites this file at every boot, because manage_etc_hosts is true.
-# To keep an edit, set that key to false or localhost, or write {template}.
-"""
-USUAL = """\
-127.0.1.1 {own}
-127.0.0.1 localhost
-
-::1 localhost ip6-localhost ip6-loopback
-ff02::1 ip6-allnodes
-ff02::2 ip6-allrouters
-"""
-LAYOUTS = {
-    "redhat": """\
-127.0.0.1 {own}
-127.0.0.1 localhost.localdomain localhost
-127.0.0.1 localhost4.localdomain4 localhost4
-
-::1 {own}
-::1 localhost.localdomain localhost
-::1 localhost6.localdomain6 localhost6
-""",
-    "suse": USUAL.replace("::1 localhost", "::1 {own}\n::1 localhost"),
-}
 
 
 def parse(config: Config, problems: Problems) -> tuple[bool, host_names.Given] | None:
@@ -54,20 +30,27 @@ def run(settings: tuple[bool, host_names.Given], context: Context) -> None:
     if not short:
         fqdn = host_names.stored_name(host) or kernel.host_name(host) or "localhost"
         short = fqdn.partition(".")[0]
-    if not whole_file:
-        address = "127.0.0.1" if context.family == "redhat" else "127.0.1.1"
-        host.write(FILE, with_entry(host.text(FILE), address, fqdn, short))
-        return
-    paths = context.config["system_info"]["paths"]
-    folder = paths["templates_dir"].line("/etc/cloud/templates").rstrip("/")
-    path = f"{folder}/hosts.{context.family}.tmpl"
-    if own_template := host.text(path):
-        from tiny_ci.config import template
-
-        host.write(FILE, template.fill(own_template, {"hostname": short, "fqdn": fqdn}, path))
+    address = "127.0.0.1" if context.family == "redhat" else "127.0.1.1"
+    if whole_file:
+        text = _from_template(context, short, fqdn)
     else:
-        layout = HEADER + LAYOUTS.get(context.family, USUAL)
-        host.write(FILE, layout.format(template=path, own=f"{fqdn} {short}"))
+        text = with_entry(host.text(FILE), address, fqdn, short)
+    own = host_names.stored_name(host)  # an administrator may have renamed the machine
+    listed = (word for line in text.split("\n") for word in line.partition("#")[0].split())
+    if host_names.is_name(own) and own not in (short, fqdn, "localhost", *listed):
+        text = with_entry(text, address, own, own.partition(".")[0])
+    host.write(FILE, text)
+
+
+def _from_template(context: Context, short: str, fqdn: str) -> str:
+    paths = context.config["system_info"]["paths"]
+    folder = paths["templates_dir"].line(hosts_templates.FOLDER).rstrip("/")
+    path = hosts_templates.path(context.family, folder)
+    text = context.host.text(path)
+    # Lines that were appended where no template was yet are no whole file.
+    if not any(word in text for word in ("template:", "localhost", "hostname", "fqdn")):
+        text = hosts_templates.shipped(context.family, folder) + text
+    return hosts_templates.fill(text, short, fqdn, path)
 
 
 def with_entry(text: str, address: str, fqdn: str, short: str) -> str:

@@ -66,6 +66,20 @@ def _write(file: tuple[str, str], context: Context) -> None:
     path, text = file
     old = context.host.text(path)
     if old and not old.startswith(HEADER):
-        context.notice(f"{path} is left as it is, since tiny-ci did not write it")
+        secret_files.write_settings(context, path, _edited(old, text), ours=False)
     else:
         secret_files.write_settings(context, path, text)
+
+
+def _edited(old: str, text: str) -> str:
+    """Someone else's file with our options in it. Our location takes the place of any other."""
+    heading, _, options = text.removeprefix(HEADER).partition("\n")
+    names = "|".join(map(re.escape, [*LOCATIONS, *re.findall(r"(?m)^(\S+) =", options)]))
+    replaced = rf"(?m)^(?:{names})[ \t]*=.*\n(?:[ \t]+\S.*\n)*"
+    sections = re.split(r"(?m)^(?=\[)", old.removesuffix("\n") + "\n")
+    for at, section in enumerate(sections):
+        if section.startswith(heading):
+            rest = re.sub(replaced, "", section.partition("\n")[2])
+            sections[at] = f"{heading}\n{options}{rest}"
+            return "".join(sections)
+    return "".join([*sections, f"{heading}\n{options}"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tiny_ci.config.text import first_fqdn
 from tiny_ci.config.values import Config
 from tiny_ci.host import Host
 from tiny_ci.record import Record
@@ -17,7 +18,10 @@ def fill(record: Record, metadata: Config) -> None:
     zone = spelled(metadata, "availability-zone")
     if not zone.given and metadata["placement"].is_mapping:
         zone = metadata["placement"]["availability_zone"]
-    record.hostname = record.hostname or spelled(metadata, "local-hostname").word()
+    name = spelled(metadata, "local-hostname")
+    if isinstance(name.value, str):
+        name.value = first_fqdn(name.value)
+    record.hostname = record.hostname or name.word()
     record.public_keys = record.public_keys or public_keys(spelled(metadata, "public-keys"))
     record.zone = record.zone or zone.line()
     record.region = record.region or metadata["region"].line()

@@ -15,7 +15,7 @@ from tiny_ci.sources.nocloud_seeds import META, NETWORK, USER, VENDOR, Seed
 
 DEFAULT_ID = "nocloud"
 # The statuses that mean "no such file". A bucket that may not be listed answers 403.
-ABSENT = {META: (), USER: (404,), VENDOR: (403, 404), NETWORK: (403, 404)}
+ABSENT = {META: (404,), USER: (404,), VENDOR: (403, 404), NETWORK: (403, 404)}
 # dmidecode's names for the kernel's fields: `system-serial-number` is `product_serial`.
 DMI_WORDS = (
     ("system-manufacturer", "sys_vendor"), ("system-product-name", "product_name"),
@@ -172,7 +172,7 @@ def _seed_from(lookup: Lookup, pattern: str, record: Record) -> Seed | None:
         pattern = unquote(pattern)
     record.proof["seedfrom"] = re.sub(r"(?i)^file:(//localhost)?/*", "/", pattern)
     seed = nocloud_seeds.from_path(lookup, record.proof["seedfrom"])
-    if META in seed.files:
+    if META in seed.files or USER in seed.files:
         return seed
     if lookup.known and lookup.known.source == "NoCloud":
         return None
@@ -190,4 +190,7 @@ def _download(lookup: Lookup, pattern: str) -> Seed:
     def get(name: str) -> bytes:
         return service.optional(pattern.replace("%s", name), ABSENT[name])
 
-    return Seed("seedfrom", fetch.shown(pattern).removesuffix("/%s")).fill(lookup, get)
+    seed = Seed("seedfrom", fetch.shown(pattern).removesuffix("/%s")).fill(lookup, get)
+    if not seed.files.get(META) and not seed.files.get(USER):  # a wrong URL is no empty seed
+        seed.files[META] = service.optional(pattern.replace("%s", META), ())
+    return seed

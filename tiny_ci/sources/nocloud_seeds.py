@@ -128,9 +128,13 @@ def from_path(lookup: Lookup, pattern: str) -> Seed:
 
 
 def _is_whole(lookup: Lookup, seed: Seed) -> bool:
-    if USER in seed.files and META not in seed.files:
+    """User-data alone makes a seed, but takes no machine away from another datasource."""
+    if META in seed.files or USER not in seed.files:
+        return META in seed.files
+    if lookup.known and not lookup.known.source.startswith(("NoCloud", "None")):
         lookup.problems.warn(seed.place, "has no meta-data file, so it is no seed; add one")
-    return META in seed.files
+        return False
+    return True
 
 
 def _from_words(kind: str, words: list[str]) -> list[Seed]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from tiny_ci.config.text import first_fqdn
 from tiny_ci.config.values import Config
 from tiny_ci.errors import ConfigError
 from tiny_ci.host import Host
@@ -33,7 +34,7 @@ def names(given: Given, record: Record) -> tuple[str, str]:
     offered = record.hostname.rstrip(".").removesuffix(".localdomain")
     if offered.count(".") == 3 and offered.replace(".", "").isdigit():
         offered = "ip-" + offered.replace(".", "-")
-    if offered and not _is_name(offered):
+    if offered and not is_name(offered):
         if not given.hostname:
             raise ConfigError("the datasource's local-hostname is no host name", RULE)
         offered = ""
@@ -45,13 +46,13 @@ def stored_name(host: Host) -> str:
     return next((line for line in lines if line and not line.startswith("#")), "")
 
 
-def _is_name(name: str) -> bool:
+def is_name(name: str) -> bool:
     return name[:1].isalnum() and name.isascii() and all(c.isalnum() or c in "._-" for c in name)
 
 
 def _name(value: Config) -> str:
-    name = value.text().strip().rstrip(".")
-    if name and not _is_name(name):
+    name = first_fqdn(value.text().strip()).rstrip(".")
+    if name and not is_name(name):
         value.problems.error(value, f"is no host name; {RULE}")
         return ""
     return name

@@ -29,6 +29,10 @@ class Transient(Failure):
     """A failure that may pass (network, full disk, held lock), so the next boot tries again."""
 
 
+class ToolFailure(Failure):
+    """A program failed, and its words do not say that the cause may pass."""
+
+
 class WrongKindOfFile(Failure, OSError):
     """Whatever copes with a file that cannot be read or written copes with this too."""
 
@@ -42,7 +46,7 @@ class Skip(Exception):
 
 
 class MustWait(Exception):
-    """The work needs the network or runs the user's code, so it belongs in a later unit."""
+    """The work needs the network or runs the user's code, so it comes later in this boot."""
 
 
 class ShuttingDown(BaseException):

@@ -18,7 +18,7 @@ from tiny_ci.host import Host
 CHUNK = 64 << 10
 MAX_REDIRECTS = 10
 MAX_RETRY_AFTER = 30
-MAX_POLL = 3600  # its milliseconds must fit a C int
+SECONDS_BETWEEN_WATCHES = 5
 CREDENTIALS = ("authorization", "cookie")
 SPOOL = "/var/tmp"  # /tmp is often in memory
 
@@ -58,7 +58,8 @@ class Fetcher:
     """An attempt times out if neither 64 KiB nor the reply's end arrives in `timeout` seconds.
 
     A request ends after `tries` attempts or `max_wait` seconds, whichever comes first. With
-    `metadata`, no proxy is used and no redirect to another host is followed.
+    `metadata`, no proxy is used and no redirect to another host is followed. `watch` gets the
+    size so far every few seconds, and may raise to end the request.
     """
 
     def __init__(
@@ -70,9 +71,10 @@ class Fetcher:
         pause: float = 1,
         max_wait: float | None = None,
         metadata: bool = False,
+        watch: Callable[[int], object] = int,
     ) -> None:
         self.host, self.timeout, self.tries, self.pause = host, timeout, tries, pause
-        self.max_wait, self.metadata = max_wait, metadata
+        self.max_wait, self.metadata, self.watch = max_wait, metadata, watch
         self.pools: dict[str, Any] = {}
 
     def request(
@@ -161,7 +163,7 @@ class _Attempt:
 
     def __init__(self, fetcher: Fetcher, file: BinaryIO, capped: bool) -> None:
         self.fetcher, self.file, self.capped = fetcher, file, capped
-        self.progress = 0.0
+        self.progress, self.size = 0.0, 0
         self.outcome: int | BaseException = _Failed("timed out")
 
     def run(self, request: _Request, end: float) -> int:
@@ -175,8 +177,12 @@ class _Attempt:
         try:
             threading.Thread(target=self._work, args=work, daemon=True).start()
             while (left := min(self.progress + self.fetcher.timeout, end) - time.monotonic()) > 0:
-                if waiting.poll(min(left, MAX_POLL) * 1000):
+                if waiting.poll(min(left, SECONDS_BETWEEN_WATCHES) * 1000):
                     break
+                self.fetcher.watch(self.size)
+        except BaseException:
+            self.file.close()
+            raise
         finally:
             os.close(done)
         if isinstance(outcome := self.outcome, BaseException):
@@ -293,7 +299,7 @@ class _Attempt:
             if self.capped and self.file.tell() > limits.BYTES:
                 raise _too_large(url)
             if self.file.tell() // CHUNK > before // CHUNK:
-                self.progress = time.monotonic()
+                self.progress, self.size = time.monotonic(), self.file.tell()
 
 
 def _split(url: str) -> Any:

@@ -9,7 +9,6 @@ INIT, CONFIG, FINAL = "init", "config", "final"
 SERVICES, NETWORK = "services", "network"
 # What else the engine must know of a row.
 EARLY = "early"  # for a new instance it also runs before the network is configured
-ACCOUNTS = "accounts"  # it makes the accounts that other rows refer to
 LOGINS = "logins"  # it gives ways to log in, which `apply` does not bring back unasked
 ACTION = "action"  # it does something, rather than state a result
 SAVES_SCRIPT = "saves a script"  # by its own name, among those of the RUNS_SCRIPTS row
@@ -65,7 +64,7 @@ ROWS = (
     Row("ca_certs",               INIT,   INSTANCE, "ca_certs"),
     Row("rsyslog",                INIT,   INSTANCE, RSYSLOG, NETWORK),
     Row("selinux",                INIT,   INSTANCE, "selinux"),
-    Row("users_groups",           INIT,   INSTANCE, USERS, NETWORK, ACCOUNTS, LOGINS),
+    Row("users_groups",           INIT,   INSTANCE, USERS, NETWORK, LOGINS),
     Row("ssh",                    INIT,   INSTANCE, f"* {SSH}", LOGINS),
 
     Row("wireguard",              CONFIG, INSTANCE, "wireguard", NETWORK),
@@ -111,6 +110,25 @@ LIST_KEYS = {
     INIT: "cloud_init_modules",
     CONFIG: "cloud_config_modules",
     FINAL: "cloud_final_modules",
+}
+# The rows that a row builds on. While one of them is to be tried again, it stays open too.
+REPOSITORIES = "write_files ca_certs apt_configure yum_variables yum_add_repo"
+INSTALL = "package_update_upgrade_install"
+BUILDS_ON = {
+    "mounts": "disk_setup",
+    "ssh": "users_groups",
+    "ssh_import_id": "users_groups",
+    "set_passwords": "users_groups",
+    INSTALL: REPOSITORIES,
+    "write_files_deferred": f"users_groups {INSTALL}",
+    **dict.fromkeys(
+        ("puppet", "ansible", "mcollective", "salt_minion"), f"{REPOSITORIES} {INSTALL}"
+    ),
+    "scripts_user": "runcmd rightscale_userdata",
+    "ssh_authkey_fingerprints": "users_groups ssh",
+    "keys_to_console": "ssh",
+    "phone_home": "scripts_user",
+    "power_state_change": "scripts_vendor scripts_per_once scripts_per_instance scripts_user",
 }
 # Keys that are one setting: a file that `apply` is given replaces them together.
 ONE_SETTING = ({"hostname", "fqdn"},)

@@ -58,7 +58,7 @@ def test_a_boot_pays_only_for_its_work(machine):
 
     assert first["start"] == ["init", "modules"]
     assert sorted(name for name in first["program"] if name != "systemctl") == [
-        "runcmd", "ssh-keygen", "ssh-keygen", "sshd", "tee", "useradd", "useradd", "visudo",
+        "sh", "ssh-keygen", "ssh-keygen", "sshd", "tee", "useradd", "useradd", "visudo",
     ]  # fmt: skip
     assert HEAVY.intersection(first["import"]) == set()
     assert sum(map(int, first["instructions"])) < 1_700_000  # of Python's, in both starts together
@@ -69,4 +69,4 @@ def test_a_boot_pays_only_for_its_work(machine):
     assert (quiet["start"], quiet["program"], quiet["call"]) == (["init"], [], [])
     ours = [name for name in quiet["import"] if name.startswith("tiny_ci")]
     assert set(quiet["import"]) - set(ours) <= {"__future__", "_json", "errno", "fcntl", "_socket"}
-    assert int(quiet["instructions"][0]) < 260_000
+    assert int(quiet["instructions"][0]) < 310_000  # a tenth of them read the units' ordering

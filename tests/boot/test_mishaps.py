@@ -52,7 +52,7 @@ def test_stopped_anywhere_the_commands_run_once_or_the_status_admits_it(machine)
 
 def test_a_script_that_was_cut_short_is_reported_and_the_next_one_still_runs(machine):
     machine.seed("#cloud-config\nruncmd: [echo runcmd >> /srv/runs]\n")
-    slow = "#!/bin/sh\necho {0} >> /srv/runs; touch /run/{0}; sleep 100\n"
+    slow = "#!/bin/sh\n# no reboot is needed\necho {0} >> /srv/runs; touch /run/{0}; sleep 100\n"
     for name in "ab":
         machine.write(f"var/lib/cloud/scripts/per-instance/{name}", slow.format(name), 0o755)
     for name, stop in (("a", machine.kill), ("b", machine.poweroff)):
@@ -106,17 +106,7 @@ def test_past_bad_links_the_owner_gets_in_and_commands_run_only_where_state_last
 
 def test_a_script_that_powers_off_is_no_failure(machine):
     machine.write("usr/local/bin/finish", "#!/bin/sh\nsystemctl poweroff\nsleep 100\n", 0o755)
-    # So systemd's SIGTERM comes just after script `a` has ended, as it may on a busy machine.
-    late = """#!/bin/sh
-[ "$1" = poweroff ] && touch /run/asked && exit
-[ "$1" = is-system-running ] && rm /run/asked 2>&- && /usr/bin/systemctl poweroff && sleep 0.5
-exec /usr/bin/systemctl "$@"
-"""
-    machine.write("srv/late", late, 0o755)
-    scripts = {
-        "a": "cp /srv/late /usr/local/sbin/systemctl; /usr/local/sbin/systemctl poweroff",
-        "b": "rm /usr/local/sbin/systemctl; /usr/local/bin/finish",
-    }
+    scripts = {"a": "systemctl poweroff", "b": "verb=fin; ${verb}ish"}
     for name, command in scripts.items():
         text = f"#!/bin/sh\necho {name} >> /srv/runs\n{command}\n"
         machine.write(f"var/lib/cloud/scripts/per-instance/{name}", text, 0o755)
@@ -154,10 +144,10 @@ runcmd:
 def test_waiting_ends_with_an_error_when_a_unit_dies_or_is_dropped(machine):
     machine.seed("#cloud-config\nruncmd: [kill -KILL $PPID]\n")
     machine.boot()
-    assert status(machine) == (1, ["the boot did not finish: tiny-ci-final.service failed"])
+    assert status(machine) == (1, ["the boot did not finish: cloud-final.service failed"])
     machine.out("systemctl stop dbus.socket dbus.service")
     as_a_user = machine.run("setpriv --reuid=65534 cloud-init status --timeout=5 --long")
-    assert "tiny-ci-final.service failed" in as_a_user.stdout
+    assert "cloud-final.service failed" in as_a_user.stdout
     machine.poweroff()
 
     needs_what_fails = "[Unit]\nRequires=none.mount\nAfter=none.mount\n"

@@ -3,6 +3,7 @@ import time
 
 import pytest
 
+from tests.boot.harness import typical
 from tests.boot.harness.machine import SEED_DIR, SETTINGS
 from tests.boot.harness.mock import Reply
 from tests.boot.harness.vm import VM
@@ -177,3 +178,21 @@ def test_late_seed_disks_are_read_and_a_writable_one_is_erased(make_machine):
             "i-cd",
         ]  # fmt: skip
         assert vm.out(MOUNTED_EARLY).split() == ["i-fat", "active", "rw"]
+
+
+def test_a_seed_disk_that_comes_after_the_boot_is_picked_up(make_machine, make_vm):
+    machine = make_machine(settings=SETTINGS.replace("datasource_list: [NoCloud, None]\n", ""))
+    machine.seed_from(typical.SEED)
+    machine.write("etc/modprobe.d/late.conf", "blacklist virtio_blk\n")
+    plug = "cloud-init status > /srv/before; modprobe virtio_blk; udevadm settle"
+    machine.add_unit("plug", plug, "After=cloud-final.service ssh.service")
+    wait = "for i in $(seq 120); do test -s /etc/typical.done && break; sleep 1; done"
+    checks = "".join(
+        f"({test}) >/dev/null || echo {name}\n" for name, test in typical.CHECKS.items()
+    )
+
+    out = make_vm(machine).out(
+        f"{wait}\n{checks}cat /srv/before; cloud-init status --wait | tail -1"
+    )
+
+    assert out == "status: disabled\nstatus: done\n"

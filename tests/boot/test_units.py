@@ -12,27 +12,22 @@ ALIASES = (
 )  # fmt: skip
 
 
-def add_unit(machine, name, after, wanted_by, command):
-    text = f"[Unit]\nAfter={after}\n[Service]\nType=oneshot\nExecStart=/bin/sh -c '{command}'\n"
-    machine.write(f"etc/systemd/system/{name}.service", text)
-    wants = machine.path(f"etc/systemd/system/{wanted_by}.wants")
-    wants.mkdir(exist_ok=True)
-    (wants / f"{name}.service").symlink_to(f"../{name}.service")
-
-
 def stages_started(machine):
-    shown = machine.out("systemctl show -p Id -p ExecMainPID 'tiny-ci-*.service' --all")
-    units = [dict(line.split("=") for line in block.split()) for block in shown.split("\n\n")]
-    return sorted(unit["Id"][8:-8] for unit in units if unit["ExecMainPID"] != "0")
+    """The stages whose units started Python, and did not only pass on an earlier one's result."""
+    return sorted(
+        stage
+        for stage in ("local", "network", "config", "final")
+        if "running '" in machine.out(f"journalctl -b -o cat -u tiny-ci-{stage}")
+    )
 
 
 def test_other_units_follow_and_are_wanted_by_cloud_inits_names(machine):
     machine.seed_from(typical.SEED)
     for number, alias in enumerate(ALIASES):
-        add_unit(machine, f"wanted{number}", alias, alias, f"touch /srv/wanted{number}")
+        machine.add_unit(f"wanted{number}", f"touch /srv/wanted{number}", f"After={alias}", alias)
         note = f"cp -L /run/cloud-init/status.json /srv/after{number}"
-        add_unit(machine, f"after{number}", alias, "multi-user.target", note)
-    add_unit(machine, "last", "multi-user.target", "cloud-init.target", "touch /srv/last")
+        machine.add_unit(f"after{number}", note, f"After={alias}")
+    machine.add_unit("last", "touch /srv/last", "After=multi-user.target", "cloud-init.target")
 
     assert machine.boot() == "running"
 
@@ -45,6 +40,23 @@ def test_other_units_follow_and_are_wanted_by_cloud_inits_names(machine):
     assert stages_started(machine) == ["final", "local"]
 
 
+def test_systemd_answers_for_cloud_inits_units_as_if_each_had_done_its_work(machine):
+    real = "cloud-init-local cloud-init-network cloud-config cloud-final"
+    for kind in ("Requisite", "BindsTo"):
+        machine.add_unit(kind, "true", f"{kind}=cloud-final.service\nAfter=cloud-final.service")
+    machine.seed("#cloud-config\nhostname: a\n")
+
+    for _ in range(2):
+        assert machine.boot() == "running"
+
+        assert machine.out(f"systemctl is-enabled {real}").split() == ["enabled"] * 4
+        states = machine.out(f"systemctl is-active {real} cloud-init Requisite BindsTo")
+        assert states.split() == ["active"] * 7
+        for name in (*real.split(), "cloud-init"):
+            assert machine.out(f"journalctl -b -q -t tiny-ci -u {name}"), name
+        machine.poweroff()
+
+
 def test_a_drop_in_gives_a_stage_its_own_unit_and_a_masked_name_disables_one(machine):
     machine.seed_from(typical.SEED)
     machine.write("etc/systemd/system/cloud-config.service.d/a.conf", "[Unit]\nAfter=ssh.service\n")
@@ -55,19 +67,26 @@ def test_a_drop_in_gives_a_stage_its_own_unit_and_a_masked_name_disables_one(mac
     for _ in range(2):
         assert machine.boot() == "running"
 
-        assert stages_started(machine) == ["config", "local", "network"]
+        assert stages_started(machine) == ["config", "network"]
         assert (typical.missing(machine), typical.runcmd_runs(machine)) == (["deferred-file"], 0)
         assert machine.out("cloud-init status --wait") == "status: done\n"
         machine.poweroff()
 
 
-def test_commands_see_services_that_were_still_starting(machine):
-    add_unit(machine, "slow", "basic.target", "multi-user.target", "sleep 1; echo up > /run/slow")
+def test_commands_wait_for_a_slow_service_but_not_for_those_that_wait_for_them(machine):
+    machine.add_unit("slow", "sleep 34; echo up > /run/slow")
+    machine.add_unit(
+        "polls", "until [ -e /var/lib/cloud/instance/boot-finished ]; do sleep 1; done"
+    )
+    machine.add_unit("asks", "cloud-init status --wait")
+    machine.add_unit("follows", "true", "After=cloud-final.service", wanted_by="")
+    machine.add_unit("starts", "systemctl start follows")
     machine.seed("#cloud-config\nruncmd: [cp /run/slow /srv/saw]\n")
 
-    assert machine.boot() == "running"
+    assert machine.boot(timeout=120) == "running"
 
     assert machine.read("srv/saw") == "up\n"
+    assert "The final stage waits for slow.service\n" in machine.out("journalctl -b -u cloud-final")
 
 
 @pytest.mark.parametrize("how", ["marker-file", "kernel-command-line", "environment-variable"])

@@ -28,9 +28,9 @@ def test_install_is_repeatable_and_uninstall_undoes_it(image):
     assert image.cli("install").code == 0
 
     assert image.link("/usr/bin/cloud-init") == "tiny-ci"
-    assert image.link(f"{UNITS}/cloud-init.service") == "tiny-ci-network.service"
-    wanted = "/etc/systemd/system/cloud-init.target.wants/tiny-ci-final.service"
-    assert image.link(wanted) == f"{UNITS}/tiny-ci-final.service"
+    assert image.link(f"{UNITS}/cloud-init.service") == "cloud-init-network.service"
+    wanted = "/etc/systemd/system/cloud-init.target.wants/cloud-final.service"
+    assert image.link(wanted) == f"{UNITS}/cloud-final.service"
     assert image.read("/etc/cloud/cloud.cfg") == (PROJECT / "conf/cloud.cfg").read_text()
     installed = image.snapshot()
     assert image.cli("install").out.endswith(": 0 changed\n")
@@ -141,7 +141,7 @@ def test_an_image_with_a_split_usr_gets_its_units_where_its_systemd_looks(image)
 
     image.cli("install")
 
-    assert image.path("/lib/systemd/system/tiny-ci-local.service").is_file()
+    assert image.path("/lib/systemd/system/cloud-init-local.service").is_file()
 
 
 @pytest.mark.skipif(not shutil.which("man"), reason="needs man")
@@ -216,3 +216,30 @@ def test_a_wheel_carries_all_that_install_needs_and_two_dependencies(image, tmp_
     metadata = next(site.glob("*.dist-info/METADATA")).read_text().splitlines()
     needed = [line for line in metadata if line.startswith("Requires-Dist") and "extra" not in line]
     assert needed == ["Requires-Dist: PyYAML>=5.4", "Requires-Dist: urllib3>=1.25"]
+
+
+def test_files_that_a_power_cut_emptied_are_written_again(image):
+    image.cli("install")
+    emptied = [BYTE_CODE, ARCHIVE, "/usr/bin/tiny-ci", f"{UNITS}/cloud-final.service"]
+    for path in emptied:
+        image.path(path).write_bytes(b"")
+
+        assert not image.cli("install").out.endswith(": 0 changed\n")
+
+        assert image.path(path).read_bytes()
+
+
+def test_units_whose_names_were_the_other_way_round_are_upgraded(image):
+    """As release 1.1.0 left them."""
+    image.cli("install")
+    fresh, wants = image.snapshot(), image.path("/etc/systemd/system/cloud-init.target.wants")
+    real, alias = image.path(f"{UNITS}/cloud-final.service"), "tiny-ci-final.service"
+    real.replace(real.with_name(alias))
+    real.symlink_to(alias)
+    (wants / real.name).unlink()
+    (wants / alias).symlink_to(f"{UNITS}/{alias}")
+
+    assert image.cli("install").code == 0
+
+    assert image.snapshot().keys() == fresh.keys()
+    assert (real.is_symlink(), image.link(f"{UNITS}/{alias}")) == (False, real.name)

@@ -1,6 +1,6 @@
 import pytest
 
-from tiny_ci.errors import Failure, Transient
+from tiny_ci.errors import ToolFailure, Transient
 from tiny_ci.host import Host
 from tiny_ci.host.packages import installers, package_db
 
@@ -132,8 +132,8 @@ def test_what_a_tree_left_out_is_still_due(image):
 @pytest.mark.parametrize(
     ("said", "kind"),
     [
-        ("E: Unable to locate package a", Failure),
-        ("E: Failed to fetch http://u:secret@127.0.0.1/a  404  Not Found", Failure),
+        ("E: Unable to locate package a", ToolFailure),
+        ("E: Failed to fetch http://u:secret@127.0.0.1/a  404  Not Found", ToolFailure),
         ("E: Failed to fetch http://u:secret@127.0.0.1/a  503  Service Unavailable", Transient),
         ("E: Release file for http://127.0.0.1/InRelease is not valid yet", Transient),
         ("error: failed to init transaction (unable to lock database)", Transient),

@@ -8,7 +8,6 @@ from tests.support.image import KEY, SEED, needs_root
 from tests.support.user_data import multipart
 from tests.support.web import Reply
 from tiny_ci.boot.user_data import BootReader
-from tiny_ci.errors import MustWait
 from tiny_ci.host import Host
 from tiny_ci.record import Record
 
@@ -65,7 +64,7 @@ def test_second_vendor_data_outranks_the_first_and_both_keep_their_scripts(image
         return [f"#cloud-config\nhostname: {name}".encode(), f"#!/{name}".encode()]
 
     run = run_with(image, b"", vendor("one"), vendor("two"))
-    assert BootReader(run, False).read().layers == [
+    assert BootReader(run, bool).read().layers == [
         {},
         {"hostname": "two"},
         {"hostname": "one"},
@@ -137,8 +136,8 @@ def test_parts_are_saved_where_tools_look(quick):
 
 def test_nothing_is_fetched_before_the_stage_that_may_wait(image, serve):
     web = serve({})
-    with pytest.raises(MustWait):
-        BootReader(run_with(image, f"#include {web.url}".encode()), may_wait=False).read()
+    image.seed(f"#include {web.url}")
+    assert image.cli("init", "--local").code == 0
     assert web.requests == []
 
 
@@ -166,7 +165,7 @@ def test_missing_include_is_not_tried_again(quick, serve):
 def test_layers_survive_a_failure_to_save(image):
     run = run_with(image, multipart(("cloud-config", "hostname: a"), ("plain", "#!/a")))
     image.add(run.instance.folder, "a file, where the folder should be")
-    found = BootReader(run, False).read()
+    found = BootReader(run, bool).read()
     assert found.layers == [{"hostname": "a"}]
     assert "cannot save a script" in found.problems[0][1]
 

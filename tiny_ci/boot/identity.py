@@ -114,6 +114,7 @@ def _store(machine: Machine, record: Record, same: Instance | None) -> None:
     """`same` is the stored instance, if the record has its id."""
     host, report, _, layout, known = machine
     if not same:
+        instances.drop_stray_semaphores(host, layout.instance(record.instance_id))
         report.all((WARNING, t) for t in instances.clear_the_way(host, layout, record.instance_id))
     report.all((WARNING, t) for t in instances.make_folders(host, layout, record.instance_id))
     if same and record is same.record:

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from tiny_ci import __version__, limits, table, upgrade
 from tiny_ci.boot import identity, networking, reapply
-from tiny_ci.config.problems import ERROR, WARNING, Problems
-from tiny_ci.engine import runner
+from tiny_ci.config.problems import ERROR, NOTICE, WARNING, Problems
+from tiny_ci.engine import leftovers, runner
 from tiny_ci.engine.context import Context
 from tiny_ci.engine.machine import Instance, Machine, cache_system_config
 from tiny_ci.engine.run import Mode, Run, new_run, read_files
 from tiny_ci.errors import MustWait, ShuttingDown, describe
 from tiny_ci.host import kernel
-from tiny_ci.record import UserData
+from tiny_ci.record import NONE_ID, UserData
 from tiny_ci.state import instance_data, instances, output, units
 from tiny_ci.state.layout import Layout
 from tiny_ci.state.ledger import CONSUME, FAILED, OUTCOME
@@ -25,7 +26,7 @@ from tiny_ci.support.ssh import key_check
 if TYPE_CHECKING:
     Step = Callable[["Boot"], "Boot | None"]
 
-SECONDS_FOR_NETWORK = 60
+SECONDS_FOR_NETWORK = SECONDS_FOR_DOWNLOADS = 60
 
 
 class Boot(NamedTuple):
@@ -36,8 +37,10 @@ class Boot(NamedTuple):
     first: units.Stage  # the one that this process was started for
     stage: units.Stage  # the one that is running
     by_unit: bool
+    is_new_boot: bool  # not a stage that is run again
     paths: Sequence[str] = ()  # of --file
     force: bool = False
+    obstacle: str = ""  # why no step may run
     mode: Mode = Mode()
     instance: Instance | None = None
     no_datasource: bool = False
@@ -72,6 +75,9 @@ def step(doing: str) -> Callable[[Step], Callable[[Boot], Boot]]:
 
 
 def run_steps(boot: Boot) -> Boot:
+    if boot.obstacle:
+        boot.machine.report.problem(ERROR, boot.obstacle)
+        return check_host_keys(boot)
     for each in STEPS[boot.stage]:
         boot = each(boot)
     return boot
@@ -85,9 +91,14 @@ def take_over_state(boot: Boot) -> Boot:
 @step("clear the last boot's marks")
 def start_new_boot(boot: Boot) -> Boot:
     host, layout = boot.machine.host, boot.machine.layout
-    boot.status.forget_result()
-    stale = (identity.CONFIRMED, units.NO_DATASOURCE, *(stage.marker for stage in units.STAGES))
-    host.discard(*stale, f"{layout.link}/boot-finished")
+    host.discard(identity.CONFIRMED, units.NO_DATASOURCE)
+    if boot.is_new_boot:
+        boot.status.forget_result()
+        host.discard(f"{layout.link}/boot-finished", leftovers.FILE)
+    if boot.is_new_boot and boot.first is units.LOCAL:
+        host.discard(*units.MARKERS)
+    if host.early:
+        host.discard(units.RELEASED)
     host.write_volatile(units.ENABLED, "")
     cache_system_config(boot.machine)
     return boot._replace(instance=None)
@@ -95,10 +106,10 @@ def start_new_boot(boot: Boot) -> Boot:
 
 @step("do the local stage's work")
 def make_up_for_local_stage(boot: Boot) -> Boot:
-    """Amazon Linux replaces the local unit's command with a drop-in."""
-    if boot.status.has_run(units.LOCAL.key):
+    """Amazon Linux replaces the local unit's command with a drop-in. Or it may have died."""
+    if boot.status.has_ended(units.LOCAL.key) or boot.status.replaced["finished"]:
         return boot
-    return run_steps(boot._replace(stage=units.LOCAL))._replace(stage=boot.stage)
+    return run_steps(boot._replace(stage=units.LOCAL, is_new_boot=True))._replace(stage=boot.stage)
 
 
 @step("read the stored instance")
@@ -111,20 +122,31 @@ def resume_instance(boot: Boot) -> Boot:
 def find_instance(boot: Boot) -> Boot:
     if boot.instance or boot.no_datasource:
         return boot
+    host, known = boot.machine.host, boot.machine.known
+    if not known or known.record.instance_id == NONE_ID:  # first, so that no disk slips by
+        host.write_volatile(units.WANTS_SEED, "")
     try:
         instance = identity.identify(boot.machine, online=False, force=boot.force)
     except MustWait:
         if boot.stage is units.LOCAL:
             return boot
-        _wait_for_network(boot)
+        _wait_for_network(boot, to_fetch=True)
         instance = identity.identify(boot.machine, online=True, force=boot.force)
-    if instance:
-        return _with_instance(boot, instance)
-    boot.machine.report.log("No instance datasource found.", "INFO")
-    boot.machine.host.discard(units.ENABLED)
-    for marker in (units.NO_DATASOURCE, *(stage.marker for stage in units.STAGES[1:])):
-        boot.machine.host.write_volatile(marker, "")
-    return boot._replace(no_datasource=True)
+    if not instance:
+        boot.machine.report.log("No instance datasource found.", "INFO")
+        host.discard(units.ENABLED)
+        host.write_volatile(units.NO_DATASOURCE, "")
+        return boot._replace(no_datasource=True)
+    if instance.record.instance_id != NONE_ID:
+        host.discard(units.WANTS_SEED)
+    if not boot.is_new_boot and boot.stage is units.LOCAL and _is_new(boot, instance):
+        boot.status.forget_later_stages()
+    return _with_instance(boot, instance)
+
+
+def _is_new(boot: Boot, instance: Instance) -> bool:
+    known = boot.machine.known
+    return not known or known.record.instance_id != instance.record.instance_id
 
 
 def _with_instance(boot: Boot, instance: Instance | None) -> Boot:
@@ -154,26 +176,28 @@ def read_user_data(boot: Boot) -> Boot:
     """In the local stage, only if that needs no network and runs none of the user's code."""
     if boot.has_read_user_data or not (instance := boot.instance):
         return boot
-    try:
-        boot = _read_user_data(boot, instance, may_wait=False)
-    except MustWait:
+
+    def wait(to_fetch: bool) -> None:
         if boot.stage is units.LOCAL:
-            return boot
-        _wait_for_network(boot)
-        boot = _read_user_data(boot, instance, may_wait=True)
-    return boot._replace(has_read_user_data=True)
+            raise MustWait
+        _wait_for_network(boot, to_fetch)
+
+    try:
+        return _read_user_data(boot, instance, wait)._replace(has_read_user_data=True)
+    except MustWait:
+        return boot
 
 
-def _read_user_data(boot: Boot, instance: Instance, may_wait: bool) -> Boot:
+def _read_user_data(boot: Boot, instance: Instance, wait: Callable[[bool], None]) -> Boot:
     record, stored, folder, ledger, _ = instance
     if not record.whole and not record.user_data:
         return boot
     if stored and stored.complete and ledger.is_closed(CONSUME):
-        _run_hooks_again(boot.run, stored, may_wait)
+        _run_hooks_again(boot.run, stored, wait)
         return boot
     from tiny_ci.boot.user_data import BootReader
 
-    reader = BootReader(boot.run, may_wait)
+    reader = BootReader(boot.run, wait)
     user_data = reader.read()
     if not user_data.complete:
         ledger.count_try(CONSUME)
@@ -187,22 +211,21 @@ def _read_user_data(boot: Boot, instance: Instance, may_wait: bool) -> Boot:
     return boot._replace(machine=reader.machine, instance=instance._replace(user_data=user_data))
 
 
-def _run_hooks_again(run: Run, stored: UserData, may_wait: bool) -> None:
-    if (stored.boothooks or stored.handled) and run.machine.host.live and not may_wait:
-        raise MustWait
+def _run_hooks_again(run: Run, stored: UserData, wait: Callable[[bool], None]) -> None:
+    if (stored.boothooks or stored.handled) and run.machine.host.live:
+        wait(False)
     for path in stored.boothooks:
         Context(run, "boothook").run_command(path.rpartition("/")[2], [path])
     for source in stored.handled:
         from tiny_ci.boot.user_data import BootReader
 
-        BootReader(run, may_wait).replay_handlers(source)
+        BootReader(run, wait).replay_handlers(source)
 
 
 @step("run the modules that precede the network")
 def run_early_modules(boot: Boot) -> None:
     """So that a new instance's first DHCP request carries its host name."""
-    known, instance = boot.machine.known, boot.instance
-    if instance and not (known and known.record.instance_id == instance.record.instance_id):
+    if boot.instance and _is_new(boot, boot.instance):
         run = boot.run
         for row, frequency in runner.listed(run.settings(), table.INIT):
             if table.EARLY in row.traits and runner.is_due(run, row, frequency):
@@ -218,7 +241,7 @@ def configure_network(boot: Boot) -> None:
 @step("send the host name to the DHCP server")
 def send_host_name(boot: Boot) -> None:
     if networking.send_host_name(boot.run):
-        _wait_for_network(boot)
+        _wait_for_network(boot, to_fetch=False)
 
 
 @step("show the network")
@@ -282,15 +305,68 @@ def run_modules(boot: Boot) -> Boot:
         return boot
     # All are imported now, before a command of the user's can upgrade Python under us.
     due = due_jobs(boot, boot.stage)
-    jobs, has_waited = boot.jobs or list(due), boot.stage is not boot.first
-    at_end = list(boot.at_end)
+    jobs = boot.jobs or list(due)
+    if boot.stage is units.FINAL:
+        jobs = _postponed_jobs(boot, (table.FINAL,)) + jobs
+    boot = _run_jobs(boot._replace(jobs=None), jobs)
+    if jobs := _postponed_jobs(boot, (table.NETWORK, table.SERVICES)):
+        boot.run.commit()
+        boot.machine.host.write_volatile(units.RELEASED, "")
+        boot = _run_jobs(boot, jobs)
+    return boot
+
+
+def _postponed_jobs(boot: Boot, reasons: tuple[str, ...]) -> list[runner.Job]:
+    left, run = leftovers.postponed(boot.machine.host), boot.run
+    rows = runner.listed(run.settings(), table.INIT) if left else []
+    return [runner.prepare(run, *each) for each in rows if left.get(each[0].name) in reasons]
+
+
+def _run_jobs(boot: Boot, jobs: list[runner.Job]) -> Boot:
+    at_end, has_waited = list(boot.at_end), boot.stage is not boot.first
     for job in jobs:
-        if runner.is_due(job.run, job.row, job.frequency):  # a list may name a module twice
-            if not has_waited and runner.waits_for(job) == table.NETWORK:
+        is_postponed = job.row.name in leftovers.postponed(boot.machine.host)
+        if is_postponed or runner.is_due(job.run, job.row, job.frequency):  # it may be listed twice
+            if not has_waited and (is_postponed or runner.waits_for(job) == table.NETWORK):
                 has_waited = True
                 wait_for_system(boot)
-            at_end += _execute(boot, job).at_end
-    return boot._replace(jobs=None, at_end=at_end)
+            at_end += _execute(boot, _within_stage(boot, job)).at_end
+    return boot._replace(at_end=at_end)
+
+
+def _within_stage(boot: Boot, job: runner.Job) -> runner.Job:
+    """Ordinary services and sshd wait for the network stage, which limits what a job can do."""
+    if boot.stage is not units.NETWORK or boot.first is not units.NETWORK:
+        return job
+    from tiny_ci.host import readiness
+
+    lacks: tuple[str, ...] = ()
+    if _holds_services(boot) and job.row.needs:
+        is_late = readiness.needs_services(boot.machine.host)
+        lacks = (table.SERVICES, table.NETWORK) if is_late else (table.SERVICES,)
+    mode = job.run.mode._replace(lacks=lacks, deadline=time.monotonic() + SECONDS_FOR_DOWNLOADS)
+    return job._replace(run=job.run._replace(mode=mode))
+
+
+def _holds_services(boot: Boot) -> bool:
+    host = boot.machine.host
+    is_in_unit = boot.by_unit and boot.first is units.NETWORK and host.live
+    return is_in_unit and not host.exists(units.RELEASED)
+
+
+@step("keep the earlier run's problems")
+def keep_earlier_problems(boot: Boot) -> None:
+    """Running a stage again does not clear what it has not done again."""
+    instance, report = boot.instance, boot.machine.report
+    ledgers = (instance.ledger, instance.once_ledger) if instance else ()
+    for level, text, module in boot.status.earlier_problems():
+        is_unfinished = any(
+            e.message == text for each in ledgers for e in each.unfinished().values()
+        )
+        if is_unfinished or (level in (WARNING, NOTICE) and module not in report.modules_run):
+            report.module = module
+            report.problem(level, text)
+    report.module = ""
 
 
 def _execute(boot: Boot, job: runner.Job) -> runner.Outcome:
@@ -302,31 +378,35 @@ def _execute(boot: Boot, job: runner.Job) -> runner.Outcome:
 
 @step("wait for the system")
 def wait_for_system(boot: Boot) -> None:
-    _wait_for_network(boot)
+    _wait_for_network(boot, to_fetch=False)
     if boot.stage is units.FINAL and boot.by_unit and boot.machine.host.live:
-        from tiny_ci.host import readiness
+        from tiny_ci.boot import waiting
 
-        readiness.wait_for_services()
+        waiting.for_services(boot.machine.host, boot.machine.report.say)
 
 
-def _wait_for_network(boot: Boot) -> None:
+def _wait_for_network(boot: Boot, to_fetch: bool) -> None:
     host = boot.machine.host
     if host.live and not host.early:
-        from tiny_ci.host import readiness, resolver
+        from tiny_ci.boot import waiting
+        from tiny_ci.host import resolver
 
         limit = boot.run.settings()["tiny_ci"]["network_wait"].seconds(SECONDS_FOR_NETWORK)
-        boot.machine.report.log(readiness.wait_for_network(host, limit), "INFO")
+        said = waiting.for_network(host, limit, to_fetch, _holds_services(boot))
+        boot.machine.report.log(said, "INFO")
         resolver.follow_networkd(host)  # its unit may be a moment behind
 
 
 @step("check the host keys")
 def check_host_keys(boot: Boot) -> None:
-    if boot.stage is units.NETWORK or boot.no_datasource:
+    if boot.stage is units.NETWORK or boot.no_datasource or boot.obstacle:
         key_check.make_missing_keys(Context(boot.run, "ssh"))
 
 
 @step("record the work")
 def record_work(boot: Boot) -> None:
+    if boot.machine.host.unflushed:
+        boot.machine.report.keep_details()
     boot.run.commit()
 
 
@@ -374,16 +454,25 @@ STEPS: dict[units.Stage, tuple[Callable[[Boot], Boot], ...]] = {
         publish_config,
         warn_if_state_is_lost,
         run_modules,
+        keep_earlier_problems,
         check_host_keys,
         record_work,
         send_host_name,
         report_to_datasource,
     ),
-    units.CONFIG: (recover_instance, read_given_files, run_modules, record_work),
+    units.CONFIG: (
+        recover_instance,
+        read_given_files,
+        run_modules,
+        keep_earlier_problems,
+        record_work,
+    ),
+    units.INIT_MODULES: (recover_instance, read_given_files, run_modules, record_work),
     units.FINAL: (
         recover_instance,
         read_given_files,
         run_modules,
+        keep_earlier_problems,
         record_work,
         close_boot,
         report_to_datasource,

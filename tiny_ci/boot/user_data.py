@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
 
 from tiny_ci.config import keys
@@ -11,7 +11,7 @@ from tiny_ci.config.text import encode
 from tiny_ci.engine.context import Context, Kind
 from tiny_ci.engine.machine import cache_system_config, read_system_config
 from tiny_ci.engine.run import Run
-from tiny_ci.errors import Failure, MustWait, describe, may_pass
+from tiny_ci.errors import Failure, describe, may_pass
 from tiny_ci.host import kernel
 from tiny_ci.record import UserData
 from tiny_ci.state import instance_data
@@ -28,10 +28,10 @@ SCRIPT = Kind("script", lambda host, path, _: host.remove(path))
 
 
 class BootReader(Reader):
-    """Without `may_wait`, MustWait is raised before anything is fetched or any user's code runs."""
+    """`wait(to_fetch)` is called before anything is fetched, and before any user's code runs."""
 
-    def __init__(self, run: Run, may_wait: bool) -> None:
-        self.run, self.machine, self.may_wait = run, run.machine, may_wait
+    def __init__(self, run: Run, wait: Callable[[bool], object]) -> None:
+        self.run, self.machine, self.wait = run, run.machine, wait
         host, (record, earlier, folder, *_) = run.machine.host, run.instance
         super().__init__(
             host,
@@ -62,12 +62,15 @@ class BootReader(Reader):
         list(self._unhandled(source, parts))  # the other parts were dealt with the first time
 
     def fetch(self, url: str, once: bool) -> bytes:
+        from tiny_ci.fetch import is_local
         from tiny_ci.userdata import includes
 
         path = includes.cache_path(self.folder, url) if once else ""
         body = self.host.read(path) if once else None
         if not body:  # a power cut can leave the copy empty
-            body = includes.get(self.host, url, self.may_wait)
+            if not is_local(url):
+                self.wait(True)
+            body = includes.get(self.host, url)
             if once and self._save(path, body):
                 self.host.flush()  # the URL may never answer again
         return body
@@ -92,7 +95,7 @@ class BootReader(Reader):
         if not parts or not (installed or any(part.kind == kinds.HANDLER for part in parts)):
             yield from parts
         elif self.host.live:
-            self._wait()
+            self.wait(False)
             yield from self._through_handlers(source, parts, installed)
         else:
             self.problems.append((NOTICE, f"{source}: no part handler runs under --root"))
@@ -136,7 +139,7 @@ class BootReader(Reader):
 
     def _run_boothook(self, part: Part, number: int) -> None:
         if self.host.live:
-            self._wait()
+            self.wait(False)
         path = self._path_for(part, f"{self.folder}/boothooks/{part.saved_as(number)}")
         if self._save(path, kinds.boothook(part.body), 0o700):
             self.boothooks.append(path)
@@ -159,10 +162,6 @@ class BootReader(Reader):
             choices = (f"{wanted}.{number:03}" if number else wanted for number in count())
             self.paths[key] = next(path for path in choices if path not in taken)
         return self.paths[key]
-
-    def _wait(self) -> None:
-        if not self.may_wait:
-            raise MustWait
 
     def _save(self, path: str, content: bytes, mode: int = 0o600) -> bool:
         try:

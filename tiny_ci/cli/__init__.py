@@ -14,17 +14,26 @@ UNIT_COMMANDS = {
     ("modules", "--mode=config", "--unit"): "config",
     ("modules", "--mode=final", "--unit"): "final",
 }
+HELPER_UNITS: dict[tuple[str, ...], tuple[str, str]] = {
+    ("hold-services", "--unit"): ("tiny_ci.boot.waiting", "hold_services"),
+    ("late-seed", "--unit"): ("tiny_ci.boot.late_seed", "pick_up"),
+}
 
 
 def main(argv: list[str] | None = None) -> int:
     argv = sys.argv if argv is None else argv
     os.umask(0o022)
     try:
-        if stage := UNIT_COMMANDS.get(tuple(argv[1:])):
+        if stage := UNIT_COMMANDS.get(words := tuple(argv[1:])):
             from tiny_ci.boot.process import run_stage
             from tiny_ci.host import Host
 
             return run_stage(Host(), stage, by_unit=True)
+        if helper := HELPER_UNITS.get(words):
+            from tiny_ci.host import Host
+
+            code: int = getattr(__import__(helper[0], fromlist=["*"]), helper[1])(Host())
+            return code
         from tiny_ci.cli import parser
 
         return parser.dispatch(argv)

@@ -13,7 +13,7 @@ from typing import Any
 
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host, kernel, services
-from tiny_ci.state import units
+from tiny_ci.state import logs, units
 from tiny_ci.state.layout import LOG
 
 Event = dict[str, Any]
@@ -67,7 +67,8 @@ def _input(host: Host, given: str | None) -> str:
     if given == "-":
         return sys.stdin.buffer.read().decode(errors="replace")
     with open(given, "rb") if given else host.open(LOG) as file:
-        return file.read().decode(errors="replace")
+        text = file.read().decode(errors="replace")
+    return text if given else text + host.text(logs.HELD[LOG])
 
 
 def _events(text: str) -> list[Event]:

@@ -23,7 +23,13 @@ from tiny_ci.state import instance_data, status
 from tiny_ci.state.layout import LOG, RUN
 
 EXAMPLE = "tiny-ci collect-logs --tarfile /tmp/report.tar.gz"
-JOURNAL = ["journalctl", "--no-pager", "--output=short-precise", "--unit=tiny-ci-*"]
+JOURNAL = [
+    "journalctl",
+    "--no-pager",
+    "--output=short-precise",
+    "--unit=tiny-ci-*",
+    "--unit=cloud-*",
+]
 PROGRAMS = {
     "dmesg.txt": ["dmesg"],
     "journal.txt": [*JOURNAL, "--boot=0"],

@@ -13,19 +13,18 @@ from tiny_ci.host import Host
 from tiny_ci.state.ledger import OUTCOME
 
 EXAMPLE = "tiny-ci modules --list"
-STAGE_OF_MODE = {"init": "network", "config": "config", "final": "final"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("-m", "--mode", choices=STAGE_OF_MODE, default="config", help="the stage to run")
+    add("-m", "--mode", choices=table.LIST_KEYS, default="config", help="the stage to run")
     add("--list", action="store_true", help="print each module and its last result")
     init.add_stage_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     if not args.list:
-        return init.run_named(STAGE_OF_MODE[args.mode], args)
+        return init.run_named(args.mode, args)
     machine = open_machine(Host(args.root, dry=True))
     stored = new_run(machine, machine.known, Mode())
     latest = runner.results_of_this_boot(stored)

@@ -28,30 +28,30 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     host = Host(args.root)
-    found, timed_out = progress.summary(host), False
+    found, timed_out = progress.summary(host, is_strict=not args.as_cloud_init), False
     if args.wait or args.timeout is not None:
-        found, timed_out = _wait(host, found, args.timeout, dots=args.format == "tabular")
+        found, timed_out = _wait(host, found, args)
     _print(found, args)
     if timed_out:
         raise Failure(f"the boot has not ended after {args.timeout:g} s")
-    return 1 if found["errors"] else 2 if found["recoverable_errors"] else 0
+    return 1 if found["errors"] else 2 if found["extended_status"].startswith("degraded") else 0
 
 
 def _wait(
-    host: Host, found: dict[str, Any], timeout: float | None, dots: bool
+    host: Host, found: dict[str, Any], args: argparse.Namespace
 ) -> tuple[dict[str, Any], bool]:
     """The latest status, and whether the time ran out."""
     start, timed_out, has_dots = time.monotonic(), False, False
     while not progress.is_over(found):
         waited = time.monotonic() - start
-        if timed_out := timeout is not None and waited >= timeout:
+        if timed_out := args.timeout is not None and waited >= args.timeout:
             break
         if waited > SECONDS_INSIDE_A_STAGE and lock.held_by_ancestor(host):
             print("tiny-ci: not waiting for the stage that called this", file=sys.stderr)
             break
         time.sleep(POLL_SECONDS)
-        found = progress.summary(host, waiting=True)
-        if dots:
+        found = progress.summary(host, waiting=True, is_strict=not args.as_cloud_init)
+        if args.format == "tabular":
             print(".", end="", flush=True)
             has_dots = True
     if has_dots:
@@ -82,4 +82,6 @@ def _details(found: dict[str, Any]) -> list[str]:
     lines.append("recoverable_errors:" if found["recoverable_errors"] else "recoverable_errors: {}")
     for level, texts in found["recoverable_errors"].items():
         lines += listed(f"{level}:", texts)
-    return lines + (listed("notices:", found["notices"]) if found["notices"] else [])
+    for key in ("failed_commands", "notices"):
+        lines += listed(f"{key}:", found[key]) if found[key] else []
+    return lines

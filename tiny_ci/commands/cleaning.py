@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from tiny_ci import network
 from tiny_ci.boot import identity, user_data
 from tiny_ci.config.system import OUTPUT_LOG
+from tiny_ci.engine import leftovers
 from tiny_ci.engine.context import Kind
 from tiny_ci.engine.machine import Machine
 from tiny_ci.engine.runner import RESULTS
@@ -89,7 +90,7 @@ def state(machine: Machine) -> None:
         if name not in (*KEPT, MEMORY):
             host.remove(f"{layout.state}/{name}")
     stale = [f"{RUN}/{name}" for name in (status.STATUS, status.RESULT)]
-    host.discard(identity.CONFIRMED, RESULTS, *stale, *(stage.marker for stage in units.STAGES))
+    host.discard(identity.CONFIRMED, RESULTS, *stale, leftovers.FILE, *units.MARKERS)
 
 
 def memory(machine: Machine) -> None:
@@ -98,7 +99,7 @@ def memory(machine: Machine) -> None:
 
 def run_copies(machine: Machine) -> None:
     for name in machine.host.names(RUN):
-        if f"{RUN}/{name}" not in (lock.LOCK, lock.HOLDER):
+        if f"{RUN}/{name}" not in lock.FILES:
             machine.host.remove(f"{RUN}/{name}")
 
 

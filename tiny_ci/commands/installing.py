@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import marshal
 import os
 import re
@@ -10,6 +11,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 
+from tiny_ci.boot import ordering
 from tiny_ci.bundle import archive
 from tiny_ci.bundle.archive import ARCHIVE, LIBRARY
 from tiny_ci.errors import Failure
@@ -22,6 +24,12 @@ PYTHON = "/usr/bin/python3"
 COMMAND = "/usr/bin/tiny-ci"
 OTHER_NAMES = ("/usr/bin/cloud-init", "/usr/bin/cloud-id", "/usr/bin/cloud-init-per")
 CLOUD_CFG = "/etc/cloud/cloud.cfg"
+# Other files of units/, and where they go beside the folder of systemd.
+PLACES = {
+    "units/sshd-keygen.conf": "systemd/system/sshd-keygen@.service.d/50-tiny-ci.conf",
+    "units/90-tiny-ci-late-seed.rules": "udev/rules.d/90-tiny-ci-late-seed.rules",
+}
+CHECKSUM = "checksum"
 UNIT_KINDS = (".service", ".socket", ".target", ".path")
 # Python's usual start-up and shutdown, and its cycle collector, are a fifth of a quiet reboot.
 LAUNCHER = f"""\
@@ -54,7 +62,9 @@ def install(host: Host, manuals: Mapping[str, bytes]) -> list[str]:
     packed = archive.pack(sources)
     files, links = _files(host, sources), _links(host, sources)
     before = _installed_sources(host) or sources
-    for path in {*_files(host, before), *_links(host, before)} - {*files, *links}:
+    # Under a package manager, the earlier sources are gone by now. Aliases were once the units.
+    enabled = (f"{ordering.WANTS}/{alias}" for stage in units.STAGES for alias in stage.aliases)
+    for path in {*_files(host, before), *_links(host, before), *enabled} - {*files, *links}:
         host.remove(path)
     host.write(ARCHIVE, packed, 0o644)
     warnings = [*_compile(host, packed), *_shortcomings(host)]
@@ -83,7 +93,8 @@ def uninstall(host: Host, manuals: Mapping[str, bytes]) -> None:
     host.remove(hotplug.RULE_FILE)
     host.remove(LIBRARY)
     for folder in sorted({f"{CLOUD_CFG}.d", *map(os.path.dirname, made)}, reverse=True):
-        if "cloud" in folder and not host.names(folder):  # the others are the image's own
+        is_ours = "cloud" in folder or folder.endswith(".service.d")
+        if is_ours and not host.names(folder):
             host.remove(folder)
 
 
@@ -126,6 +137,11 @@ def _files(host: Host, sources: Mapping[str, bytes]) -> dict[str, bytes]:
         COMMAND: LAUNCHER.encode(),
         f"{systemd}/system-preset/50-tiny-ci.preset": preset.encode(),
         **{f"{systemd}/system/{name}": text for name, text in _units(sources).items()},
+        **{
+            f"{os.path.dirname(systemd)}/{to}": sources[n]
+            for n, to in PLACES.items()
+            if n in sources
+        },
     }
 
 
@@ -150,21 +166,29 @@ def _compile(host: Host, packed: bytes) -> Iterator[str]:
     own = sys.implementation.cache_tag
     minor = _python_minor(host)
     tag = f"cpython-3{minor}" if minor else own
-    folder, wanted = f"{LIBRARY}/{tag}", {archive.code_file(packed), f"{archive.LOADER}.pyc"}
-    if set(host.names(folder)) != wanted:
+    folder, names = f"{LIBRARY}/{tag}", (archive.code_file(packed), f"{archive.LOADER}.pyc")
+    if host.text(f"{folder}/{CHECKSUM}") != _checksum(host, folder, names):
         made = archive.byte_code(packed) if tag == own else _compile_in_image(host)
         for name, content in made.items():
             host.flush()  # the loader comes last, once what it names is on disk
             host.write(f"{folder}/{name}", content, 0o644)
         for stale in set(host.names(folder)) - set(made):
             host.remove(f"{folder}/{stale}")
-        if not made:
+        if made:
+            host.write(f"{folder}/{CHECKSUM}", _checksum(host, folder, names), 0o644)
+        else:
             yield (
                 "the image's Python cannot be run from here, so nothing is byte-compiled and "
                 "boots will be slow; run `tiny-ci install` inside the image"
             )
     for other in set(host.names(LIBRARY)) - {tag, os.path.basename(ARCHIVE)}:
         host.remove(f"{LIBRARY}/{other}")
+
+
+def _checksum(host: Host, folder: str, names: tuple[str, ...]) -> str:
+    """A power cut can empty the byte-code, and compiling it again need not give the same bytes."""
+    contents = (host.read(f"{folder}/{name}") or b"" for name in names)
+    return f"{hashlib.sha256(b''.join(contents)).hexdigest()}\n"
 
 
 def _compile_in_image(host: Host) -> dict[str, bytes]:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 
 ERROR, WARNING, NOTICE = "error", "warning", "notice"
+FAILED_ITEM = "failed command"  # one of a list, after which the list went on
 
 
 class Problems:

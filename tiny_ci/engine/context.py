@@ -6,15 +6,19 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from tiny_ci import table
-from tiny_ci.config.problems import ERROR, NOTICE, WARNING, Problems
+from tiny_ci.config import locate
+from tiny_ci.config.problems import ERROR, FAILED_ITEM, NOTICE, WARNING, Problems
 from tiny_ci.config.values import Config
+from tiny_ci.engine import leftovers
 from tiny_ci.engine.run import Run
-from tiny_ci.errors import Failure, NoSuchAccount, ShuttingDown, Skip, describe, may_pass
-from tiny_ci.host import Host
+from tiny_ci.errors import Failure, MustWait, ShuttingDown, Skip, ToolFailure, describe, may_pass
+from tiny_ci.host import Host, kernel
+from tiny_ci.host.fs.change import Change
 from tiny_ci.state.ledger import (
     DONE,
     ENTRY,
     FAILED,
+    FAILED_ITEMS,
     LEFT,
     MADE,
     NOTE,
@@ -33,6 +37,9 @@ if TYPE_CHECKING:
     Wanted = TypeVar("Wanted")
     Action = Callable[[Wanted, "Context"], object]
 
+# Where the system's tools write, whatever else they do.
+TOOLS_WRITE_IN = ["/etc", "/var", "/home", "/tmp"]
+
 
 class Kind(NamedTuple):
     """A kind of thing that we make. Each function takes the host, a subject and its detail."""
@@ -42,12 +49,24 @@ class Kind(NamedTuple):
     remains: Callable[[Host, str, str], Iterable[str]] | None = None  # names what `undo` leaves
 
 
+class Items(NamedTuple):
+    """A script that is made of a config's list."""
+
+    with_reports: str  # it appends each item's number and exit code to the file $TINY_CI_ITEMS
+    places: list[Config]  # by those numbers
+    name: str = ""  # its $0
+
+
 class Tally:
     """How one module's run is going."""
 
     def __init__(self) -> None:
         self.failures: list[str] = []
         self.retry = False
+        self.awaits: list[str] = []  # what this module builds on, and the next boot retries
+        self.missing: list[str] = []  # paths, accounts and packages that it has yet to make
+        self.holds_for = ""  # the missing thing for which its commands wait
+        self.until = ""  # what it must wait for in this boot, before it goes on
         self.visited: set[tuple[str, str]] = set()  # the entries that it came to
         self.at_end: list[Callable[[], object]] = []
 
@@ -91,6 +110,20 @@ class Context:
     def has_failed(self) -> bool:
         return bool(self._tally.failures)
 
+    @property
+    def awaits_earlier_work(self) -> bool:
+        """Whether a module that this one builds on has left work for the next boot."""
+        return bool(self._tally.awaits)
+
+    def require(self, need: str) -> None:
+        """If table.NETWORK or SERVICES is not there yet, this entry is done when it is."""
+        if need in self.mode.lacks:
+            raise MustWait(need)
+
+    def lacks(self, names: Iterable[str]) -> None:
+        """Name what a failure left unmade, so that no command that names it runs too early."""
+        self._tally.missing += names
+
     def on_behalf_of(self, module: str) -> Context:
         """For finishing another module's entries. Failures still count against this one."""
         return type(self)(self._run, module, self._frequency, self._tally)
@@ -115,9 +148,9 @@ class Context:
         if not self.host.dry:
             self._report.out.write(text + end)
 
-    def announce(self, text: str) -> None:
-        """Print to standard error and the log."""
-        self._report.announce(text)
+    def announce_end(self, text: str, usual: str) -> None:
+        """Print the boot's last line. The log gets the `usual` one too."""
+        self._report.announce_end(text, usual)
 
     def show_on_console(self, text: str) -> None:
         """Print to no log and no journal. OSError if there is no console."""
@@ -139,28 +172,25 @@ class Context:
         """
         self._visit(entry)
         mark = digest(wanted) if self._has_entries else ""
-        last = self._ledger.entries.get((self.name, entry)) if self._resumes else None
-        if last and last.is_for(mark):
-            if last.state in (DONE, LEFT, FAILED):
-                return last.state != FAILED
-            if last.witness and witness:
-                if last.witness != self._observe(witness, wanted):
-                    self.notice(f"{entry} was changed after it failed, so it is left as it is")
-                    self._record(entry, Entry(LEFT, mark))
-                    return True
-                # Record the start, so that a half-done write is not taken for an admin's edit.
-                _try(self._ledger.set_now, ENTRY, (self.name, entry), Entry(STARTED))
+        if (state := self._earlier_result(entry, mark, wanted, witness)) is not None:
+            return state != FAILED
         try:
             with self.host.watching() as changes:
                 action(wanted, self)
         except Skip as reason:
             self.host.skipped("entry", entry, str(reason))
             return False
+        except MustWait as need:
+            self._tally.until = self._tally.until or str(need)
+            return False
         except Exception as error:
-            self._fail(entry, error, mark, self._observe(witness, wanted) if witness else "")
+            seen = self._observe(witness, wanted) if witness else ""
+            # What is absent may yet be made by that earlier work, which is no admin's edit.
+            is_awaited = self.awaits_earlier_work and seen == digest(None)
+            self._fail(entry, error, mark, "" if is_awaited else seen)
             return False
         # What an image tree had to leave out is still to do when that image boots.
-        if not any(change.skipped for change in changes):
+        if not any(change.skipped for change in changes) and not self._may_get_covered(changes):
             self._record(entry, Entry(DONE, mark))
         return True
 
@@ -207,11 +237,16 @@ class Context:
 
         return self._run_code(entry, usercode.from_argv(self.host, argv, env or {}))
 
-    def run_script(self, entry: str, text: str, prefix: Sequence[str] | None = None) -> bool:
+    def run_script(
+        self, entry: str, text: str, prefix: Sequence[str] | None = None, items: Items | None = None
+    ) -> bool:
         """The same for a text: through /bin/sh, or with a `prefix` as a program of its own."""
         from tiny_ci.engine import usercode
 
-        return self._run_code(entry, usercode.from_text(self._run, entry, text, prefix))
+        command = usercode.from_text(self._run, entry, text, prefix)
+        if items:
+            command = usercode.with_reports(command, items.with_reports, items.name)
+        return self._run_code(entry, command, items.places if items else [])
 
     # What outlasts an entry
 
@@ -255,6 +290,35 @@ class Context:
         except OSError as error:
             self.log(f"cannot keep state: {describe(error)}")
 
+    def _earlier_result(
+        self, entry: str, mark: str, wanted: Wanted, witness: Action[Wanted] | None
+    ) -> str | None:
+        """The state that settles this entry; None if it is to be done now."""
+        last = self._ledger.entries.get((self.name, entry)) if self._resumes else None
+        if not last or not last.is_for(mark):
+            return None
+        if last.state in (DONE, LEFT, FAILED):
+            return last.state
+        if last.witness and witness:
+            if last.witness != self._observe(witness, wanted):
+                self.notice(f"{entry} was changed after it failed, so it is left as it is")
+                self._record(entry, Entry(LEFT, mark))
+                return LEFT
+            # Record the start, so that a half-done write is not taken for an admin's edit.
+            _try(self._ledger.set_now, ENTRY, (self.name, entry), Entry(STARTED))
+        return None
+
+    def _may_get_covered(self, changes: list[Change]) -> bool:
+        """Whether they lie under a mount point that the next boot tries to mount again."""
+        points = self._missing_elsewhere() if changes and self._resumes else []
+        covered = [p for p in points if any(c.subject.startswith(f"{p}/") for c in changes)]
+        self._tally.awaits += covered
+        return bool(covered)
+
+    def _missing_elsewhere(self) -> list[str]:
+        found = leftovers.read(self.host).items()
+        return [name for module, each in found if module != self.name for name in each.missing]
+
     def _visit(self, entry: str) -> None:
         if self._has_entries:
             self._tally.visited.add((self.name, entry))
@@ -270,10 +334,16 @@ class Context:
     ) -> None:
         cause = describe(error).removeprefix(f"{entry}: ")
         text = ": ".join(filter(None, (self.name, entry, cause)))
-        account_may_come = isinstance(error, NoSuchAccount) and any(
-            self._run.instance.ledger.will_retry(row.name) for row in table.having(table.ACCOUNTS)
+        # Tools word a full or read-only filesystem in many ways, so the filesystem is asked.
+        paths = [
+            word for word in text.replace("'", " ").replace(":", " ").split() if word[0] == "/"
+        ]
+        has_no_room = isinstance(error, ToolFailure) and kernel.lacks_room(
+            self.host, paths + TOOLS_WRITE_IN
         )
-        retry = may_retry and (may_pass(error) or account_may_come)
+        retry = may_retry and (may_pass(error) or has_no_room or self.awaits_earlier_work)
+        if retry and (entry.startswith("/") or " " in entry):  # such as /srv/app, or `user ann`
+            self.lacks([entry if entry.startswith("/") else entry.rpartition(" ")[2]])
         self._report.log_traceback()
         self._report.problem(ERROR, text)
         self._visit(entry)
@@ -293,7 +363,7 @@ class Context:
             (SUCCEEDED, mark) in each.notes for each in (instance.ledger, instance.once_ledger)
         )
 
-    def _run_code(self, entry: str, command: Command) -> bool:
+    def _run_code(self, entry: str, command: Command, places: Sequence[Config] = ()) -> bool:
         from tiny_ci.engine import usercode
 
         self._visit(entry)
@@ -308,25 +378,57 @@ class Context:
         if self.host.dry:
             self.host.changed("command", entry, "would run").after = shown
             return True
-        return self._record_start(entry, mark) and self._execute(entry, mark, command)
+        if self._resumes and self._must_stay_due(entry, command.text):
+            return False
+        return self._record_start(entry, mark) and self._execute(entry, mark, command, places)
 
-    def _execute(self, entry: str, mark: str, command: Command) -> bool:
+    def _must_stay_due(self, entry: str, text: str) -> bool:
+        """A command has one turn, so it waits for what it names. Later ones keep their order."""
+        from tiny_ci.engine import usercode
+
+        name = self._tally.holds_for or usercode.first_named(
+            self.host, text, self._missing_elsewhere()
+        )
+        if name:
+            self._tally.holds_for = name
+            self._tally.awaits.append(name)
+            self.warn(f"{entry} waits for {name}, which the next boot tries again")
+        return bool(name)
+
+    def _execute(self, entry: str, mark: str, command: Command, places: Sequence[Config]) -> bool:
         from tiny_ci.engine import usercode
 
         with usercode.Execution(self._run, f"{self.name}/{entry}", command) as execution:
             if self._has_entries:
                 self.host.unflushed.update(("/", "/etc", "/home", "/var"))
+            failed = self._report_items(entry, execution.failed_items, places)
             if execution.failure:
                 self._fail(entry, execution.failure, mark, "", may_retry=False)
             elif execution.has_succeeded:
                 self.host.changed("command", entry, "ran")
                 self._record(entry, Entry(DONE, mark))
-                self._ledger.set(NOTE, (SUCCEEDED, mark), "")
+                if self.mode.unattended or not failed:  # `apply` never repeats a boot's commands
+                    self._ledger.set(NOTE, (SUCCEEDED, mark), "")
             if execution.may_stop_machine:
                 _try(self.commit)
         if execution.is_stopping:
             raise ShuttingDown
         return execution.has_succeeded
+
+    def _report_items(
+        self, entry: str, codes: list[tuple[int, int]], places: Sequence[Config]
+    ) -> bool:
+        """Name each item that failed, with its line. Whether there was any."""
+        problems = Problems()
+        for number, code in codes:
+            if number < len(places):
+                problems.error(places[number], f"exited with {code}")
+        texts = [text for _, text in locate.lines(problems, self._run.documents)]
+        self._report.all((FAILED_ITEM if self.mode.unattended else ERROR, t) for t in texts)
+        self._tally.failures += [] if self.mode.unattended else texts
+        if self._has_entries and self.mode.keeps_failures:
+            self._ledger.set(NOTE, (FAILED_ITEMS, entry), "\n".join(texts) or None)
+        return bool(texts)
 
     def _record_start(self, entry: str, mark: str) -> bool:
         """A command runs only once its start is on disk, so that it never runs twice."""

@@ -36,6 +36,8 @@ class Mode(NamedTuple):
     locks_passwords: bool = True  # also those of which the config says nothing
     names_edits: bool = False  # a login that someone has changed since is named
     keeps_edits: bool = False  # and left as it is
+    lacks: tuple[str, ...] = ()  # of table.NETWORK and SERVICES, what comes later in this stage
+    deadline: float = 0  # by the monotonic clock; a slower download goes on in the final stage
     is_own: bool = True  # the config is the instance's, with no file laid over it
     is_stored: bool = True  # and is the one that later boots will use
 

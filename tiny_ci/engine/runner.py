@@ -7,16 +7,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tiny_ci import limits, table
-from tiny_ci.config.problems import ERROR, WARNING, Problems
+from tiny_ci.config.problems import ERROR, FAILED_ITEM, WARNING, Problems
 from tiny_ci.config.stack import Layer, stack
 from tiny_ci.config.values import Config
+from tiny_ci.engine import leftovers
 from tiny_ci.engine.context import Context, Tally
 from tiny_ci.engine.run import Run
-from tiny_ci.errors import Skip, describe
+from tiny_ci.errors import MustWait, Skip, describe
 from tiny_ci.host import NOT_RUNNING
 from tiny_ci.host.fs.change import Change
 from tiny_ci.state.layout import RUN
-from tiny_ci.state.ledger import DONE, ENTRY, FAILED, STARTED, Entry, Ledger, digest
+from tiny_ci.state.ledger import DONE, ENTRY, FAILED, FAILED_ITEMS, STARTED, Entry, Ledger, digest
 
 CHANGED, UNCHANGED, SKIPPED = "changed", "unchanged", "skipped"
 NOTHING_CONFIGURED = "nothing is configured"
@@ -136,8 +137,13 @@ def execute(job: Job) -> Outcome:
     how_often = f"with frequency {job.frequency}"
     report.log(f"Running module {name} (tiny_ci.modules.{job.row.file}) {how_often}")
     report.event("start", f"config-{name}", f"running config-{name} {how_often}")
-    run = job.run
+    run, report.module = job.run, name
     if run.mode.resumes and job.frequency != table.ALWAYS:
+        if name in table.BUILDS_ON:
+            left = leftovers.read(run.machine.host)
+            tally.awaits += (
+                n for n in table.BUILDS_ON[name].split() if n in left and not left[n].until
+            )
         job.ledger.forget_if_reopened(name)
         if job.ledger.is_closed(name):  # it is due for an edited seed, which runs no command
             run = run._replace(mode=run.mode._replace(runs_commands=False))
@@ -146,6 +152,10 @@ def execute(job: Job) -> Outcome:
         reason = _run_module(job, Context(run, name, job.frequency, tally), tally)
     result = outcome(name, tally, reason, changes)
     _record(job, tally, result)
+    report.module = ""
+    report.modules_run.add(name)
+    if result.state == CHANGED:
+        report.keep_details()
     for line in result.lines():
         report.log(line, "INFO")
     verdict = "FAIL: config-{} failed" if tally.failures else "SUCCESS: config-{} ran successfully"
@@ -173,6 +183,9 @@ def _run_module(job: Job, context: Context, tally: Tally) -> str:
     """Returns the reason, if the module was skipped."""
     if job.settings is None:
         return NOTHING_CONFIGURED
+    if tally.awaits and table.ACTION in job.row.traits:
+        context.warn(f"waits for {tally.awaits[0]}, which the next boot finishes")
+        return f"waits for {tally.awaits[0]}"
     # Incomplete user-data leaves a module open. If it has done all that the same settings ask,
     # it must not undo what an administrator has done since.
     is_one_entry = job.run.mode.resumes and job.frequency != table.ALWAYS
@@ -184,10 +197,16 @@ def _run_module(job: Job, context: Context, tally: Tally) -> str:
             return ""
         with context.host.watching() as changes:
             job.module.run(job.settings, context)
-        if is_one_entry and not tally.retry and not _left_out(changes):
+        if (
+            is_one_entry
+            and not (tally.retry or tally.awaits or tally.until)
+            and not _left_out(changes)
+        ):
             job.ledger.set(ENTRY, key, Entry(DONE, digest(job.settings)))
     except Skip as reason:
         return str(reason)
+    except MustWait as need:
+        tally.until = str(need)
     except Exception as error:
         context.fail(WHOLE, error)
     return ""
@@ -205,16 +224,20 @@ def _record(job: Job, tally: Tally, result: Outcome) -> None:
     if run.mode.keeps_failures or is_news:
         host.append(RESULTS, f"{name} {result.state}\n", 0o644)
     is_whole = not _left_out(result.changes) and result.reason != NOT_RUNNING
-    if run.mode.keeps_failures and is_whole:
+    if run.mode.keeps_failures and is_whole and not tally.until:
         _clear_old_failures(job, tally)
-    if not run.mode.resumes or job.frequency == table.ALWAYS:
+    if not run.mode.resumes:
         return
-    if tally.retry:
+    is_once = job.frequency != table.ALWAYS
+    if is_once and tally.retry and not tally.until:
         job.ledger.count_try(name)
-    is_retried = tally.retry and job.ledger.tries(name) < limits.BOOTS_TO_TRY
+    is_retried = is_once and tally.retry and job.ledger.tries(name) < limits.BOOTS_TO_TRY
+    is_open = is_retried or tally.awaits or tally.until
+    leftover = leftovers.Leftover(tally.until, tally.missing if is_retried else [])
+    leftovers.record(host, name, leftover if is_open else None)
     has_all_data = not run.instance.user_data or run.instance.user_data.complete
     # What an image tree had to leave out is done when that image boots.
-    if not is_retried and has_all_data and (is_whole or host.running):
+    if is_once and not is_open and has_all_data and (is_whole or host.running):
         job.ledger.close(name, result.state)
 
 
@@ -238,6 +261,9 @@ def results_of_this_boot(run: Run) -> dict[str, str]:
 def report_unfinished(run: Run, already: Sequence[str]) -> None:
     """Warn of what earlier boots left undone."""
     for ledger in (run.instance.ledger, run.instance.once_ledger):
+        for (topic, _), texts in ledger.notes.items():
+            if topic == FAILED_ITEMS:
+                run.machine.report.all((FAILED_ITEM, text) for text in texts.split("\n"))
         for (module, name), entry in ledger.unfinished().items():
             if entry.message and entry.message not in already:
                 # A script that a module saved has that module's name, and is rerun through it.

@@ -8,6 +8,7 @@ import re
 import signal
 import stat
 from collections.abc import Sequence
+from functools import partial
 from subprocess import Popen
 from typing import NamedTuple
 
@@ -15,11 +16,13 @@ from tiny_ci.engine.run import Run
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host, programs, services
 from tiny_ci.host.fs.tree import KERNEL_TREES, PROGRAM_FOLDERS
+from tiny_ci.host.shutdown_watch import ShutdownWatch
+from tiny_ci.state import lock
 from tiny_ci.state.layout import RUN
 
 BOOT_ENVIRONMENT = f"{RUN}/environment"
 RUNNING = "TINY_CI_RUNNING"  # the commands that a process descends from, one to a line
-SHUTDOWN = re.compile(r"\b(reboot|poweroff|shutdown|halt|kexec|init\s+[06])\b")
+ITEMS = "TINY_CI_ITEMS"
 LARGEST_SCRIPT_READ = 1 << 20
 
 
@@ -27,7 +30,8 @@ class Command(NamedTuple):
     argv: Sequence[str]
     text: str  # what is shown, and compared with earlier runs
     env: dict[str, str]
-    temporary_file: str = ""  # holds `text` while the command runs
+    temporary_file: str = ""  # holds the script while it runs
+    with_reports: str = ""  # runs in place of `text`, and tells how each of its items ended
 
 
 def from_argv(host: Host, argv: Sequence[str], env: dict[str, str]) -> Command:
@@ -41,10 +45,27 @@ def from_text(run: Run, entry: str, text: str, prefix: Sequence[str] | None) -> 
     if prefix is not None:
         path = f"{run.instance.folder}/running.{os.getpid()}"  # /run may be mounted noexec
         return Command([*prefix, path], text, {}, path)
-    path = f"{RUN}/{entry}.{os.getpid()}.sh"
-    return Command(
-        ["/bin/sh", "-x", path] if run.mode.traces else ["/bin/sh", path], text, {}, path
+    path, shell = (
+        f"{RUN}/{entry}.{os.getpid()}.sh",
+        ["/bin/sh", "-x"] if run.mode.traces else ["/bin/sh"],
     )
+    return Command([*shell, path], text, {}, path)
+
+
+def with_reports(command: Command, script: str, name: str) -> Command:
+    """`script` appends to the file $TINY_CI_ITEMS. With a `name`, that is its $0."""
+    path = command.temporary_file
+    argv = [*command.argv[:-1], "-c", f". {path}", name] if name else command.argv
+    return command._replace(argv=argv, env={ITEMS: f"{path}.items"}, with_reports=script)
+
+
+def first_named(host: Host, script: str, names: list[str]) -> str:
+    """The first of these paths or words that a script has in it, or a file that it names has."""
+    paths = set(re.findall(r"(?<![\w.])/[\w./+-]+", script)[:100]) if names else set()
+    files = (_small_file(host, path) for path in paths if not path.startswith(KERNEL_TREES))
+    texts = [script, *(raw.decode(errors="replace") for raw in files if b"\0" not in raw)]
+    patterns = ((name, rf"(?<![\w.-]){re.escape(name)}(?![\w-])") for name in names)
+    return next((name for name, at in patterns if any(re.search(at, t) for t in texts)), "")
 
 
 def reason_not_to_run(run: Run, name: str) -> str:
@@ -65,19 +86,28 @@ class Execution:
         self.process: Popen[bytes] | None = None
         self.failure: Exception | None = None
         self.has_succeeded = self.is_stopping = self.may_stop_machine = False
+        self.failed_items: list[tuple[int, int]] = []  # each one's number and exit code
 
     def __enter__(self) -> Execution:
         self.handler = signal.signal(signal.SIGTERM, self._pass_on)
         try:
-            self._judge(self._wait())
+            with lock.Idle(self.host), ShutdownWatch(self.host) as watch:
+                code = self._wait()
+            self._judge(code, watch.was_asked)
         except FileNotFoundError:
             missing = "the interpreter on its #! line is not installed"
             self.failure = Failure(missing, "add it to the image")
         except (OSError, Failure) as error:
             self.failure = error
+        except BaseException:  # Ctrl-C, or a closed terminal, reaches only our own session
+            if self.process and self.process.poll() is None:
+                os.killpg(self.process.pid, signal.SIGINT)
+            raise
         finally:
             self.host.plain_folders.clear()  # the command may have put a link in a folder's place
-            self.host.discard(*filter(None, [self.command.temporary_file]))
+            self.host.discard(
+                *filter(None, [self.command.temporary_file, self.command.env.get(ITEMS)])
+            )
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -89,28 +119,36 @@ class Execution:
             self.process.terminate()
 
     def _wait(self) -> int:
-        argv, text, more, path = self.command
+        argv, text, more, path, with_reports = self.command
         if path:
             with self.host.unreported():
                 self.host.mkdir(os.path.dirname(path))
-            self.host.write_volatile(path, text, 0o700)
+            self.host.write_volatile(path, with_reports or text, 0o700)
         env, report = {**_environment(self.run, self.name), **more}, self.run.machine.report
-        streams = {"stdout": report.out.for_child(), "stderr": report.err.for_child()}
+        report.keep_details()
+        out, err = report.out.for_child(), report.err.for_child()
+        # In a session of its own, so that `kill 0` in a script ends only the script.
+        start = partial(programs.start, env=env, stdout=out, stderr=err, own_session=True)
         try:
-            self.process = programs.start(argv, env, cwd="/", **streams)
+            self.process = start(argv)
         except OSError as error:
             if error.errno != errno.ENOEXEC:  # which means that it has no #! line
                 raise
-            self.process = programs.start(["/bin/sh", *argv], env, cwd="/", **streams)
+            self.process = start(["/bin/sh", *argv])
         if self.is_stopping:
             self.process.terminate()
         return self.process.wait()
 
-    def _judge(self, code: int) -> None:
-        asks_to_stop = _mentions_shutdown(self.host, self.command.text)
-        self.is_stopping = self.is_stopping or (asks_to_stop and services.is_stopping(self.host))
-        self.may_stop_machine = self.is_stopping or asks_to_stop
-        self.has_succeeded = code == 0 or (self.is_stopping and asks_to_stop)
+    def _judge(self, code: int, asked_to_stop: bool) -> None:
+        self.is_stopping = self.is_stopping or services.is_stopping(self.host)
+        self.may_stop_machine = self.is_stopping or asked_to_stop
+        self.has_succeeded = code == 0 or (self.is_stopping and asked_to_stop)
+        if ITEMS in self.command.env:
+            lines = self.host.text(self.command.env[ITEMS]).splitlines()
+            ended = [(int(number), int(status)) for number, status in map(str.split, lines)]
+            if code and not self.is_stopping and (not ended or ended[-1][1] != code):
+                ended.append((len(ended), code))  # the next item ended the shell
+            self.failed_items = [item for item in ended if item[1]]
         if not self.has_succeeded and not self.is_stopping:
             how = f"exited with {code}" if code > 0 else f"was killed by signal {-code}"
             hint = "its output is in cloud-init-output.log" if self.run.mode.unattended else ""
@@ -143,11 +181,3 @@ def _small_file(host: Host, path: str) -> bytes:
         return (fits and host.read(path)) or b""
     except OSError:
         return b""
-
-
-def _mentions_shutdown(host: Host, script: str) -> bool:
-    """Whether the script, or one that it names, could be the cause of a shutdown."""
-    named = set(re.findall(r"(?<![\w.])/[\w./+-]+", script)[:100])
-    files = (_small_file(host, path) for path in named if not path.startswith(KERNEL_TREES))
-    texts = (raw.decode(errors="replace") for raw in files if b"\0" not in raw)
-    return any(SHUTDOWN.search(text) for text in (script, *texts) if "\0" not in text)

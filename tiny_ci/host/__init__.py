@@ -41,6 +41,7 @@ class Host(Files):
         self.running = root == "/"  # its kernel, disks and services can be looked at
         self.live = self.running and not dry  # and changed
         self.early = False  # before sysinit.target: no D-Bus, and no ordinary service runs yet
+        self.work_lock: int | None = None  # the descriptor, while this run holds that lock
 
     def require_running(self) -> None:
         if not self.running:

@@ -7,6 +7,9 @@ import time
 
 from tiny_ci.host import Host
 
+# A tool that fails frees what it had written, so a filesystem this full may have been the cause.
+FEW_BYTES, FEW_INODES = 1 << 20, 16
+
 
 def in_container(host: Host) -> bool:
     return host.exists("/run/systemd/container")
@@ -87,6 +90,21 @@ def is_read_only(host: Host, folder: str) -> bool:
     if not host.is_dir(folder):
         return True
     return host.running and bool(os.statvfs(folder).f_flag & os.ST_RDONLY)
+
+
+def lacks_room(host: Host, paths: list[str]) -> bool:
+    """Whether the filesystem of any of these is read-only, or all but out of space or inodes."""
+    for path in paths:
+        try:
+            while not host.exists(path):
+                path = os.path.dirname(path)
+            info = os.statvfs(host.disk.prefix + host.resolve(path))
+        except OSError:
+            continue
+        is_full = info.f_blocks and info.f_bavail * info.f_frsize < FEW_BYTES
+        if is_full or (info.f_files and info.f_ffree < FEW_INODES) or info.f_flag & os.ST_RDONLY:
+            return True
+    return False
 
 
 def is_in_memory(host: Host, path: str) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from tiny_ci.errors import Failure, Transient
+from tiny_ci.errors import Failure, ToolFailure, Transient
 from tiny_ci.host.fs.tree import PROGRAM_FOLDERS
 
 # What the system's tools print when the cause may pass.
@@ -33,7 +33,7 @@ class Result(NamedTuple):
         said = (self.err.strip() or self.out.strip()).splitlines()[-1:]
         passing = self.code < 0 or any(sign in self.err for sign in PASSING_SIGNS)
         message = ": ".join([f"{os.path.basename(program)} exited with {self.code}", *said])
-        return (Transient if passing else Failure)(message[:300])
+        return (Transient if passing else ToolFailure)(message[:300])
 
 
 def start(
@@ -43,9 +43,18 @@ def start(
     stdout: int = subprocess.PIPE,
     stderr: int = subprocess.PIPE,
     cwd: str = "/",
+    own_session: bool = False,
 ) -> subprocess.Popen[bytes]:
     try:
-        return subprocess.Popen(argv, stdin=stdin, stdout=stdout, stderr=stderr, env=env, cwd=cwd)
+        return subprocess.Popen(
+            argv,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            env=env,
+            cwd=cwd,
+            start_new_session=own_session,
+        )
     except FileNotFoundError as error:
         if error.filename != argv[0] or os.path.exists(os.path.join(cwd, argv[0])):
             raise

@@ -1,11 +1,11 @@
-"""Bounded waits for the rest of the boot. No unit of ours is ordered after these things."""
+"""A bounded wait for the network. No unit of ours is ordered after it."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Callable
 
-from tiny_ci.host import Host, addresses, links, programs, services
+from tiny_ci.host import Host, addresses, links, services
 
 WAITED = "/run/cloud-init/network-waited"
 CHANGED = "/run/cloud-init/network-changed"
@@ -18,9 +18,11 @@ WAIT_ONLINE = {
     "networking.service": "networking.service",
     "wicked.service": "wicked.service",
 }
+# These can run before sysinit.target. The others need D-Bus, or are ordinary services.
+EARLY_MANAGERS = ("systemd-networkd.service", "networking.service")
+LATE_MANAGERS = ("NetworkManager.service", "connman.service", "wicked.service", "dhcpcd.service")
 SECONDS_FOR_CARRIER = 5
 SECONDS_A_ROUND = 3
-SECONDS_FOR_SERVICES = 30
 ARPHRD_NOT_A_LINK = ("768", "769", "772", "776", "778", "823")  # loopback and idle tunnels
 
 
@@ -36,12 +38,31 @@ def wait_for_network(host: Host, limit: float) -> str:
         return "not waiting for the network: there is no wait-online service"
     host.write_volatile(WAITED, "")
     start = time.monotonic()
+    for manager in LATE_MANAGERS:
+        if services.is_enabled(host, manager):  # until it has started, no interface is up
+            host.query(["systemctl", "start", manager], timeout=limit)
     if not _comes_true(lambda: _has_carrier(host), start + min(limit, SECONDS_FOR_CARRIER)):
         return "not waiting for the network: no interface has a carrier"
     is_up = not unit or _await_unit(host, unit, start + limit)
     if patience:  # wait-online passes over optional devices, such as Raspberry Pi Imager's
-        is_up = _comes_true(_has_default_route, start + patience)
+        is_up = _comes_true(has_default_route, start + patience)
     return "the network is up" if is_up else f"the network did not come up within {limit:g} s"
+
+
+def needs_services(host: Host) -> bool:
+    """Whether the network may come up only after sysinit.target."""
+    if any(services.is_enabled(host, manager) for manager in LATE_MANAGERS):
+        return True
+    return bool(_devices(host)) and not any(_is_in_use(host, each) for each in EARLY_MANAGERS)
+
+
+def is_down(host: Host) -> bool:
+    """Whether there are interfaces, and none has an address that leads anywhere."""
+    return bool(_devices(host)) and not any(each[3] == "global" for each in addresses.addresses())
+
+
+def _is_in_use(host: Host, manager: str) -> bool:
+    return services.is_enabled(host, manager) or services.is_active(host, manager)
 
 
 def be_patient(host: Host, seconds: float) -> None:
@@ -63,7 +84,7 @@ def _wait_online_unit(host: Host) -> str:
     for manager, unit in WAIT_ONLINE.items():
         masked = host.link(f"/etc/systemd/system/{unit}") == "/dev/null"
         usable = services.is_installed(host, unit) and not masked
-        if usable and (services.is_enabled(host, manager) or services.is_active(host, manager)):
+        if usable and _is_in_use(host, manager):
             return unit
     return ""
 
@@ -77,7 +98,7 @@ def _has_carrier(host: Host) -> bool:
     )
 
 
-def _has_default_route() -> bool:
+def has_default_route() -> bool:
     return any(prefix == 0 for _, _, prefix, _ in addresses.routes())
 
 
@@ -85,9 +106,9 @@ def _await_unit(host: Host, unit: str, deadline: float) -> bool:
     """The unit waits for every device. One that leads out for a whole round is enough for us."""
     verb = "restart" if host.exists(CHANGED) and "wait-online" in unit else "start"
     while (left := deadline - time.monotonic()) > 0:
-        had_route = _has_default_route()
+        had_route = has_default_route()
         code = host.query(["systemctl", verb, unit], timeout=min(left, SECONDS_A_ROUND)).code
-        if code >= 0 or (had_route and _has_default_route()):
+        if code >= 0 or (had_route and has_default_route()):
             return code <= 0
         verb = "start"
     return False
@@ -99,21 +120,3 @@ def _comes_true(test: Callable[[], bool], deadline: float) -> bool:
             return False
         time.sleep(0.05)
     return True
-
-
-def wait_for_services() -> None:
-    """Let services that are starting finish, so that the user's commands see a booted system.
-
-    Ordering the final unit after multi-user.target would do that too, but any unit that follows
-    it and is wanted by that target would then make a cycle.
-    """
-    argv = ["systemctl", "list-jobs", "--no-legend", "--full"]
-    ignored = ("tiny-ci-", "plymouth-", *WAIT_ONLINE.values())
-
-    def is_quiet() -> bool:
-        listed = programs.execute(argv, timeout=5).out
-        jobs = (line.split() for line in listed.splitlines())
-        busy = [job[1] for job in jobs if job[3:] == ["running"] and job[1].endswith(".service")]
-        return all(unit.startswith(ignored) for unit in busy)
-
-    _comes_true(is_quiet, time.monotonic() + SECONDS_FOR_SERVICES)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from tiny_ci.errors import Failure
 from tiny_ci.host import Host
 
 UNIT_FOLDERS = (
@@ -87,7 +86,8 @@ def _switch(host: Host, verb: str, name: str) -> bool:
     if not host.dry:
         result = host.tool(["systemctl", f"--root={host.root}", verb, "--", name])
         if result.code:
-            raise Failure(f"cannot {verb} {name}: {result.failure('systemctl')}")
+            failure = result.failure("systemctl")
+            raise type(failure)(f"cannot {verb} {name}: {failure}")
         host.unflushed.add("/etc")
     host.changed("service", name, verb)
     return True

@@ -13,4 +13,4 @@ def parse(config: Config, problems: Problems) -> str | None:
 
 
 def run(script: str, context: Context) -> None:
-    context.run_script("bootcmd", script)
+    shell.run(context, "bootcmd")

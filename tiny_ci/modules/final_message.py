@@ -30,7 +30,7 @@ def run(message: str, context: Context) -> None:
     }
     usual = DEFAULT.format(**values)
     if not message:
-        context.announce(usual)
+        context.announce_end(usual, usual)
         return
     from tiny_ci.config import template
 
@@ -39,5 +39,4 @@ def run(message: str, context: Context) -> None:
         message = template.fill(message, values, "final_message")
     except Failure as error:
         context.warn(str(error))
-    context.announce(message.rstrip("\n"))
-    context.log(usual)  # scripts wait for this line in the log
+    context.announce_end(message.rstrip("\n"), usual)

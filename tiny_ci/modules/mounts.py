@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from functools import partial
 
+from tiny_ci import table
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.stack import Layer, picked, stack
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
-from tiny_ci.errors import ConfigError, Failure, Skip
+from tiny_ci.errors import ConfigError, Failure, Skip, Transient
 from tiny_ci.host import Host, kernel, services
 from tiny_ci.host.storage import blocks, fstab, swap, volumes
 from tiny_ci.host.storage.fstab import Line
@@ -189,6 +190,10 @@ def _activate(at_boot: bool, line: Line, context: Context) -> None:
     host.require_running()
     if blocks.is_up(host, line):
         return
+    if line.is_remote:
+        context.require(table.NETWORK)
+    if _is_absent(line, host) and context.awaits_earlier_work:
+        raise Transient(f"{line.device} is not there yet")
     if _is_absent(line, host) and host.live:
         context.notice(f"{line.device} is not attached; its line is in {fstab.PATH}")
     elif line.type in fstab.REMOTE_TYPES and not host.has_tool(f"mount.{line.type}"):

@@ -12,6 +12,7 @@ from tiny_ci.errors import ConfigError, Failure, ShuttingDown, Skip, Transient
 from tiny_ci.host.fs.change import Change
 from tiny_ci.host.packages.managers import Packages, find_manager
 from tiny_ci.modules import snap
+from tiny_ci.state.ledger import RETRY
 from tiny_ci.support import provision
 
 REBOOT_FLAGS = ("/run/reboot-required", "/run/reboot-needed")
@@ -98,6 +99,8 @@ def _use_manager(settings: Settings, names: Names, context: Context) -> None:
     if names:
         action = partial(_install, manager, names, settings.apt, context)
         provision.attempt(context, "install", action, names)
+        if context.state("install") == RETRY:
+            context.lacks(manager.missing(names))
 
 
 def _upgrade(manager: Packages, context: Context) -> None:

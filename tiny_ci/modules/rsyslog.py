@@ -6,6 +6,7 @@ import os
 import re
 from typing import NamedTuple
 
+from tiny_ci import table
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.stack import Layer, picked, stack
 from tiny_ci.config.values import Config
@@ -72,6 +73,7 @@ def run(settings: Settings, context: Context) -> None:
     if _must_install(settings, context):
         from tiny_ci.support import provision
 
+        context.require(table.SERVICES)
         provision.manager(context).install(settings.packages)
         services.enable(host, "rsyslog")
         services.start(host, "rsyslog")

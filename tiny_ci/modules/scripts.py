@@ -30,12 +30,24 @@ def run(prefix: list[str], context: Context) -> None:
     for name, raw, is_vendors in context.scripts:
         context.run_script(name, raw.decode(errors="surrogateescape"), prefix if is_vendors else [])
     for name, path in () if context.scripts else _scripts(context):
+        if name == "runcmd" and _run_as_items(path, context):
+            continue
         if context.host.which(path):
             context.run_command(
                 name, [*prefix, path] if context.name == "scripts_vendor" else [path]
             )
         else:
             context.warn(f"{path} is skipped; make it executable with chmod +x")
+
+
+def _run_as_items(path: str, context: Context) -> bool:
+    """If the saved script is still the config's, it runs in a form that reports each item."""
+    from tiny_ci.support import shell
+
+    is_as_saved = context.host.text(path) == shell.script(context.config["runcmd"])
+    if is_ours := is_as_saved and context.name == "scripts_user" and bool(context.host.which(path)):
+        shell.run(context, "runcmd", path)
+    return is_ours
 
 
 def _scripts(context: Context) -> list[tuple[str, str]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from tiny_ci import table
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.stack import Layer, stack
 from tiny_ci.config.values import Config
@@ -213,6 +214,7 @@ def _install_keys(user: User, default: User | None, context: Context) -> None:
 def _make_snap_user(wanted: tuple[str, bool], context: Context) -> None:
     address, known = wanted
     if context.made(logins.SNAP_USER, address) is None:
+        context.require(table.SERVICES)
         options = ["--sudoer", "--json", "--known"] if known else ["--sudoer", "--json"]
         with context.making(logins.SNAP_USER, [address] if context.host.running else []):
             context.host.run(["snap", "create-user", *options, address])

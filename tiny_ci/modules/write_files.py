@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import time
 from contextlib import ExitStack
 from functools import partial
 from typing import BinaryIO
 
+from tiny_ci import table
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
-from tiny_ci.errors import Failure, NoSuchAccount, Skip
+from tiny_ci.errors import Failure, MustWait, NoSuchAccount, Skip
 from tiny_ci.host import placing
 from tiny_ci.host.accounts import user_db
 from tiny_ci.state.ledger import DONE, FAILED, RETRY, STARTED
@@ -128,12 +130,9 @@ def _validate(file: File, is_private: bool, context: Context, draft: str) -> Non
 
 def _content(piece: Piece, context: Context, downloads: ExitStack) -> bytes | BinaryIO:
     if piece.source:
-        from tiny_ci import fetch
-
         try:
-            fetcher = fetch.Fetcher(context.host, tries=4, pause=3)
             uri, headers, checksum = piece.source
-            content: BinaryIO = downloads.enter_context(fetcher.download(uri, headers))
+            content: BinaryIO = downloads.enter_context(_download(uri, headers, context))
         except Failure as error:
             if piece.content is None:
                 raise
@@ -143,3 +142,21 @@ def _content(piece: Piece, context: Context, downloads: ExitStack) -> bytes | Bi
                 placing.verify(content, checksum)
             return content
     return piece.content or b""
+
+
+def _download(uri: str, headers: dict[str, str], context: Context) -> BinaryIO:
+    """A slow one must not keep the owner out, so at the deadline it is left to the final stage."""
+    from tiny_ci import fetch
+
+    if not fetch.is_local(uri):
+        context.require(table.NETWORK)
+
+    def watch(size: int) -> None:
+        if 0 < context.mode.deadline < time.monotonic():
+            context.say(f"{NAME}: {fetch.shown(uri)} is slow, and is left to the final stage")
+            raise MustWait(table.FINAL)
+        context.say(f"{NAME}: {size >> 10:,} KiB of {fetch.shown(uri)} so far")
+
+    if 0 < context.mode.deadline < time.monotonic() and not fetch.is_local(uri):
+        raise MustWait(table.FINAL)
+    return fetch.Fetcher(context.host, tries=4, pause=3, watch=watch).download(uri, headers)

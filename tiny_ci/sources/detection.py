@@ -31,7 +31,7 @@ NAMES = {**{name.lower(): name for name in sources.FILES}, "nocloud-net": "NoClo
 def verdicts(lookup: Lookup) -> Iterator[tuple[str, bool, str]]:
     """Each candidate in order, whether it is to be tried, and why; probed only when asked for."""
     policy = lookup.policy
-    names, reason = _candidates(lookup)
+    names, reason = candidates(lookup)
     hits = 0
     for name in (name for name in names if name != "None"):
         if name not in sources.FILES:
@@ -50,11 +50,11 @@ def verdicts(lookup: Lookup) -> Iterator[tuple[str, bool, str]]:
 
 
 def is_chosen(lookup: Lookup, name: str) -> bool:
-    names, reason = _candidates(lookup)
+    names, reason = candidates(lookup)
     return name in names and (bool(reason) or probe(lookup, name)[0])
 
 
-def _candidates(lookup: Lookup) -> tuple[list[str], str]:
+def candidates(lookup: Lookup) -> tuple[list[str], str]:
     """The names, and the reason if they are taken on trust."""
     if names := _spelled(lookup.named):
         return [*names, "None"] if names != ["None"] else names, "ds= or ds-identify.cfg names it"

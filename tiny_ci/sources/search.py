@@ -5,8 +5,9 @@ from __future__ import annotations
 from tiny_ci import sources
 from tiny_ci.config.problems import ERROR, NOTICE, WARNING
 from tiny_ci.errors import MustWait, Skip, describe
+from tiny_ci.host.storage import seed_disks
 from tiny_ci.record import NONE_ID, Record
-from tiny_ci.sources import detection, none
+from tiny_ci.sources import detection, nocloud_seeds, none
 from tiny_ci.state.report import Report
 
 WAITS = "timeout max_wait retries sec_between_retries"
@@ -76,6 +77,15 @@ def _name_ignored_settings(lookup: sources.Lookup) -> None:
                 lookup.problems.notice(value, "is no setting of this datasource, and is ignored")
 
 
+def has_seed_disk(lookup: sources.Lookup, expected: bool = False) -> bool:
+    labels = {
+        "NoCloud": nocloud_seeds.label(lookup),
+        "ConfigDrive": sources.source("ConfigDrive").LABEL,
+    }
+    wanted = [labels[name] for name in detection.candidates(lookup)[0] if name in labels]
+    return seed_disks.any_labelled(lookup.host, wanted, expected)
+
+
 def read_again(lookup: sources.Lookup, report: Report) -> tuple[Record | None, list[str]]:
     """What a datasource says now, and why others said nothing. No stored record stands in."""
     state = Search(lookup, report)
@@ -89,6 +99,11 @@ def search(lookup: sources.Lookup, report: Report, force: bool) -> Record | None
     _name_ignored_settings(lookup)
     state = Search(lookup, report)
     record, known = state.first_answer(), state.known
+    # Last, so that no cloud's first boot pays for it. NoCloud waits by itself where it is named.
+    may_be_late = not (record or lookup.known or state.failures or "NoCloud" in state.tried)
+    if may_be_late and has_seed_disk(lookup, expected=True):
+        state = Search(lookup, report)
+        record = state.first_answer()
     state.failures += filter(None, [lookup.obstacle])
     for failure in state.failures:
         report.problem(WARNING if record or known else ERROR, failure)

@@ -98,6 +98,15 @@ def text(host: Host, path: str) -> str:
     return read(host, path).decode(errors="surrogateescape").strip()
 
 
+def drop_stray_semaphores(host: Host, folder: str) -> None:
+    """They count only in the folder of an instance that this machine has been."""
+    signs = (f"{folder}/{name}" for name in (RECORD, "datasource", "obj.pkl"))
+    sem = f"{folder}/sem"
+    if is_marked(host, sem) and host.is_dir(sem) and not any(is_marked(host, s) for s in signs):
+        host.remove(sem)
+        host.flush()  # before a record makes them count
+
+
 def clear_the_way(host: Host, layout: Layout, instance_id: str) -> Iterator[str]:
     """Give our folders their places, and say what was in them.
 

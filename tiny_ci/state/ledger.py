@@ -22,6 +22,7 @@ STARTED, DONE, LEFT, RETRY, FAILED = "started", "done", "left", "retry", "failed
 UNKNOWN = "?"
 # Notes that the engine keeps.
 SUCCEEDED, TRIES, OUTCOME, UPGRADE = "succeeded", "tries", "outcome", "upgrade"
+FAILED_ITEMS = "failed items"
 # Reading the user-data has a semaphore too, the only one that is no module's.
 CONSUME = "consume_data"
 

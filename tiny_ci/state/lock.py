@@ -1,57 +1,109 @@
-"""One run at a time. A command that a stage's own script calls shares that stage's turn."""
+"""One run at a time.
+
+A run holds two locks: its turn, and the right to work. While it waits for the user's command, it
+gives up the second. A service needs only that one, since the command may be waiting for it. A
+process that descends from the run needs neither.
+"""
 
 from __future__ import annotations
 
 import fcntl
 import os
 
-from tiny_ci.host import Host
+from tiny_ci.host import Host, processes
 from tiny_ci.state.layout import RUN
 
-LOCK = f"{RUN}/lock"
-HOLDER = f"{RUN}/lock-holder"  # for all to read; the lock is private, so no user can take it
+LOCK, WORK_LOCK = f"{RUN}/lock", f"{RUN}/work-lock"
+HOLDER = f"{RUN}/lock-holder"  # for all to read; the locks are private, so no user can take them
+FILES = (LOCK, WORK_LOCK, HOLDER)
+# Our own units take turns, and so do people, whose shells may run inside these services.
+TAKE_TURNS = ("cloud-init-", "cloud-config", "cloud-final", "tiny-ci-", "ssh", "dropbear", "user@")
 
 
 class RunLock:
-    """Hold the lock for the length of a `with` block."""
+    """Hold the locks for the length of a `with` block."""
 
     def __init__(self, host: Host) -> None:
         self.host = host
-        self.descriptor: int | None = None
+        self.turn: int | None = None
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> RunLock:
         host = self.host
         if host.dry:
-            return
+            return self
         host.mkdir(RUN)
-        descriptor = host.disk.descriptor(host.resolve(LOCK), os.O_RDWR | os.O_CREAT)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            if held_by_ancestor(host):
-                os.close(descriptor)
-                return
-            os.write(2, b"tiny-ci: waiting for another run to end\n")
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        self.descriptor = descriptor
-        host.write_volatile(HOLDER, f"{os.getpid()}\n")
+        turn = _open(host, LOCK)
+        has_turn = _try_to_take(turn)
+        if not has_turn and held_by_ancestor(host):
+            os.close(turn)
+            return self
+        if has_turn or not _is_in_a_service():
+            _take(host, turn)
+            self.turn = turn
+            host.write_volatile(HOLDER, f"{os.getpid()}\n")
+        else:
+            os.close(turn)
+        host.work_lock = _open(host, WORK_LOCK)
+        _take(host, host.work_lock)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.host.work_lock is not None:
+            os.close(self.host.work_lock)
+            self.host.work_lock = None
+        if self.turn is not None:
+            self.host.discard(HOLDER)
+            os.close(self.turn)
+
+
+class Idle:
+    """In a `with` block this run only waits, so a service may run tiny-ci."""
+
+    def __init__(self, host: Host) -> None:
+        self.descriptor = host.work_lock
+
+    def __enter__(self) -> None:
+        if self.descriptor is not None:
+            fcntl.flock(self.descriptor, fcntl.LOCK_UN)
 
     def __exit__(self, *_: object) -> None:
         if self.descriptor is not None:
-            self.host.discard(HOLDER)
-            os.close(self.descriptor)
+            fcntl.flock(self.descriptor, fcntl.LOCK_EX)
+
+
+def _open(host: Host, path: str) -> int:
+    return host.disk.descriptor(host.resolve(path), os.O_RDWR | os.O_CREAT)
+
+
+def _try_to_take(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _take(host: Host, descriptor: int) -> None:
+    if not _try_to_take(descriptor):
+        pid = host.text(HOLDER).strip()
+        argv = processes.command_line(pid)
+        start = next((at for at, word in enumerate(argv) if word.endswith(("-ci", "-init"))), 0)
+        is_other = argv and pid != str(os.getpid())
+        holder = f"`{' '.join(argv[start:])}` (process {pid})" if is_other else "another run"
+        os.write(2, os.fsencode(f"tiny-ci: waiting for {holder}\n"))
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+
+
+def _is_in_a_service() -> bool:
+    unit = next(
+        (name for name in processes.own_cgroup().split("/") if name.endswith(".service")), ""
+    )
+    return bool(unit) and not unit.startswith(TAKE_TURNS) and "getty" not in unit
 
 
 def held_by_ancestor(host: Host) -> bool:
     """Ancestry, unlike the environment, survives sudo and `env -i`."""
-    holder, pid = host.text(HOLDER).strip(), str(os.getppid())
-    while holder and pid not in ("0", holder):
-        try:
-            with open(f"/proc/{pid}/stat", "rb") as file:
-                pid = file.read().rpartition(b")")[2].split()[1].decode()
-        except OSError:
-            return False
-    return pid == holder
+    return processes.is_ancestor(host.text(HOLDER).strip())
 
 
 def was_abandoned(host: Host) -> bool:

@@ -8,6 +8,7 @@ from subprocess import Popen
 from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
+from tiny_ci.state.logs import open_log
 
 SECONDS_TO_DRAIN = 0.2  # a daemon that a script started may hold the pipe for ever
 
@@ -22,16 +23,6 @@ def targets(output: Config, stage: str) -> tuple[str, str]:
         both = [item.line() for item in given.items()] or [""]
         out, err = both[0], both[-1]
     return out, out if err == "&1" else err
-
-
-def open_log(host: Host, path: str) -> int:
-    """A descriptor that appends to a log, which only root and the adm group may read."""
-    if not host.exists(path):
-        groups = (line.split(":") for line in host.text("/etc/group").splitlines())
-        adm = next((int(g[2]) for g in groups if g[0] == "adm" and g[2:] and g[2].isdigit()), -1)
-        host.mkdir(os.path.dirname(path))
-        host.write_volatile(path, "", 0o640, owner=(-1, adm))
-    return host.disk.descriptor(host.resolve(path), os.O_WRONLY | os.O_APPEND)
 
 
 class Sink:

@@ -11,14 +11,20 @@ from tiny_ci.state.report import timestamp
 NOT_STARTED, RUNNING, DONE, ERROR, DISABLED = "not started", "running", "done", "error", "disabled"
 
 
-def summary(host: Host, waiting: bool = False) -> dict[str, Any]:
-    """For one who is `waiting`, a boot that has not started and never will is an error."""
+def summary(host: Host, waiting: bool = False, is_strict: bool = False) -> dict[str, Any]:
+    """For one who is `waiting`, a boot that has not started and never will is an error.
+
+    Only a strict summary is degraded by a failed item of a command list, which cloud-init ignores.
+    """
     # systemd is asked first: a unit that has ended by then has also written its status.
     ended = status.read(host, status.RESULT) is not None
     dead = "" if ended else _why_nothing_will_run(host)
     v1 = status.read(host) or {}
     ended = status.read(host, status.RESULT) is not None
     stages = {key: v1[key] for key in status.STAGE_KEYS if key in v1}
+    for stage in stages.values():
+        stage.pop(status.OWNERS, None)
+    failed = [text for stage in stages.values() for text in stage.get("failed_commands", ())]
     code = _boot_code(host, bool(stages))
     errors = [text for stage in stages.values() for text in stage["errors"]]
     warnings = [
@@ -30,7 +36,8 @@ def summary(host: Host, waiting: bool = False) -> dict[str, Any]:
     elif dead and not ended and (stages or waiting or dead.endswith("failed")):
         phase, errors = DONE, [*errors, dead]
     times = [t for stage in stages.values() for t in (stage["start"], stage["finished"]) if t]
-    extended = f"error - {phase}" if errors else f"degraded {phase}" if warnings else phase
+    is_degraded = warnings or (failed and is_strict)
+    extended = f"error - {phase}" if errors else f"degraded {phase}" if is_degraded else phase
     return {
         **stages,
         "status": ERROR if errors else phase,
@@ -42,6 +49,7 @@ def summary(host: Host, waiting: bool = False) -> dict[str, Any]:
         "stage": v1.get("stage"),
         "errors": errors,
         "recoverable_errors": {"WARNING": warnings} if warnings else {},
+        "failed_commands": failed,
         "notices": [text for stage in stages.values() for text in stage.get("notices", ())],
     }
 

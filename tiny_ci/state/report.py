@@ -7,17 +7,25 @@ import sys
 import time
 from collections.abc import Iterable
 
-from tiny_ci.config.problems import ERROR, NOTICE, WARNING
+from tiny_ci.config.problems import ERROR, FAILED_ITEM, NOTICE, WARNING
+from tiny_ci.config.system import OUTPUT_LOG
 from tiny_ci.host import Host
+from tiny_ci.state import logs
 from tiny_ci.state.layout import LOG
-from tiny_ci.state.output import Sink, open_log
+from tiny_ci.state.output import Sink
 from tiny_ci.state.status import Status
 
-LOG_LEVELS = {ERROR: "ERROR", WARNING: "WARNING", NOTICE: "INFO"}
+LOG_LEVELS = {ERROR: "ERROR", WARNING: "WARNING", FAILED_ITEM: "INFO", NOTICE: "INFO"}
 
 
 def timestamp(seconds: float | None = None) -> str:
     return time.strftime("%a, %d %b %Y %H:%M:%S +0000", time.gmtime(seconds))
+
+
+def _log_line(text: str, level: str) -> str:
+    now = time.time()
+    clock = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(now))
+    return f"{clock},{int(now % 1 * 1000):03d} - tiny_ci.py[{level}]: {text}\n"
 
 
 class Report:
@@ -26,6 +34,8 @@ class Report:
         self.out, self.err = Sink(host, "", 1), Sink(host, "", 2)
         self.status: Status | None = None
         self.scope = "single"  # the first part of an event's name
+        self.module = ""  # the one that is running
+        self.modules_run: set[str] = set()
         self.problems: dict[tuple[str, str], None] = {}
         self.log_descriptor: int | None = None
 
@@ -33,26 +43,36 @@ class Report:
         if self.log_descriptor is not None:
             os.close(self.log_descriptor)
 
-    def start_log(self) -> None:
+    def start_log(self, may_hold: bool = False) -> None:
+        if not may_hold:
+            logs.release(self.host)
+        self.__del__()
         try:
-            self.log_descriptor = None if self.host.dry else open_log(self.host, LOG)
+            self.log_descriptor = None if self.host.dry else logs.open_log(self.host, LOG)
         except OSError:
             self.log_descriptor = None  # a full or read-only disk must not stop the boot
 
+    def keep_details(self) -> None:
+        """This boot has something to tell, so all that it logs goes to disk."""
+        if self.status and logs.is_held(self.host):
+            self.start_log()
+            self._open_sinks(self.out.target, self.err.target)
+
     def redirect(self, out: str, err: str) -> None:
         if not self.host.dry and (out, err) != (self.out.target, self.err.target):
-            self.close()
-            self.out = Sink(self.host, out, 1)
-            self.err = self.out if out and out == err else Sink(self.host, err, 2)
+            self._open_sinks(out, err)
+
+    def _open_sinks(self, out: str, err: str) -> None:
+        self.close()
+        self.out = Sink(self.host, out, 1)
+        self.err = self.out if out and out == err else Sink(self.host, err, 2)
 
     def close(self) -> None:
         for sink in {self.out, self.err}:
             sink.close()
 
     def log(self, text: str, level: str = "DEBUG") -> None:
-        now = time.time()
-        clock = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(now))
-        line = f"{clock},{int(now % 1 * 1000):03d} - tiny_ci.py[{level}]: {text}\n"
+        line = _log_line(text, level)
         if self.debug:
             self.err.write(line)
         if self.log_descriptor is not None:
@@ -82,6 +102,16 @@ class Report:
         self.err.write(text + "\n")
         self.log(text, "INFO")
 
+    def announce_end(self, text: str, usual: str) -> None:
+        """Scripts wait for the `usual` line in the log, so it reaches the disk on any boot."""
+        self.announce(text)
+        if text != usual:
+            self.log(usual, "INFO")
+        if logs.is_held(self.host):
+            logs.append(self.host, LOG, _log_line(usual, "INFO").encode(errors="replace"))
+            if self.err.target.endswith(OUTPUT_LOG):
+                logs.append(self.host, OUTPUT_LOG, f"{text}\n".encode(errors="replace"))
+
     def show_on_console(self, text: str) -> None:
         """A secret, for the terminal or the console alone: standard output may be the journal."""
         at_boot = self.host.live and self.status and not os.isatty(1)
@@ -89,14 +119,16 @@ class Report:
         with open(descriptor, "w") as console:
             console.write(f"\n{text}\n\n")
 
-    def problem(self, level: str, text: str) -> None:
+    def problem(self, level: str, text: str, stage_key: str = "") -> None:
+        if level != NOTICE:
+            self.keep_details()
         text = " ".join(text.splitlines())
         if (level, text) not in self.problems:
             self.problems[level, text] = None
             self.err.write(f"{level}: {text}\n")
             self.log(text, LOG_LEVELS[level])
             if self.status:
-                self.status.add(level, text)
+                self.status.add(level, text, self.module, stage_key)
 
     def all(self, lines: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
         """Report each level and text, and return them."""

@@ -4,27 +4,36 @@ from __future__ import annotations
 
 from typing import Any
 
-from tiny_ci.config.problems import ERROR, WARNING
+from tiny_ci.config.problems import ERROR, FAILED_ITEM, NOTICE, WARNING
 from tiny_ci.host import Host, kernel
 from tiny_ci.state import codec
 from tiny_ci.state.layout import RUN, Layout
 
 STAGE_KEYS = ("init-local", "init", "modules-config", "modules-final")
 STATUS, RESULT = "status.json", "result.json"
+LISTS = {ERROR: "errors", NOTICE: "notices", FAILED_ITEM: "failed_commands"}
+OWNERS = "reported_by"  # in a stage's record: the module that reported each text
 
 
 def read(host: Host, name: str = STATUS) -> dict[str, Any] | None:
-    data = codec.loads(host.text(f"{RUN}/{name}"))
+    try:
+        data = codec.loads(host.text(f"{RUN}/{name}"))
+    except PermissionError:
+        raise
+    except OSError:  # it is a link to the stored copy
+        return None
     found = data.get("v1") if isinstance(data, dict) else None
     return found if isinstance(found, dict) else None
 
 
 def _unstarted() -> dict[str, Any]:
-    return {"start": None, "finished": None, "errors": [], "recoverable_errors": {}, "notices": []}
+    lists: dict[str, Any] = {name: [] for name in LISTS.values()}
+    return {"start": None, "finished": None, **lists, "recoverable_errors": {}, OWNERS: {}}
 
 
-def _texts(stage: dict[str, Any]) -> list[str]:
-    return [*stage["errors"], *stage["recoverable_errors"].get("WARNING", ()), *stage["notices"]]
+def _problems(stage: dict[str, Any]) -> list[tuple[str, str]]:
+    warnings = [(WARNING, text) for text in stage["recoverable_errors"].get("WARNING", ())]
+    return [(level, text) for level, name in LISTS.items() for text in stage[name]] + warnings
 
 
 class Status:
@@ -36,33 +45,62 @@ class Status:
             stored, **{key: {**_unstarted(), **stored.get(key, {})} for key in STAGE_KEYS}
         )
         self.current: dict[str, Any] = _unstarted()
-        self.told = {text for key in STAGE_KEYS for text in _texts(self.v1[key])}
-        self.saved = ""
+        self.replaced = _unstarted()  # the record of this stage's earlier run in this boot
+        self.saved = codec.dumps(self.v1)
+        self.told = {text for key in STAGE_KEYS for _, text in _problems(self.v1[key])}
 
     def forget_result(self) -> None:
         self.host.discard(f"{RUN}/{RESULT}", f"{self.layout.data}/{RESULT}")
 
-    def has_run(self, key: str) -> bool:
+    def forget_later_stages(self) -> None:
+        """They were another instance's."""
+        self.v1.update(
+            {key: _unstarted() for key in STAGE_KEYS if self.v1[key] is not self.current}
+        )
+        self.told = set()
+        self.forget_result()
+
+    def has_started(self, key: str) -> bool:
         return self.v1[key]["start"] is not None
 
-    def begin(self, key: str) -> None:
-        self.told -= set(_texts(self.v1[key]))  # the stage is being run again
+    def has_ended(self, key: str) -> bool:
+        return self.v1[key]["finished"] is not None
+
+    def begin(self, key: str, to_disk: bool) -> None:
+        """A later process must see that the stage began, in case this one dies."""
+        if not key:
+            return
+        self.replaced = self.v1[key]
+        self.told -= {text for _, text in _problems(self.replaced)}
         self.current = self.v1[key] = {**_unstarted(), "start": kernel.uptime()}
         self.v1["stage"] = key
+        if to_disk:
+            self.save()
+        else:  # each save there wears the flash
+            self._write_in_memory(STATUS, self.v1)
 
-    def add(self, level: str, text: str) -> None:
-        if text in self.told:  # by an earlier stage's process
+    def earlier_problems(self) -> list[tuple[str, str, str]]:
+        """What modules reported in this stage's earlier run: each level, text and module."""
+        owners = self.replaced[OWNERS]
+        return [(*each, owners[each[1]]) for each in _problems(self.replaced) if each[1] in owners]
+
+    def add(self, level: str, text: str, module: str, key: str = "") -> None:
+        if text in self.told:  # by an earlier process
             return
+        stage = self.v1[key] if key else self.current
         if level == WARNING:
-            self.current["recoverable_errors"].setdefault("WARNING", []).append(text)
+            stage["recoverable_errors"].setdefault("WARNING", []).append(text)
         else:
-            self.current["errors" if level == ERROR else "notices"].append(text)
+            stage[LISTS[level]].append(text)
+        if module:
+            stage[OWNERS][text] = module
 
-    def end(self) -> None:
-        self.current["finished"], self.v1["stage"] = kernel.uptime(), None
+    def end(self, is_whole: bool) -> None:
+        self.current["finished"] = kernel.uptime() if is_whole else None
+        self.v1["stage"] = None
 
-    def errors(self) -> list[str]:
-        return [text for key in STAGE_KEYS for text in self.v1[key]["errors"]]
+    def errors(self, *keys: str) -> list[str]:
+        return [text for key in keys or STAGE_KEYS for text in self.v1[key]["errors"]]
 
     def save(self) -> None:
         if (text := codec.dumps(self.v1)) != self.saved:
@@ -75,10 +113,13 @@ class Status:
 
     def _publish(self, name: str, v1: dict[str, Any]) -> None:
         """/run links to the stored copy, or holds it when the disk is full or read-only."""
-        text, stored = codec.dumps({"v1": v1}) + "\n", f"{self.layout.data}/{name}"
+        stored = f"{self.layout.data}/{name}"
         try:
             self.host.mkdir(self.layout.data)
-            self.host.write_volatile(stored, text)
+            self.host.write_volatile(stored, codec.dumps({"v1": v1}) + "\n")
             self.host.symlink(f"{RUN}/{name}", f"../..{stored}")
         except OSError:
-            self.host.write(f"{RUN}/{name}", text, 0o644, follow=False)
+            self._write_in_memory(name, v1)
+
+    def _write_in_memory(self, name: str, v1: dict[str, Any]) -> None:
+        self.host.write(f"{RUN}/{name}", codec.dumps({"v1": v1}) + "\n", 0o644, follow=False)

@@ -1,17 +1,64 @@
-"""A list of commands as one shell script."""
+"""A list of commands as one shell script, which tells how each of them ended."""
 
 from __future__ import annotations
 
+import re
 import shlex
 
 from tiny_ci.config.scalars import as_typed
 from tiny_ci.config.values import Config
+from tiny_ci.engine.context import Context, Items
+from tiny_ci.errors import Failure
+from tiny_ci.host import Host
+
+# It reports an item's number and exit code, and leaves `$?`, `set -e` and `set -x` undisturbed.
+REPORTER = """\
+tiny_ci_report() { set -- "$1" "$?"; echo "$1 $2" >> "${TINY_CI_ITEMS-/dev/null}"; return "$2"; }"""
+REPORT = "{{ tiny_ci_report {} && :; }} 2>/dev/null"
+# Without any of these, and with its quotes closed, a line is a whole command.
+MAY_GO_ON = re.compile(r"[\n\\`(){}#]|<<|(&&|\|)\s*$|\b(if|for|while|until|case|select|function)\b")
+QUOTES_CLOSED = re.compile(r"""([^'"]|'[^']*'|"[^"]*")*""")
 
 
 def script(commands: Config) -> str | None:
     """None if there is no command, or a bad one: the rest may rely on it."""
     lines = [_line(command) for command in commands.items() if command.given]
     return "\n".join(["#!/bin/sh", *lines, ""]) if lines and commands.ok else None
+
+
+def run(context: Context, key: str, saved_as: str = "") -> None:
+    """Run the commands under `key` in one shell. `saved_as` becomes its $0."""
+    commands = context.config[key]
+    items = Items(*_with_reports(commands, context.host), saved_as) if context.host.live else None
+    context.run_script(key, script(commands) or "", items=items)
+
+
+def _with_reports(commands: Config, host: Host) -> tuple[str, list[Config]]:
+    """A construct that spans several items counts as one, and is named by the first."""
+    lines = [REPORTER]
+    firsts: list[Config] = []
+    open_items: list[Config] = []
+    for command in filter(lambda item: item.given, commands.items()):
+        lines.append(_line(command))
+        open_items.append(command)
+        text = "\n".join(lines[-len(open_items) :])
+        if not re.search(r"(?m)^\s*[^\s#]", text):  # only comments
+            open_items = []
+        elif _is_whole(text, host):
+            lines.append(REPORT.format(len(firsts)))
+            firsts.append(open_items[0])
+            open_items = []
+    return "\n".join([*lines, ""]), firsts + open_items[:1]
+
+
+def _is_whole(text: str, host: Host) -> bool:
+    """Whether another command may follow. Where that is not plain, the shell's own parser says."""
+    if not MAY_GO_ON.search(text) and QUOTES_CLOSED.fullmatch(text):
+        return True
+    try:
+        return not host.tool(["/bin/sh", "-n"], f"{{ :\n{text}\n}}\n").code
+    except (Failure, OSError):
+        return False
 
 
 def _line(command: Config) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from tiny_ci import table
 from tiny_ci.config.stack import Layer
 from tiny_ci.engine import runner, usercode
-from tiny_ci.engine.context import Context
+from tiny_ci.engine.context import Context, Items
 from tiny_ci.engine.machine import Instance, Machine
 from tiny_ci.engine.run import Mode, new_run
 from tiny_ci.host import Host
@@ -141,7 +141,9 @@ class _Rehearsal(Context):
     ) -> bool:
         return self._note(entry, usercode.from_argv(self.host, argv, {}).text, SUCCEEDED)
 
-    def run_script(self, entry: str, text: str, prefix: Sequence[str] | None = None) -> bool:
+    def run_script(
+        self, entry: str, text: str, prefix: Sequence[str] | None = None, items: Items | None = None
+    ) -> bool:
         return self._note(entry, text, SUCCEEDED)
 
     def _note(self, entry: str, wanted: object, topic: str) -> bool:

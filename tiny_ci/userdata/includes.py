@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from tiny_ci.config.text import encode
-from tiny_ci.errors import MustWait, Skip
+from tiny_ci.errors import Skip
 from tiny_ci.fetch import Fetcher, is_local, shown
 from tiny_ci.host import Host
 from tiny_ci.userdata import kinds
@@ -28,9 +28,7 @@ def urls(part: kinds.Part) -> Iterator[tuple[int, str, bool]]:
             yield number, url, once
 
 
-def get(host: Host, url: str, may_wait: bool = True) -> bytes:
-    if not may_wait and not is_local(url):
-        raise MustWait
+def get(host: Host, url: str) -> bytes:
     return Fetcher(host, tries=TRIES, max_wait=SECONDS).get(url)
 
 

@@ -43,7 +43,7 @@ def run_vm(args: argparse.Namespace) -> int:
 
 
 def run_crash(args: argparse.Namespace) -> int:
-    recovered = crash.sweep(args.agent, args.project, args.points, args.power_cut)
+    recovered = crash.sweep(args.agent, args.project, args.points, args.how)
     print(f"{recovered} of {args.points} recovered")
     return int(recovered < args.points)
 
@@ -64,6 +64,7 @@ def run_build(_: argparse.Namespace) -> int:
         kernel = pool.submit(images.kernel_tree)
         images.layers("none", packages=images.CONSUMERS)
         kernel.result()
+        images.layers("none", packages=["network-manager"], suite=images.OLDER_SUITE)
     return 0
 
 
@@ -95,8 +96,10 @@ def parser() -> argparse.ArgumentParser:
 
     sub = commands.add_parser("crash", help="stop the first boot at many points; boot again")
     sub.add_argument("--points", type=int, default=30)
-    sub.add_argument("--power-cut", action="store_true", help="also lose what was not synced")
-    sub.set_defaults(command=run_crash)
+    ways = {"power-cut": "also lose what was not synced", "agent-only": "kill only the agent"}
+    for how, meaning in ways.items():
+        sub.add_argument(f"--{how}", dest="how", action="store_const", const=how, help=meaning)
+    sub.set_defaults(command=run_crash, how="kill")
 
     sub = commands.add_parser("build", help="build the images that most boot tests share")
     sub.set_defaults(command=run_build)

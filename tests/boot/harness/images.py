@@ -21,7 +21,7 @@ from .tools import HarnessError, output, sh
 CACHE = Path(os.environ.get("LAB_CACHE", "/var/cache/tiny-ci-lab")).resolve()
 PROJECT = Path(__file__).resolve().parents[3]
 AGENTS = ("tiny-ci", "cloud-init", "none")
-SUITE = "trixie"
+SUITE, OLDER_SUITE = "trixie", "bookworm"  # Debian 13 and 12
 KEEP_LAYER_SECONDS = 24 * 3600
 INSTALL_READS = ("tiny_ci", "units", "conf", "setup.cfg")
 BASE_PACKAGES = (
@@ -81,11 +81,11 @@ def forget_identity(root: Path) -> None:
     (root / "etc/machine-id").write_text("")
 
 
-def bootstrap(name: str, packages: Sequence[str]) -> Path:
+def bootstrap(name: str, packages: Sequence[str], suite: str = SUITE) -> Path:
     def build(scratch: Path) -> Path:
         root = scratch / "root"
         scratch.chmod(0o755)  # apt downloads as its own user
-        sh("mmdebstrap", "--variant=minbase", "--include=" + ",".join(packages), SUITE, root)
+        sh("mmdebstrap", "--variant=minbase", "--include=" + ",".join(packages), suite, root)
         forget_identity(root)
         (root / "etc/hostname").write_text("localhost\n")
         (root / "etc/hosts").write_text("127.0.0.1 localhost\n::1 localhost\n")
@@ -93,7 +93,7 @@ def bootstrap(name: str, packages: Sequence[str]) -> Path:
         root.chmod(0o755)
         return root
 
-    return cached(name, build)
+    return cached(name if suite == SUITE else f"{name}-{suite}", build)
 
 
 def apt_install(root: Path, changes: list[str]) -> None:
@@ -172,15 +172,19 @@ def tiny_ci_layer(project: Path, lowers: list[Path]) -> Path:
 
 
 def layers(
-    agent: str, project: Path = PROJECT, packages: Sequence[str] = (), without: Sequence[str] = ()
+    agent: str,
+    project: Path = PROJECT,
+    packages: Sequence[str] = (),
+    without: Sequence[str] = (),
+    suite: str = SUITE,
 ) -> list[Path]:
     """The image of one of AGENTS, topmost layer first."""
     if agent not in AGENTS:
         raise HarnessError(f"the agent {agent!r} is not one of {', '.join(AGENTS)}")
     if agent == "cloud-init":
-        base = bootstrap("cloud-init", [*BASE_PACKAGES, "cloud-init"])
+        base = bootstrap("cloud-init", [*BASE_PACKAGES, "cloud-init"], suite)
     else:
-        base = bootstrap("base", BASE_PACKAGES)
+        base = bootstrap("base", BASE_PACKAGES, suite)
     lowers = with_packages(base, packages, without)
     return [tiny_ci_layer(project, lowers), *lowers] if agent == "tiny-ci" else lowers
 

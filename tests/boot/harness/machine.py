@@ -129,12 +129,13 @@ class Machine:
         without: Sequence[str] = (),
         settings: str | None = SETTINGS,
         wait_online: bool = False,
+        suite: str = images.SUITE,
     ) -> None:
         self.agent = agent
         self.own_disk = own_disk
         self.settings = settings
         self.masked = [FIRSTBOOT] if wait_online else [FIRSTBOOT, WAIT_ONLINE]
-        self.lowers = images.layers(agent, project, packages, without)
+        self.lowers = images.layers(agent, project, packages, without, suite)
         self.mocks: list[Mock] = []
         self.veths: list[tuple[str, str]] = []
         self.while_on = ExitStack()
@@ -194,6 +195,18 @@ class Machine:
         self.seed(b"" if source.is_dir() else source.read_bytes())
         for path in source.iterdir() if source.is_dir() else ():
             self.write(f"{SEED_DIR}/{path.name}", path.read_bytes(), 0o600)
+
+    def add_unit(
+        self, name: str, command: str, order: str = "", wanted_by: str = "multi-user.target"
+    ) -> None:
+        """A service that runs a shell command once. `order` goes in its [Unit] section."""
+        self.write(f"opt/{name}", f"#!/bin/sh\n{command}\n", 0o755)
+        service = f"Type=oneshot\nRemainAfterExit=yes\nExecStart=/opt/{name}"
+        self.write(f"etc/systemd/system/{name}.service", f"[Unit]\n{order}\n[Service]\n{service}\n")
+        if wanted_by:
+            wants = self.path(f"etc/systemd/system/{wanted_by}.wants")
+            wants.mkdir(exist_ok=True)
+            (wants / f"{name}.service").symlink_to(f"../{name}.service")
 
     def add_jinja(self) -> None:
         """Jinja2, which only cloud-init's image has."""

@@ -24,9 +24,9 @@ CHECKS = {
 }
 
 
-def missing(machine: Machine) -> list[str]:
+def missing(machine: Machine, checks: dict[str, str] = CHECKS) -> list[str]:
     """The names of the checks that fail on the running machine."""
-    lines = [f"( {test} ) >/dev/null 2>&1 || echo {name}" for name, test in CHECKS.items()]
+    lines = [f"( {test} ) >/dev/null 2>&1 || echo {name}" for name, test in checks.items()]
     return machine.run("\n".join(lines)).stdout.split()
 
 

@@ -9,7 +9,7 @@ import subprocess
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tiny_ci.errors import Failure, Transient
+from tiny_ci.errors import Failure, ToolFailure, Transient
 from tiny_ci.host import programs
 
 Show = Callable[[str], object]
@@ -62,7 +62,7 @@ def failure_of(program: str, code: int, output: str) -> Failure:
     # Only a line that is an error is quoted: dnf, for one, may end with a repository's login.
     errors = (line for line in output.splitlines() if line.lower().startswith(ERROR_LINES))
     message = f"{program} exited with {code}: {next(errors, 'see its output')}"
-    kind = Transient if code < 0 or re.search(TRANSIENT_PATTERN, output) else Failure
+    kind = Transient if code < 0 or re.search(TRANSIENT_PATTERN, output) else ToolFailure
     return kind(without_passwords(message)[:300])
 
 

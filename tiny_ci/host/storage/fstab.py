@@ -14,7 +14,7 @@ PATH = "/etc/fstab"
 TAG = "comment=cloudconfig"
 AFTER_US = re.compile(
     r"x-systemd\.(after|requires)="
-    r"(tiny-ci-(local|network|config|final)|cloud-(init|init-local|init-network|config|final))"
+    r"(tiny-ci-(local|network|config|final)|cloud-(init|init-(local|main|network)|config|final))"
     r"(\.service|\.target)?"
 )
 REMOTE_TYPES = ("nfs", "nfs4", "cifs", "smb3", "glusterfs", "ceph", "efs", "lustre", "davfs")

@@ -41,6 +41,14 @@ def labelled(host: Host, label: str, patient: bool, expected: bool = False) -> l
     return []
 
 
+def any_labelled(host: Host, labels: list[str], expected: bool) -> bool:
+    """Whether a disk has one of these labels, or, if one is `expected`, comes in a moment."""
+    for links_suffice in _poll_udev(host, expected) if labels and has_disks(host) else ():
+        if any(labelled(host, label, patient=not links_suffice) for label in labels):
+            return True
+    return False
+
+
 def optical(host: Host) -> list[str]:
     if not has_disks(host):
         return []

@@ -1,0 +1,155 @@
+"""What the rest of the boot finds done, and what it can have done first."""
+
+import json
+
+import pytest
+
+from tests.boot.harness import images, typical
+from tests.boot.harness.machine import SEED_DIR, SETTINGS
+from tests.network.samples import MAC
+
+WORK = """\
+#cloud-config
+bootcmd: [sleep 0.5]
+users: [app]
+mounts: [[tmpfs, /srv/data, tmpfs]]
+write_files: [{path: /etc/app.conf, content: "mine\\n"}]
+runcmd: [ip -o -4 address show eth0 > /srv/address]
+"""
+LOOK = "(cat /etc/app.conf; id -un app; findmnt -no FSTYPE /srv/data) > /srv/saw; true"
+NETWORK = "{version: 2, ethernets: {eth0: {addresses: [192.0.2.5/24], gateway4: 192.0.2.1}}}"
+MANAGERS = [
+    (images.SUITE, "systemd-networkd", ()),
+    (images.SUITE, "NetworkManager", images.CONSUMERS),
+    (images.OLDER_SUITE, "systemd-networkd", ()),
+    (images.OLDER_SUITE, "NetworkManager", ["network-manager"]),
+]
+EARLY = "DefaultDependencies=no\n"
+
+
+@pytest.mark.parametrize(("suite", "manager", "packages"), MANAGERS)
+def test_services_start_after_files_users_and_mounts(make_machine, suite, manager, packages):
+    renderer = manager.replace("systemd-", "").replace("NetworkManager", "network-manager")
+    settings = SETTINGS.replace("network: {config: disabled}\n", "")
+    settings += f"  network: {{renderers: [{renderer}]}}\n"
+    machine = make_machine(settings=settings, suite=suite, packages=packages)
+    machine.add_veth("eth0", MAC)
+    machine.write("etc/NetworkManager/conf.d/a.conf", "[main]\nno-auto-default=peer0\n")
+    machine.out(f"systemctl enable {manager}")
+    machine.add_unit("app", LOOK)
+    machine.seed(WORK)
+    machine.write(f"{SEED_DIR}/network-config", NETWORK)
+
+    def boot(cmdline=""):
+        assert machine.boot(cmdline, timeout=120) == "running", machine.out("systemctl --failed")
+        assert machine.out("tiny-ci status") == "status: done\n"
+        assert "ordering cycle" not in machine.out("journalctl -b")
+        assert "192.0.2.5/24" in machine.read("srv/address")
+        saw = machine.read("srv/saw").split()
+        machine.out("rm /etc/app.conf /srv/address")
+        machine.poweroff()
+        return saw
+
+    assert boot() == ["mine", "app", "tmpfs"]
+
+    machine.out(f"rm -r /{SEED_DIR}")
+    fetched = {"meta-data": "instance-id: i-2", "user-data": WORK, "network-config": NETWORK}
+    url = machine.serve({f"/{name}": text for name, text in fetched.items()}).url
+    saw = boot(f"ds=nocloud;s={url}/")
+    if manager != "NetworkManager":  # which is itself an ordinary service
+        assert saw == ["mine", "app", "tmpfs"]
+
+
+def test_a_unit_that_precedes_a_stage_has_finished_wherever_it_says_so(machine):
+    note = "sleep 0.3; cp -L /run/cloud-init/status.json /srv/{}"
+    after_local = f"{EARLY}After=cloud-init-local.service\n"
+    machine.add_unit("network", note.format("init"), f"{after_local}Before=cloud-init.service")
+    machine.add_unit("config", note.format("modules-config"))
+    drop_in = "[Unit]\nBefore=\\\n  tiny-ci-config.service\n"
+    machine.write("etc/systemd/system/config.service.d/a.conf", drop_in)
+    machine.add_unit("final", note.format("modules-final"), "After=cloud-config.service")
+    generator = "#!/bin/sh\nmkdir $1/final.service.d\n"
+    generator += "printf '[Unit]\\nBefore=cloud-final.service' > $1/final.service.d/a.conf\n"
+    machine.write("etc/systemd/system-generators/a", generator, 0o755)
+    machine.seed("#cloud-config\nhostname: a\n")
+
+    assert machine.boot() == "running"
+
+    for stage in ("init", "modules-config", "modules-final"):
+        assert json.loads(machine.read(f"srv/{stage}"))["v1"][stage]["start"] is None, stage
+    assert machine.out("tiny-ci status") == "status: done\n"
+
+
+def test_a_distros_key_generator_does_not_replace_a_given_key(machine):
+    """As on Fedora: a unit for each kind of key, which removes the files first."""
+    private = machine.out("ssh-keygen -qt ed25519 -N '' -f /root/id && cat /root/id")
+    keys = {"ed25519_private": private, "ed25519_public": machine.read("root/id.pub")}
+    machine.seed("#cloud-config\n" + json.dumps({"bootcmd": ["sleep 0.5"], "ssh_keys": keys}))
+    key = "/etc/ssh/ssh_host_ed25519_key"
+    machine.write(
+        "usr/lib/systemd/system/sshd-keygen@.service",
+        f"[Unit]\n{EARLY}ConditionFileNotEmpty=!{key}\n[Service]\nType=oneshot\n"
+        f"ExecStart=sh -c 'sleep 1; rm -f {key}*; ssh-keygen -qt %i -N \"\" -f {key}'\n",
+    )
+    wants = "[Unit]\nWants=sshd-keygen@ed25519.service\nAfter=sshd-keygen@ed25519.service\n"
+    machine.write("usr/lib/systemd/system/ssh.service.d/a.conf", wants)
+
+    assert machine.boot() == "running"
+
+    assert machine.read(key) == private
+
+
+@pytest.mark.parametrize("folder", ["/var/lib/cloud", "/data/cloud"])
+def test_the_states_filesystem_is_waited_for_and_its_absence_is_no_first_boot(machine, folder):
+    point = folder.removesuffix("/cloud") if folder == "/data/cloud" else folder
+    machine.write("etc/cloud/cloud.cfg.d/a.cfg", f"system_info: {{paths: {{cloud_dir: {folder}}}}}")
+    machine.write("srv/seed/user-data", typical.SEED.read_text())
+    machine.write("srv/seed/meta-data", "instance-id: i-1\n")
+    machine.out(f"mkdir -p /srv/disk {point}")
+    machine.add_unit("check", "sleep 1.5; test ! -e /srv/broken", EARLY, wanted_by="")
+    machine.write(
+        "etc/fstab", f"/srv/disk {point} none bind,nofail,x-systemd.requires=check.service"
+    )
+    keys = set()
+
+    for is_broken in (False, True, False):
+        machine.out("touch /srv/broken" if is_broken else "rm -f /srv/broken")
+        machine.boot("ds=nocloud;s=/srv/seed/")
+
+        status = machine.run("cloud-init status --wait --long")
+        assert (status.returncode, "did not mount" in status.stdout) == (is_broken, is_broken)
+        assert (typical.missing(machine), typical.runcmd_runs(machine)) == ([], 1)
+        keys.add(machine.read("etc/ssh/ssh_host_ed25519_key"))
+        machine.poweroff()
+        assert not list(machine.path(point).iterdir())
+    assert len(keys) == 1
+
+
+def test_a_slow_download_goes_on_after_the_owner_is_let_in(machine):
+    """The server sends a byte now and then, and ends the file only once sshd runs."""
+    server = """\
+import os, socket, time
+listener = socket.create_server(("127.0.0.1", 8111))
+while True:
+    with listener.accept()[0] as link:
+        try:
+            link.recv(9999)
+            link.sendall(b"HTTP/1.0 200 OK\\r\\n\\r\\nx")
+            while not os.path.exists("/run/sshd.pid"):
+                link.sendall(b"x" * 65536)
+                time.sleep(0.5)
+        except OSError:
+            pass
+"""
+    machine.write("srv/server.py", server)
+    start = "python3 /srv/server.py & until ss -ltn | grep -q 8111; do sleep 0.1; done"
+    machine.add_unit("server", start, f"{EARLY}Before=cloud-init-local.service")
+    machine.seed("""#cloud-config
+write_files: [{path: /srv/big, source: {uri: "http://127.0.0.1:8111/big"}}]
+runcmd: [cp /srv/big /srv/copy]
+""")
+
+    assert machine.boot(timeout=180) == "running"
+
+    assert (machine.out("tiny-ci status"), machine.read("srv/copy")) == ("status: done\n", "x")
+    assert "/srv/big" in machine.out("journalctl -b -u cloud-init-network")

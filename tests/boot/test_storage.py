@@ -48,6 +48,18 @@ fs_setup:
   - {device: /dev/disk/by-id/virtio-member, filesystem: ext4}
   - {device: /dev/nvme0n1p1, filesystem: xfs, partition: none, overwrite: true}
 """
+# One disk holds a filesystem, and the other has lost only its partition table.
+REPLAY = f"""
+disk=/dev/disk/by-id/virtio-parted
+mkfs.ext4 -q $disk-part1 && dd if=/dev/zero of=$disk count=1 status=none && partx -d $disk
+printf '#cloud-config\\ndisk_setup:\\n' > {SEED}/user-data
+for name in old parted; do
+    echo "  /dev/disk/by-id/virtio-$name: {{layout: true, overwrite: true}}" >> {SEED}/user-data
+done
+say replay tiny-ci apply
+udevadm settle
+say spared blkid -p -o value -s TYPE /dev/disk/by-id/virtio-old $disk-part1
+"""
 # As when the root has gone read-only: nothing tells that the disk was set up before.
 FORGETFUL = """
 mount -t tmpfs none /var/lib/cloud
@@ -99,7 +111,7 @@ for tool in growpart sfdisk partx resize2fs xfs_growfs btrfs blkid findfs system
     real=$(command -v $tool)
     cat > /usr/local/sbin/$tool <<END
 #!/bin/sh
-grep -q tiny-ci /proc/self/cgroup && echo $tool >> /run/started
+grep -qE 'cloud-|tiny-ci' /proc/self/cgroup && echo $tool >> /run/started
 exec $real "\\$@"
 END
     chmod +x /usr/local/sbin/$tool
@@ -127,7 +139,8 @@ def test_disks_are_made_grown_and_kept_over_two_instances_and_a_reboot(make_mach
     machine.write("root/disks.yaml", DISKS)
     machine.write("root/careless.yaml", CARELESS)
     # What power cuts in mkfs and in mkswap leave behind.
-    machine.write(f"var/lib/cloud/instances/i-lab-1/disks/{HALF_MADE.replace('-', '')}.started", "")
+    note = f'[2, "note", "disk", "{HALF_MADE[:8]}", "started"]'
+    machine.write("var/lib/cloud/instances/i-lab-1/ledger.jsonl", note)
     machine.write(".swap.img.tiny-ci~", "half")
     vm = make_vm(machine)
     root_disk = (vm.home / "root.img").stat().st_size // MIB
@@ -173,11 +186,14 @@ def test_disks_are_made_grown_and_kept_over_two_instances_and_a_reboot(make_mach
     assert int(second["luks_size"]) > 70 * MIB
     assert second["luks_slots"] == "0: luks2"
 
-    third = report(vm, f"touch /run/started /mnt/new; say started cat /run/started{FORGETFUL}")
+    third = report(
+        vm, "touch /run/started /mnt/new; say started cat /run/started" + REPLAY + FORGETFUL
+    )
 
     assert third["started"] == ""
     assert "growpart unchanged resizefs unchanged" in third["results"]
     assert third["data"] == second["data"]
+    assert ("--restore would erase it" in third["replay"], third["spared"]) == (True, "ext4 ext4")
     assert "overwrite is ignored" in third["forgetful"]
     assert third["still"] == "lost+found new"
 

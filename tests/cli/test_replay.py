@@ -149,3 +149,17 @@ def test_every_module_knows_the_instances_default_user(image):
 
     assert (result.problems, "gh:a for pve" in result.skipped[0]) == ([], True)
     assert "user pve" in result.out
+
+
+def test_a_file_with_only_a_side_key_does_not_replay_the_stored_settings(image):
+    image.seed(
+        "manage_resolv_conf: true\nresolv_conf: {nameservers: [192.0.2.1]}\n"
+        "rsyslog: {remotes: {a: 192.0.2.2}}"
+    )
+    image.boot()
+    image.add("/etc/resolv.conf", "nameserver 192.0.2.9\n")
+    before = image.snapshot()
+
+    image.apply("manage_resolv_conf: true\nrsyslog_filename: other.conf")
+
+    assert image.snapshot() == before

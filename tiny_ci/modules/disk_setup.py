@@ -126,7 +126,7 @@ def _partition(table: Table, context: Context) -> None:
         new_id = str(uuid.uuid4())[: 36 if table.kind == "gpt" else 8]
         disk_guard.note(context, new_id, STARTED)
         # A disk that has only lost its table may still have filesystems where the new parts lie.
-        inside = "always" if table.overwrite else "never"
+        inside = "always" if table.overwrite and context.mode.erases else "never"
         path = volumes.node(name)
         host.run(
             ["sfdisk", "--lock", f"--wipe-partitions={inside}", path],

@@ -57,7 +57,7 @@ def parse(config: Config, problems: Problems) -> Settings | None:
 
 def merge(given: Layer, stored: Layer) -> Layer:
     """The stored sub-keys are kept, because the whole file is written again."""
-    return stack(given, picked(stored, KEPT))
+    return stack(given, picked(stored, KEPT)) if "resolv_conf" in given else given
 
 
 def run(settings: Settings, context: Context) -> None:

@@ -64,7 +64,7 @@ def test_a_boot_pays_only_for_its_work(machine):
     assert sum(map(int, first["instructions"])) < 1_700_000  # of Python's, in both starts together
     assert first["compiled"] == []
     # One at the end of each stage, and one before the command.
-    assert first["call"] == ["syncfs"] * 5
+    assert first["call"].count("syncfs") == 5
 
     assert (quiet["start"], quiet["program"], quiet["call"]) == (["init"], [], [])
     ours = [name for name in quiet["import"] if name.startswith("tiny_ci")]

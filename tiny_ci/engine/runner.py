@@ -154,7 +154,7 @@ def execute(job: Job) -> Outcome:
     _record(job, tally, result)
     report.module = ""
     report.modules_run.add(name)
-    if result.state == CHANGED:
+    if result.state == CHANGED or job.frequency != table.ALWAYS:
         report.keep_details()
     for line in result.lines():
         report.log(line, "INFO")

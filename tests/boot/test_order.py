@@ -152,4 +152,6 @@ runcmd: [cp /srv/big /srv/copy]
     assert machine.boot(timeout=180) == "running"
 
     assert (machine.out("tiny-ci status"), machine.read("srv/copy")) == ("status: done\n", "x")
-    assert "KiB of http://127.0.0.1:8111/big so far" in machine.out("journalctl -b -u cloud-init-network")
+    assert "KiB of http://127.0.0.1:8111/big so far" in machine.out(
+        "journalctl -b -u cloud-init-network"
+    )

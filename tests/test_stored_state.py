@@ -7,7 +7,7 @@ import pytest
 
 from tests.network.samples import enable
 from tests.support import stored
-from tests.support.image import SEED, needs_root
+from tests.support.image import KEY, SEED, needs_root
 from tests.support.stored import CUT_SHORT, INSTANCE
 from tiny_ci.state.ledger import digest
 
@@ -84,9 +84,17 @@ def test_clean_knows_what_it_made(image, release, end):
     assert run.code == 0
     assert image.read("/home/ops/.ssh/authorized_keys") is None
     assert image.read("/etc/sudoers.d/90-cloud-init-users") is None
-    assert {"still there: account ops", "still there: private file /etc/done"} <= {
-        *run.out.splitlines()
-    }
+    assert image.read("/etc/done") is None
+
+
+def test_a_clone_withdraws_the_seeds_key_and_not_the_one_that_apply_gave(image):
+    stored.unpack("1.1.0-finished", image.path)
+    image.cli("clean")
+
+    image.boot(f"ssh_authorized_keys: [{KEY.replace('8znA', '8znC')}]\nusers: [default]")
+
+    assert image.read("/home/ops/.ssh/authorized_keys").split()[2:] == ["other"]
+    assert "ops" not in image.read("/etc/sudoers.d/90-cloud-init-users")
 
 
 def test_an_edit_of_the_seed_after_the_upgrade_redoes_only_what_was_edited(image):

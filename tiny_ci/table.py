@@ -10,6 +10,7 @@ SERVICES, NETWORK = "services", "network"
 # What else the engine must know of a row.
 EARLY = "early"  # for a new instance it also runs before the network is configured
 LOGINS = "logins"  # it gives ways to log in, which `apply` does not bring back unasked
+IMPORTS_KEYS = "imports keys"  # it gives logins too, but fetches them
 ACTION = "action"  # it does something, rather than state a result
 SAVES_SCRIPT = "saves a script"  # by its own name, among those of the RUNS_SCRIPTS row
 RUNS_SCRIPTS = "runs scripts"  # those of the user-data
@@ -69,7 +70,7 @@ ROWS = (
 
     Row("wireguard",              CONFIG, INSTANCE, "wireguard", NETWORK),
     Row("snap",                   CONFIG, INSTANCE, "snap", NETWORK),
-    Row("ssh_import_id",          CONFIG, INSTANCE, "ssh_import_id users user", NETWORK),
+    Row("ssh_import_id", CONFIG, INSTANCE, "ssh_import_id users user", NETWORK, IMPORTS_KEYS),
     Row("keyboard",               CONFIG, INSTANCE, "keyboard"),
     Row("locale",                 CONFIG, INSTANCE, "locale locale_configfile", NETWORK),
     Row("set_passwords",          CONFIG, INSTANCE, "password chpasswd ssh_pwauth", LOGINS),

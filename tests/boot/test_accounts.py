@@ -88,9 +88,9 @@ users: [default, {name: bad, sudo: "ALL=(ALL NOPASSWD"}]
 
     sudo, sshd = json.loads(machine.run("cloud-init status --format=json").stdout)["errors"]
     assert sudo.startswith("users_groups: sudo rules of bad: visudo refuses it (syntax error")
-    assert "sshd refuses the setting: line 1: Bad configuration option: NoSuchOption" in sshd
+    assert "line 1: Bad configuration option: NoSuchOption" in sshd
     assert machine.out("visudo -cq && runuser -u debian -- sudo -n id -un") == "root\n"
-    assert machine.read("etc/ssh/sshd_config.d/50-cloud-init.conf") == "NoSuchOption yes\n"
+    assert machine.read("etc/ssh/sshd_config.d/50-cloud-init.conf").startswith("NoSuchOption yes\n")
     machine.poweroff()
 
     # The file gains a mistake after the check of the first text has begun.
@@ -104,6 +104,48 @@ users: [default, {name: bad, sudo: "ALL=(ALL NOPASSWD"}]
     machine.boot()
     (sudo,) = json.loads(machine.run("cloud-init status --format=json").stdout)["errors"]
     assert sudo.startswith("users_groups: sudo rules of new: visudo refuses it")
+
+
+def test_a_socket_activated_sshd_from_the_build_to_a_clone(make_machine):
+    machine = make_machine(own_disk=True)
+    key = give_client(machine)
+    machine.out("systemctl disable ssh.service; systemctl enable ssh.socket; mkdir /data")
+    machine.write("etc/machine-id", "a" * 32 + "\n")
+    machine.write(
+        "etc/ssh/sshd_config.d/10-image.conf", "PasswordAuthentication yes\nHostKey /data/key\n"
+    )
+    machine.write("etc/cloud/clean.d/hook", "#!/bin/sh\necho hooked\n", 0o755)
+    machine.seed(f"""#cloud-config
+ssh_pwauth: false
+users:
+  - name: builder
+    shell: /bin/zsh
+    sudo: "ALL=(ALL) NOPASSWD:ALL\\nDefaults:builder !requiretty"
+    ssh_authorized_keys: [{key}]
+""")
+    machine.boot()
+    assert_done(machine)
+    assert machine.out(f"{BY_KEY} builder@127.0.0.1 sudo id -un") == "root\n"
+    assert "passwordauthentication no" in machine.out("sshd -T")
+    machine.write("srv/on", "#cloud-config\nssh_pwauth: true\n")
+    machine.out("tiny-ci apply /srv/on")
+    machine.out(f"until {BY_KEY} -v builder@127.0.0.1 true 2>&1 | grep ,password; do :; done", 20)
+    first = machine.read("data/key")
+
+    log = "/var/log/cloud-init-output.log"
+    machine.run(f"for i in 1 2 3; do cat /dev/zero >> {log}; sync -f {log}; done", 120)
+    assert machine.out("tiny-ci clean --logs") == "hooked\n"
+    machine.poweroff()
+    machine.seed(f"#cloud-config\nusers: [{{name: ann, plain_text_passwd: '{PASSWORD}'}}]\n", "i-2")
+    machine.boot()
+
+    assert machine.out(f"{BY_PASSWORD} ann@127.0.0.1 id -un") == "ann\n"
+    assert "Permission denied" in machine.run(f"{BY_KEY} builder@127.0.0.1 true").stderr
+    assert machine.read("data/key") != first
+    assert "a" * 32 not in machine.read("etc/machine-id")
+    machine.out("tiny-ci clean --all")
+    machine.poweroff()
+    assert [*machine.path("data").iterdir(), *machine.path("var/log").glob("journal/*")] == []
 
 
 def test_image_with_dropbear_busybox_and_a_cut_down_python(make_machine):

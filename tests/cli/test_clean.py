@@ -109,9 +109,8 @@ def test_all_leaves_no_credential_and_everything_of_the_builders(image, cleaned_
     assert (run.code, run.err) == (0, "")
     assert listed.out.replace("would remove", "removed").replace("would edit", "edited") == run.out
     assert "removed: /etc/ssh/ssh_host_ed25519_key\n" in run.out
-    assert run.out.endswith(
-        "".join(f"still there: account {n}\n" for n in ("bob", "debian", "eve"))
-    )
+    assert "still there" not in run.out
+    assert "/run/" not in run.out
     assert run.out.count("/etc/sudoers.d/90-cloud-init-users") == 1
     left = everything(image)
     for secret in (HASH, KEY.split()[1], "PRIVATE KEY", "debian ALL", "permit bob", "i-1"):
@@ -127,7 +126,7 @@ def test_all_undoes_what_was_baked_in_with_apply(image, tmp_path):
     (tmp_path / "config").write_text(CONFIG)
     image.cli("apply", tmp_path / "config")
 
-    assert "still there: account bob" in image.cli("clean", "--all").out
+    assert image.cli("clean", "--all").code == 0
     assert HASH not in image.read("/etc/shadow")
 
 
@@ -146,19 +145,23 @@ def test_what_could_not_be_removed_is_an_error_and_is_remembered(image):
     assert os.listdir(folder) == []
 
 
-def test_all_names_a_seed_that_lies_elsewhere(image):
+@pytest.mark.parametrize(
+    ("text", "is_secret"),
+    [("# password: x\nssh_pwauth: false", False), (f"ssh_authorized_keys: [{KEY}]", True)],
+)
+def test_all_empties_a_seed_that_lies_elsewhere_if_it_holds_a_secret(image, text, is_secret):
     image.configure("datasource_list: [NoCloud]\ndatasource: {NoCloud: {seedfrom: /boot/seed/}}")
     image.add("/boot/seed/meta-data", "instance-id: i-1\n")
-    image.add("/boot/seed/user-data", "#cloud-config\n")
+    image.add("/boot/seed/user-data", f"#cloud-config\n{text}")
     image.boot()
     image.cli("clean")
 
-    assert "still there: seed /boot/seed" in image.cli("clean", "--all").out
-    assert image.read("/boot/seed/user-data")
+    assert image.cli("clean", "--all").code == 0
+    assert (image.read("/boot/seed/user-data") == "") == is_secret
 
 
 @pytest.mark.parametrize("cleaned_before", [False, True])
-def test_all_names_the_logins_of_a_machine_that_cloud_init_set_up(image, cleaned_before):
+def test_all_names_the_logins_of_cloud_init_where_its_data_is_lost(image, cleaned_before):
     image.add("/var/lib/cloud/instances/i-0/obj.pkl")
     image.add("/etc/shadow", f"root:!{HASH}:1::::::\nbin:!*:1::::::\n", 0o600)
     image.add("/root/.ssh/authorized_keys", KEY)
@@ -166,8 +169,10 @@ def test_all_names_the_logins_of_a_machine_that_cloud_init_set_up(image, cleaned
     if cleaned_before:
         image.cli("clean")
 
-    lines = image.cli("clean", "--all").out.splitlines()
+    run = image.cli("clean", "--all")
+    lines = run.out.splitlines()
 
+    assert run.code == 1
     assert [line.split(",")[0] for line in lines if line.startswith("still there")] == [
         "still there: password of user root",
         "still there: keys in /root/.ssh/authorized_keys",
@@ -183,7 +188,7 @@ def test_hooks_and_the_reboot_are_only_listed_in_a_tree(image):
     assert run.out == "not run: /etc/cloud/clean.d/hook\nnot run: systemctl reboot\n"
 
 
-def test_all_removes_a_fetched_config_and_names_private_files(image):
+def test_all_removes_a_fetched_config_and_its_private_files(image):
     image.add("/fetched", "#cloud-config\nwrite_files: [{path: /key, permissions: '0600'}]\n")
     image.add("/proc/cmdline", "cloud-config-url=file:///fetched\n")
     image.boot("")
@@ -191,8 +196,8 @@ def test_all_removes_a_fetched_config_and_names_private_files(image):
     image.cli("clean")
     assert image.read(saved)
 
-    assert "still there: private file /key\n" in image.cli("clean", "--all").out
-    assert (image.read(saved), image.read("/key")) == (None, "")
+    assert "removed: /key\n" in image.cli("clean", "--all").out
+    assert (image.read(saved), image.read("/key")) == (None, None)
 
 
 @pytest.mark.parametrize(("before", "allow"), [("-w -s", "true"), ("-w", "false")])

@@ -153,11 +153,10 @@ def test_options_that_dropbear_lacks_never_widen_a_key(image):
 
 
 @needs_root
-def test_a_shell_that_dropbear_refuses_is_named(image):
+def test_a_shell_is_listed_so_that_dropbear_takes_it(image):
     install(image)
-    image.add("/bin/sh", "", 0o755)
-    image.add("/bin/bash", "", 0o755)
+    for shell in ("/bin/sh", "/bin/bash"):
+        image.add(shell, "", 0o755)
 
-    assert image.apply("users: [{name: a, shell: /bin/bash}]").warnings == [
-        "users_groups: Dropbear refuses a until /etc/shells lists /bin/bash"
-    ]
+    assert image.apply("users: [{name: a, shell: /bin/bash}]").problems == []
+    assert image.read("/etc/shells") == "/bin/sh\n/bin/bash\n"

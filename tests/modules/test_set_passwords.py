@@ -64,3 +64,21 @@ def test_dry_run_sets_and_shows_no_password(image):
 
     assert result.states["set_passwords"] == "changed"
     assert (image.snapshot(), "random" in result.out) == (before, False)
+
+
+def test_password_and_chpasswd_both_apply_and_an_erased_seed_leaves_few_copies(image):
+    image.configure("tiny_ci: {erase_seed: true}")
+
+    result = image.boot("""
+        users: [default, {name: a, plain_text_passwd: s3cret-a}]
+        password: s3cret-d
+        chpasswd: {users: [{name: root, password: s3cret-r, type: text}]}""")
+
+    assert result.problems == []
+    assert all(is_password(image, name, f"s3cret-{name[0]}") for name in ("a", "debian", "root"))
+    copies = [p for p in image.root.rglob("*") if p.is_file() and b"s3cret" in p.read_bytes()]
+    assert {path.stat().st_mode & 0o077 for path in copies} == {0}
+    assert {path.name for path in copies} == {"user-data.txt", "user-data.txt.i"}
+    assert "for root alone" in result.notices[-1]
+    assert image.cli("single", "--name", "set_passwords").code == 0
+    assert is_password(image, "root", "s3cret-r")

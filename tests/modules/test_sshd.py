@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from tiny_ci.host import Host
 from tiny_ci.support.ssh import sshd
 
 LINES = [
@@ -29,15 +30,23 @@ def test_without_drop_ins_the_setting_stays_out_of_a_match_block(image):
     assert image.read(sshd.MAIN) == f"Port 22\nPasswordAuthentication no\n{block}"
 
 
-@pytest.mark.parametrize("name", ["10-first.conf", "90-last.conf"])
-def test_a_setting_that_another_file_contradicts_gets_a_notice(image, name):
-    other = f"/etc/ssh/sshd_config.d/{name}"
-    image.add(other, "PasswordAuthentication yes\n")
-    winner, loser = sorted([other, sshd.DROP_IN])
+@pytest.mark.parametrize("name", ["_config.d/10-a.conf", "_config.d/00-a.conf", "_config"])
+def test_the_setting_wins_over_the_images_and_clean_gives_that_back(image, name):
+    other = f"/etc/ssh/sshd{name}"
+    image.add(other, text := "PasswordAuthentication yes\n" + (image.read(other) or ""))
 
-    assert image.apply("ssh_pwauth: false").notices == [
-        f"set_passwords: PasswordAuthentication in {winner} overrides the different one in {loser}"
-    ]
+    assert image.boot("ssh_pwauth: false").problems == image.boot().problems == []
+    assert sshd.effective(Host(str(image.root)), "PasswordAuthentication")[0] == "no"
+
+    image.cli("clean", "--all")
+    assert (image.read(other), image.read(sshd.FIRST_DROP_IN)) == (text, None)
+
+
+def test_the_next_boot_says_that_an_edit_by_hand_has_no_effect(image):
+    image.boot("ssh_pwauth: true")
+    image.add(sshd.MAIN, image.read(sshd.MAIN) + "PasswordAuthentication no\n")
+
+    assert f"no in {sshd.MAIN} has no effect" in image.boot().warnings[0]
 
 
 def test_passwords_that_pam_would_still_ask_for_are_turned_off_or_named(image):
@@ -47,7 +56,12 @@ def test_passwords_that_pam_would_still_ask_for_are_turned_off_or_named(image):
     assert image.read(sshd.DROP_IN).endswith("\nKbdInteractiveAuthentication no\n")
 
     image.add("/etc/ssh/sshd_config.d/10-otp.conf", "KbdInteractiveAuthentication yes\n")
-    assert "10-otp.conf allows" in image.apply("ssh_pwauth: false").warnings[0]
+    image.add("/etc/ssh/sshd_config.d/20-otp.conf", "AuthenticationMethods keyboard-interactive\n")
+    assert "stays on" in image.apply("ssh_pwauth: false").notices[0]
+
+    image.path("/etc/ssh/sshd_config.d/20-otp.conf").unlink()
+    image.apply("ssh_pwauth: false")
+    assert image.read(sshd.FIRST_DROP_IN) == "KbdInteractiveAuthentication no\n"
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -150,6 +150,7 @@ def test_a_bad_user_fails_alone(image, bad):
         'sudo: "ALL=(ALL) ALL\\nevil ALL=(ALL) ALL"',
         "sudo: 'ALL=(evil) ALL \\'",
         "sudo: evil((",
+        "sudo: 'Defaults:a,evil !authenticate'",
         "sudo: true",
         "doas: [permit evil]",
         'plain_text_passwd: "x\\nroot:evil"',
@@ -201,7 +202,7 @@ def test_a_hash_is_stored_as_it_is(image, key, hashed):
 @pytest.mark.parametrize("lock", ["", "!"])
 def test_a_password_that_ends_up_locked_gets_a_notice(image, pam, mark, lock):
     image.add("/etc/ssh/sshd_config", f"UsePAM {pam}\n")
-    config = f"users: [{{name: a, passwd: '{lock}{HASHES[0]}'}}]"
+    config = f"users: [{{name: a, passwd: '{lock}{HASHES[0]}', ssh_authorized_keys: [{KEY}]}}]"
 
     assert image.apply(config).notices == [
         "users_groups: the password of a is locked; set lock_passwd: false to use it"
@@ -225,17 +226,65 @@ def test_keys_work_without_pam_for_an_account_that_had_no_password(image, lock):
     assert fields(image, "shadow", "old")[1] == "*"
 
 
-@pytest.mark.parametrize(("had", "has"), [("*", HASHES[0]), (HASHES[1], HASHES[1])])
-def test_an_images_account_keeps_its_settings_and_any_password(image, had, has):
+@pytest.mark.parametrize("had", ["*", HASHES[1], f"!{HASHES[1]}"])
+def test_an_images_account_gets_what_its_entry_gives(image, had):
+    add_account(image, had)
+    config = f"""users:
+    - {{name: old, shell: /bin/zsh, groups: [sudo], expiredate: 2030-01-02, uid: 901,
+        passwd: '{HASHES[0]}'}}"""
+
+    result = image.apply(config)
+
+    assert fields(image, "shadow", "old")[1::6] == [HASHES[0], "21916"]
+    assert (fields(image, "passwd", "old")[6], groups_of(image, "old")) == ("/bin/zsh", {"sudo"})
+    assert result.notices[0].endswith("old was there already, so these stay as they are: uid")
+    assert image.apply(config).changes == []
+
+
+@pytest.mark.parametrize(
+    ("had", "entry", "has"),
+    [
+        ("*", f"passwd: '{HASHES[0]}', lock_passwd: true", f"!{HASHES[0]}"),
+        (f"!{HASHES[1]}", "lock_passwd: false", f"!{HASHES[1]}"),
+        (HASHES[1], "gecos: Old", HASHES[1]),
+        (HASHES[1], f"ssh_authorized_keys: [{KEY}]", f"!{HASHES[1]}"),
+    ],
+)
+def test_which_passwords_end_up_locked(image, had, entry, has):
     add_account(image, had)
 
-    result = image.apply(
-        f"users: [{{name: old, shell: /bin/zsh, passwd: '{HASHES[0]}', lock_passwd: false}}]"
-    )
+    result = image.boot(f"users: [{{name: old, {entry}}}]")
 
-    assert fields(image, "shadow", "old")[1] == has
-    assert fields(image, "passwd", "old")[6] == "/bin/sh"
-    assert result.notices[0].endswith("old was there already, so these stay as they are: shell")
+    assert (result.problems, fields(image, "shadow", "old")[1]) == ([], has)
+    assert any("old" in notice for notice in result.notices) == has.startswith("!")
+
+
+def test_the_only_user_takes_the_keys_that_would_go_to_nobody(image):
+    image.boot(f"users: [{{name: d, system: true}}, me]\nssh_authorized_keys: [{KEY}]")
+
+    assert image.read("/home/me/.ssh/authorized_keys") == f"{KEY}\n"
+
+
+def test_a_shell_has_until_the_end_of_the_boot_to_come(image):
+    image.add("/bin/sh", "", 0o755)
+    image.boot("""
+        users:
+        - {name: a, shell: /bin/zsh}
+        - {name: b, shell: /bin/fish}
+        - {name: c, shell: /bin/rbash}
+        write_files: [{path: /bin/fish, permissions: '0755', defer: true}]""")
+
+    assert [fields(image, "passwd", n)[6] for n in "abc"] == ["/bin/sh", "/bin/fish", "/bin/rbash"]
+
+
+def test_cluster_apis_user_gets_its_defaults_line_once(image):
+    rule = r'"ALL=(ALL) ALL\nDefaults:u !requiretty\n"'
+    config = f"users: [{{name: u, inactive: true, sudo: [{rule}]}}]"
+
+    assert image.apply(config).problems == []
+    assert image.read(SUDOERS).endswith("\nu ALL=(ALL) ALL\nDefaults:u !requiretty\n")
+    assert subprocess.run(["/usr/sbin/visudo", "-cqf", image.path(SUDOERS)]).returncode == 0
+    assert image.apply(config).changes == []
 
 
 def test_image_without_bash_gives_a_shell_that_it_has(image):
@@ -348,6 +397,15 @@ def test_whatever_a_killed_useradd_leaves_is_made_whole(image, written, home):
     assert not list(image.path("/etc").glob("[pgs]*.lock"))
 
 
+def test_text_is_appended_only_to_a_finished_home(image):
+    image.configure("write_files: [{path: /home/a/.profile, append: true, content: more}]")
+    interrupt_boot(image, "gecos: A")
+    image.path("/home/a/.profile").write_text("")
+
+    assert image.boot().problems == []
+    assert image.read("/home/a/.profile") == "# profile\nmore"
+
+
 def test_finishing_an_account_gives_away_no_folder_of_roots(image):
     image.add("/srv/data")
     interrupt_boot(image, "homedir: /srv")
@@ -365,10 +423,10 @@ def test_group_that_a_killed_groupadd_left_is_completed(image):
     assert_consistent(image)
 
 
-def test_account_made_by_hand_after_a_refusal_is_left_alone(image):
+def test_account_made_by_hand_after_a_refusal_is_not_made_again(image):
     assert image.boot("users: [{name: old, uid: 0, gecos: Ours}]").errors
     add_account(image, "*")
 
     image.cli("single", "--name", "users_groups")
 
-    assert fields(image, "passwd", "old")[2:5] == ["900", "100", ""]
+    assert fields(image, "passwd", "old")[2:5] == ["900", "100", "Ours"]

@@ -163,6 +163,7 @@ def erase_seed(run: Run) -> None:
     stored = instances.known(host, machine.layout)
     if not stored or not stored.whole or stored.content != instance.record.content:
         return
+    from tiny_ci.boot import scrubbing
     from tiny_ci.sources import erasing
 
     try:
@@ -172,6 +173,7 @@ def erase_seed(run: Run) -> None:
         host.flush()
         for path in erasing.erase(lookup(machine, instance, online=False), stored):
             machine.report.say(f"erase_seed: emptied {path}")
+        scrubbing.hash_passwords(run)
     except Skip as reason:
         machine.report.problem(NOTICE, f"erase_seed: nothing is erased: {reason}")
     instance.ledger.set(NOTE, ERASED, "done")

@@ -18,15 +18,16 @@ from tiny_ci.host import kernel
 from tiny_ci.record import NONE_ID, UserData
 from tiny_ci.state import instance_data, instances, output, units
 from tiny_ci.state.layout import Layout
-from tiny_ci.state.ledger import CONSUME, FAILED, OUTCOME
+from tiny_ci.state.ledger import CONSUME, FAILED, FILE, NOTE, OUTCOME
 from tiny_ci.state.report import timestamp
 from tiny_ci.state.status import Status
-from tiny_ci.support.ssh import key_check
+from tiny_ci.support.ssh import key_check, overrides
 
 if TYPE_CHECKING:
     Step = Callable[["Boot"], "Boot | None"]
 
 SECONDS_FOR_NETWORK = SECONDS_FOR_DOWNLOADS = 60
+WITHDRAWN = ("earlier logins", "")  # a note in the ledger
 
 
 class Boot(NamedTuple):
@@ -400,7 +401,33 @@ def _wait_for_network(boot: Boot, to_fetch: bool) -> None:
 @step("check the host keys")
 def check_host_keys(boot: Boot) -> None:
     if boot.stage is units.NETWORK or boot.no_datasource or boot.obstacle:
-        key_check.make_missing_keys(Context(boot.run, "ssh"))
+        key_check.make_missing_keys(Context(boot.run, "ssh"), bool(boot.instance))
+
+
+@step("withdraw the earlier seed's logins")
+def withdraw_logins(boot: Boot) -> None:
+    """As soon as this instance's own login is on disk."""
+    if not boot.instance or WITHDRAWN in boot.instance.ledger.notes:
+        return
+    if instances.is_marked(boot.machine.host, f"{boot.machine.layout.memory}/{FILE}"):
+        from tiny_ci.boot import clones
+
+        run = boot.run
+        run.commit()
+        if clones.withdraw(run, Context(run, "clean"), boot.stage is units.FINAL):
+            boot.instance.ledger.set(NOTE, WITHDRAWN, "done")
+
+
+@step("check the logins")
+def check_logins(boot: Boot) -> None:
+    if not boot.instance:
+        return
+    run, ledger = boot.run, boot.instance.ledger
+    overrides.name_lost_edits(Context(run, "ssh_pwauth"))
+    for name in [name for topic, name in ledger.notes if topic == "shell"]:
+        from tiny_ci.support import shells
+
+        shells.settle(Context(run, "users_groups"), name, bool(ledger.unfinished()))
 
 
 @step("record the work")
@@ -456,6 +483,7 @@ STEPS: dict[units.Stage, tuple[Callable[[Boot], Boot], ...]] = {
         run_modules,
         keep_earlier_problems,
         check_host_keys,
+        withdraw_logins,
         record_work,
         send_host_name,
         report_to_datasource,
@@ -465,6 +493,7 @@ STEPS: dict[units.Stage, tuple[Callable[[Boot], Boot], ...]] = {
         read_given_files,
         run_modules,
         keep_earlier_problems,
+        withdraw_logins,
         record_work,
     ),
     units.INIT_MODULES: (recover_instance, read_given_files, run_modules, record_work),
@@ -473,6 +502,8 @@ STEPS: dict[units.Stage, tuple[Callable[[Boot], Boot], ...]] = {
         read_given_files,
         run_modules,
         keep_earlier_problems,
+        check_logins,
+        withdraw_logins,
         record_work,
         close_boot,
         report_to_datasource,

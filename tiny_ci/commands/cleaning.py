@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from tiny_ci import network
 from tiny_ci.boot import identity, user_data
+from tiny_ci.commands import seed_secrets
 from tiny_ci.config.system import OUTPUT_LOG
 from tiny_ci.engine import leftovers
 from tiny_ci.engine.context import Kind
@@ -15,15 +18,15 @@ from tiny_ci.host import Host, services
 from tiny_ci.host.storage import fstab
 from tiny_ci.state import instances, lock, status, units
 from tiny_ci.state.layout import LOG, RUN
-from tiny_ci.state.ledger import MADE, Ledger
-from tiny_ci.support import logins, secret_files, sudoers
-from tiny_ci.support.ssh import authorized_keys, dropbear_setup, keygen, sshd
-
-Made = dict[tuple[str, str], str]
+from tiny_ci.state.ledger import BAKED, MADE, NOTE, UPGRADE, Key, Ledger
+from tiny_ci.support import kinds, logins, sudoers
+from tiny_ci.support.kinds import Made
+from tiny_ci.support.ssh import authorized_keys, keygen, sshd
+from tiny_ci.upgrade import origins
+from tiny_ci.upgrade.origins import GIVEN_BY
 
 HOOKS = "/etc/cloud/clean.d"
-KEPT = ("seed", "scripts", "handlers")  # an image's builder fills these
-MEMORY = "made"  # the folder that tells a later `clean --all` what forgotten instances made
+KEPT = ("seed", "scripts", "handlers", "made")  # the builder's folders, and our memory
 MACHINE_ID, DBUS_ID = "/etc/machine-id", "/var/lib/dbus/machine-id"
 SYSTEMD = ("/usr/lib/systemd/systemd", "/lib/systemd/systemd")
 SYSTEMD_SECRETS = (
@@ -31,55 +34,87 @@ SYSTEMD_SECRETS = (
     "/var/lib/systemd/credential.secret",
     *(f"{esp}/loader/random-seed" for esp in ("/boot", "/efi", "/boot/efi")),
 )
-BOOT_SEEDS = ("/boot", "/boot/firmware")  # where imaging tools put one
+JOURNAL = "/var/log/journal"
+MOUNT_SECRET = re.compile(r"\b(pass(word2?|wd)?|secret)=|\buser(name)?=[^,\s]*%|://[^/\s]*@")
 
 
-def _cloud_inits_logins(host: Host, *_: str) -> Iterator[str]:
+def _cloud_inits_logins(host: Host, *_: str) -> Iterator[tuple[str, str]]:
     found = [*logins.passwords_in_use(host), *authorized_keys.files_in_use(host)]
     if host.exists(sudoers.FILE):
-        found.append(f"rules in {sudoers.FILE}")
-    return (f"{login}, which cloud-init may have set" for login in found)
+        found.append((sudoers.FILE, f"rules in {sudoers.FILE}"))
+    return ((path, f"{login}, which cloud-init may have set") for path, login in found)
 
 
-SEED = Kind("seed", remains=lambda _, path, detail: [f"seed {path}"])
-CLOUD_INIT = Kind("cloud-init", remains=_cloud_inits_logins)  # it keeps no record of its work
-WRITERS = (logins, secret_files, sudoers, authorized_keys, dropbear_setup, sshd)
-KINDS = {
-    kind.name: kind
-    for kind in (SEED, CLOUD_INIT, user_data.SCRIPT, *(k for each in WRITERS for k in each.KINDS))
-}
+CLOUD_INIT = Kind("cloud-init", remains=_cloud_inits_logins)  # where its stored data is lost
+KINDS = {**kinds.KINDS, **{k.name: k for k in (*seed_secrets.KINDS, CLOUD_INIT, user_data.SCRIPT)}}
 
 
-def made(machine: Machine) -> Made:
+class Past(NamedTuple):
+    made: Made
+    notes: dict[Key, str]  # which seed gave each login, and which logins `apply` gave
+
+
+def past(machine: Machine) -> Past:
     """What every instance that this machine has been has made, and where its seed lay."""
-    host, layout, found = machine.host, machine.layout, {}
+    host, layout = machine.host, machine.layout
+    memory = Ledger(host, layout.memory)
+    things = Past({k: d for k, d in memory.made.items() if k[0] in KINDS}, dict(memory.notes))
     folders = [f"{layout.state}/instances/{n}" for n in host.names(f"{layout.state}/instances")]
-    seeds = [place for place in BOOT_SEEDS if host.exists(f"{place}/user-data")]
-    for folder in (f"{layout.state}/{MEMORY}", layout.no_instance, *folders):
-        found.update(Ledger(host, folder).made)
-        if instances.is_inherited(host, folder):
-            found[CLOUD_INIT.name, "logins"] = ""
-        if record := instances.load_record(host, folder):
-            seeds += [path.rstrip("/") for path in record.seed_paths]
-    found.update({(SEED.name, p): "" for p in seeds if not f"{p}/".startswith(f"{layout.cloud}/")})
-    return {key: detail for key, detail in found.items() if key[0] in KINDS}
+    for folder in (layout.no_instance, *folders):
+        _add_made(machine, folder, things)
+        if instances.is_inherited(host, folder) and not origins.pickled_strings(host, folder):
+            things.made[CLOUD_INIT.name, "logins"] = ""
+        for place in seed_secrets.places(host, folder):
+            if not f"{place}/".startswith(f"{layout.cloud}/"):
+                things.made[seed_secrets.SEED.name, place] = ""
+    from_seeds = [key for key in things.made if things.notes.get((GIVEN_BY, " ".join(key)))]
+    of_image = origins.of_image(machine) if from_seeds else set()
+    for key in from_seeds:
+        state_now = origins.state(host, key, things.made[key])
+        if key in of_image or things.notes.get((BAKED, " ".join(key))) == state_now:
+            things.notes[GIVEN_BY, " ".join(key)] = ""
+    return things
 
 
-def remember(machine: Machine, things: Made) -> None:
-    ledger = Ledger(machine.host, f"{machine.layout.state}/{MEMORY}")
-    for key, detail in things.items():
+def _add_made(machine: Machine, folder: str, things: Past) -> None:
+    ledger, instance = Ledger(machine.host, folder), origins.stored(machine, folder)
+    own = origins.of_boots(machine, instance) if instance else {}
+    things.notes.update({key: value for key, value in ledger.notes.items() if key[0] == BAKED})
+    for key, detail in {**ledger.made, **own}.items():
+        kind, name = KINDS.get(key[0]), " ".join(key)
+        if kind and not (kind.found and key in things.made):  # the first saw how it was before
+            things.made[key] = detail
+        if kind and kind.login and instance and key in own:
+            things.notes[GIVEN_BY, name] = instance.record.instance_id
+        elif kind and kind.login:
+            things.notes.setdefault((GIVEN_BY, name), "")
+            if (UPGRADE, "") in ledger.notes:  # format 1 did not note what `apply` gave
+                things.notes.setdefault((BAKED, name), origins.state(machine.host, key, detail))
+
+
+def remember(machine: Machine, things: Past) -> None:
+    host, ledger = machine.host, Ledger(machine.host, machine.layout.memory)
+    for key, detail in things.made.items():
         if key[0] != user_data.SCRIPT.name:
             ledger.set(MADE, key, detail)
-    if ledger.pending:
-        with machine.host.unreported():
-            machine.host.mkdir(ledger.folder)
-        ledger.commit()
+    for key, value in things.notes.items():
+        ledger.set(NOTE, key, value)
+    with host.unreported():
+        if ledger.pending:
+            host.mkdir(ledger.folder)
+            ledger.commit()
+        if keygen.present(host):
+            host.write(machine.layout.stale_host_keys, "")
 
 
-def still_there(machine: Machine, things: Made) -> Iterator[str]:
-    for (name, subject), detail in sorted(things.items()):
+def still_there(machine: Machine, things: Made) -> Iterator[tuple[str, str]]:
+    """The path and description of each login or secret that undoing these things leaves."""
+    host = machine.host
+    used = {subject for name, subject in things if name == seed_secrets.SEED.name}
+    unused = {(seed_secrets.UNUSED_SEED.name, p): "" for p in {*seed_secrets.BOOT_SEEDS} - used}
+    for (name, subject), detail in sorted({**things, **unused}.items()):
         if remains := KINDS[name].remains:
-            yield from remains(machine.host, subject, detail)
+            yield from remains(host, subject, detail)
 
 
 def state(machine: Machine) -> None:
@@ -87,14 +122,14 @@ def state(machine: Machine) -> None:
     host.remove(layout.link)  # first: with it goes the instance, whatever else is left
     host.remove(f"{layout.data}/instance-id")
     for name in host.names(layout.state):
-        if name not in (*KEPT, MEMORY):
+        if name not in KEPT:
             host.remove(f"{layout.state}/{name}")
     stale = [f"{RUN}/{name}" for name in (status.STATUS, status.RESULT)]
     host.discard(identity.CONFIRMED, RESULTS, *stale, leftovers.FILE, *units.MARKERS)
 
 
 def memory(machine: Machine) -> None:
-    machine.host.remove(f"{machine.layout.state}/{MEMORY}")
+    machine.host.remove(machine.layout.memory)
 
 
 def run_copies(machine: Machine) -> None:
@@ -130,7 +165,8 @@ def machine_id(machine: Machine) -> None:
 
 def machine_id_quietly(machine: Machine) -> None:
     """An empty file gives a new id too, but no first boot: nothing is asked, no preset applied."""
-    machine.host.write(MACHINE_ID, "", 0o444)
+    if machine.host.exists(MACHINE_ID) or any(map(machine.host.exists, SYSTEMD)):
+        machine.host.write(MACHINE_ID, "", 0o444)
     _unlink_dbus_id(machine.host)
 
 
@@ -149,7 +185,7 @@ def systemd_secrets(machine: Machine) -> None:
 
 
 def ssh_config(machine: Machine) -> None:
-    machine.host.remove(sshd.DROP_IN)
+    sshd.remove_drop_ins(machine.host)
 
 
 def network_config(machine: Machine) -> None:
@@ -161,7 +197,23 @@ def fstab_entries(machine: Machine) -> None:
 
 
 def host_keys(machine: Machine) -> None:
-    keygen.remove_all(machine.host)
+    keygen.remove(machine.host, keygen.present(machine.host))
+
+
+def fstab_secrets(machine: Machine) -> None:
+    rows = machine.host.text(fstab.PATH).splitlines(keepends=True)
+    kept = [row for row in rows if not (fstab.TAG in row and MOUNT_SECRET.search(row))]
+    if kept != rows:
+        machine.host.write(fstab.PATH, "".join(kept))
+
+
+def journal(machine: Machine) -> None:
+    host = machine.host
+    if host.live and services.is_booted(host) and host.is_dir(JOURNAL):
+        with host.unreported():  # or journald goes on writing there until shutdown
+            host.run(["journalctl", "--relinquish-var"])
+    for name in host.names(JOURNAL):
+        host.remove(f"{JOURNAL}/{name}")
 
 
 Step = Callable[[Machine], None]
@@ -171,5 +223,8 @@ CONFIGS: dict[str, tuple[Step, ...]] = {
     "fstab": (fstab_entries,),
     "datasource": (),  # no datasource keeps anything outside the state
 }
-EXTRAS = {"logs": logs, "seed": seed, "machine_id": machine_id}
-ALL = (seed, logs, host_keys, network_config, ssh_config, systemd_secrets, machine_id_quietly)
+EXTRAS = {"seed": seed, "machine_id": machine_id}
+ALL = (
+    seed, host_keys, network_config, ssh_config, fstab_secrets, systemd_secrets,
+    machine_id_quietly, run_copies,
+)  # fmt: skip

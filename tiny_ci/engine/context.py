@@ -15,6 +15,7 @@ from tiny_ci.errors import Failure, MustWait, ShuttingDown, Skip, ToolFailure, d
 from tiny_ci.host import Host, kernel
 from tiny_ci.host.fs.change import Change
 from tiny_ci.state.ledger import (
+    BAKED,
     DONE,
     ENTRY,
     FAILED,
@@ -46,7 +47,11 @@ class Kind(NamedTuple):
 
     name: str  # as the ledger stores it
     undo: Callable[[Host, str, str], object] | None = None
-    remains: Callable[[Host, str, str], Iterable[str]] | None = None  # names what `undo` leaves
+    # The path and the description of each thing that `undo` leaves.
+    remains: Callable[[Host, str, str], Iterable[tuple[str, str]]] | None = None
+    login: Callable[[Host, str, str], object] | None = None  # a login's state, as plain data
+    found: Callable[[Host, str], str] | None = None  # the detail: how it was before we came
+    joins: bool = False  # subjects are "PATH ITEM"; `undo` gets a path's items at once, as lines
 
 
 class Items(NamedTuple):
@@ -252,7 +257,7 @@ class Context:
 
     def making(self, kind: Kind, subjects: Iterable[str], detail: str = "") -> _Making:
         """Record what a `with` block makes before it is made, so that `clean` never misses it."""
-        return _Making(self._run, [(kind.name, subject) for subject in subjects], detail)
+        return _Making(self._run, kind, subjects, detail)
 
     def made(self, kind: Kind, subject: str) -> str | None:
         """The detail, if we made it."""
@@ -448,19 +453,30 @@ class Context:
 
 
 class _Making:
-    def __init__(self, run: Run, keys: list[tuple[str, str]], detail: str) -> None:
-        self.ledger, self.run, self.detail = run.instance.ledger, run, detail
-        made = self.ledger.made
-        self.before = {key: made.get(key) for key in keys if made.get(key) != detail}
+    def __init__(self, run: Run, kind: Kind, subjects: Iterable[str], detail: str) -> None:
+        self.ledger, self.run, self.kind = run.instance.ledger, run, kind
+        made, host = self.ledger.made, run.machine.host
+        self.details = {
+            (kind.name, each): (
+                made.get((kind.name, each)) or kind.found(host, each) if kind.found else detail
+            )
+            for each in subjects
+        }
+        self.before = {k: made.get(k) for k, new in self.details.items() if made.get(k) != new}
 
     def __enter__(self) -> None:
         for key in self.before:
-            self._write(key, self.detail)
+            self._write(key, self.details[key])
 
     def __exit__(self, _: object, error: BaseException | None, trace: object) -> None:
         if isinstance(error, Exception):  # it failed. An interrupted block may have made them.
             for key, detail in self.before.items():
                 self._write(key, detail)
+        elif self.run.under_file is not None:
+            login, host = self.kind.login, self.run.machine.host
+            for key, detail in self.details.items():
+                state = digest(login(host, key[1], detail)) if login else ""
+                self.ledger.set(NOTE, (BAKED, " ".join(key)), state)
 
     def _write(self, key: tuple[str, str], detail: str | None) -> None:
         if not _try(_with_folder(self.run).set_now, MADE, key, detail, False):

@@ -9,7 +9,7 @@ from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
 from tiny_ci.errors import Skip
-from tiny_ci.host import Host
+from tiny_ci.host import Host, sshd_config
 from tiny_ci.support.ssh import dropbear, fingerprint, host_keys
 
 Hidden = tuple[list[str], list[str]]  # the types whose fingerprint, and whose key, stay unshown
@@ -44,13 +44,12 @@ def run(hidden: Hidden, context: Context) -> None:
 
 
 def _public_keys(host: Host) -> Iterator[tuple[bytes, str]]:
-    for name in host.names(host_keys.FOLDER, "ssh_host_") if host_keys.for_openssh(host) else ():
-        if name.endswith("key.pub"):
-            words = host.text(f"{host_keys.FOLDER}/{name}").partition("\n")[0].split()
-            try:
-                yield binascii.a2b_base64("".join(words[1:2])), " ".join(words[2:])
-            except ValueError:
-                continue
+    for text in sshd_config.public_keys(host).values() if host_keys.for_openssh(host) else ():
+        words = text.partition("\n")[0].split()
+        try:
+            yield binascii.a2b_base64("".join(words[1:2])), " ".join(words[2:])
+        except ValueError:
+            continue
     for path in dropbear.present_keys(host) if host_keys.for_dropbear(host) else ():
         yield dropbear.public_key(host.read(path) or b""), ""
 

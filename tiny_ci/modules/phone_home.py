@@ -11,7 +11,7 @@ from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
 from tiny_ci.errors import Failure
-from tiny_ci.host import Host
+from tiny_ci.host import Host, sshd_config
 from tiny_ci.support import host_names
 from tiny_ci.support.ssh import dropbear, host_keys
 
@@ -78,7 +78,7 @@ def _values(context: Context) -> dict[str, str]:
 def _host_key(host: Host, kind: str) -> str:
     """As in OpenSSH's .pub file, which Dropbear does not keep."""
     if host_keys.for_openssh(host):
-        return host.text(f"/etc/ssh/ssh_host_{kind}_key.pub")
+        return sshd_config.public_keys(host).get(kind, "")
     for path in dropbear.present_keys(host):
         blob = dropbear.public_key(host.read(path) or b"")
         name = dropbear.fields_of(blob)[0].decode() if blob else ""

@@ -11,6 +11,7 @@ from tiny_ci.config.stack import Layer, picked, stack
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
 from tiny_ci.errors import Failure
+from tiny_ci.host import sshd_config
 from tiny_ci.host.accounts import passwords, user_db
 from tiny_ci.support import logins, user_entries
 from tiny_ci.support.ssh import host_keys, sshd
@@ -40,10 +41,8 @@ def parse(config: Config, problems: Problems) -> Settings | None:
         default = user_entries.default_name(config)
         if not default:
             problems.warn(password, "is for the default user, and 'users' leaves that one out")
-        elif found:
-            problems.notice(password, "is ignored, because chpasswd gives passwords")
         elif password.ok:
-            found.append((default, _kind_of(text), text))
+            found.insert(0, (default, _kind_of(text), text))  # chpasswd has the last word
     over_ssh, expire = config["ssh_pwauth"], chpasswd["expire"].flag(True)
     switch = over_ssh.flag() if over_ssh.given and over_ssh.value != "unchanged" else None
     last = {name: Wanted(name, kind, value, expire) for name, kind, value in found}
@@ -74,7 +73,7 @@ def run(settings: Settings, context: Context) -> None:
 
 def _switch_sshd(allow: bool, context: Context) -> None:
     def look() -> object:
-        return sshd.effective(context.host, "PasswordAuthentication")[0].lower()
+        return sshd_config.effective(context.host, "PasswordAuthentication")[0].lower()
 
     logins.change(context, "ssh_pwauth", look, lambda: sshd.allow_passwords(allow, context))
 
@@ -94,7 +93,7 @@ def state(wanted: tuple[object, ...], context: Context) -> object:
 
 
 def _sshd_says(_: bool, context: Context) -> object:
-    return sshd.effective(context.host, "PasswordAuthentication")
+    return sshd_config.effective(context.host, "PasswordAuthentication")
 
 
 def _set(wanted: Wanted, context: Context) -> None:

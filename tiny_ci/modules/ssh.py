@@ -97,9 +97,8 @@ def _give_host_keys(wanted: tuple[str, host_keys.Wanted, bool], context: Context
     else:
         make_missing(keys, context)
     context.remember("host keys", entry, "made")
-    for kind in keys.kinds:
-        path = host_keys.path_of(kind, "certificate")
+    for path, kind in host_keys.paths(context.host, keys).items() if keys.given else ():
         if f"{kind}_certificate" in keys.given and entry == DROPBEAR_KEYS:
             context.warn(f"ssh_keys.{kind}_certificate is ignored by Dropbear, which takes none")
-        elif f"{kind}_certificate" in keys.given and context.host.exists(path):
-            sshd.set_option(context, "HostCertificate", path, repeatable=True)
+        elif f"{kind}_certificate" in keys.given and context.host.exists(f"{path}-cert.pub"):
+            sshd.add_certificate(context, f"{path}-cert.pub")

@@ -32,11 +32,25 @@ def waits(wanted: list[tuple[str, str]], context: Context) -> bool:
 
 
 def run(wanted: list[tuple[str, str]], context: Context) -> None:
+    if context.host.dry:
+        _claim_imported(wanted, context)
     if not waits(wanted, context):
         context.warn(f"no key is imported, because {PROGRAM} is not installed; add it to the image")
         return
     for name, identity in wanted:
         context.attempt(f"{identity} for {name}", _import, (name, identity))
+
+
+def _claim_imported(wanted: list[tuple[str, str]], context: Context) -> None:
+    """A dry run fetches nothing, but knows the keys of an earlier import by their comment."""
+    for name, identity in wanted:
+        if account := user_db.find(context.host, name):
+            path = authorized_keys.path_for(context.host, account)
+            tags = (f"# {PROGRAM} {identity}", f"# {PROGRAM} lp:{identity}")
+            keys = authorized_keys.keys_in(context.host, path)
+            imported = [f"{path} {key.blob}" for key in keys if key.comment.endswith(tags)]
+            with context.making(authorized_keys.KEY, imported):
+                pass
 
 
 def _import(wanted: tuple[str, str], context: Context) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 from tiny_ci import table
 from tiny_ci.config.problems import Problems
@@ -12,12 +13,14 @@ from tiny_ci.engine.context import Context
 from tiny_ci.host.accounts import account_files, account_tools, accounts, passwords, user_db
 from tiny_ci.host.accounts.account_tools import NewUser
 from tiny_ci.modules import set_passwords, write_files
-from tiny_ci.state.ledger import LEFT, RETRY
-from tiny_ci.support import logins, sudoers, user_entries
-from tiny_ci.support.ssh import authorized_keys, host_keys, sshd
+from tiny_ci.state.ledger import BAKED, LEFT, RETRY
+from tiny_ci.support import logins, shells, sudoers, user_entries
+from tiny_ci.support.logins import MAKING
+from tiny_ci.support.ssh import authorized_keys, sshd
 from tiny_ci.support.user_entries import Accounts, Password, User
 
-MAKING = "making"  # the topic of a note that stands while an account may be half made
+# An account, whether to make its groups, and the fields that only the image's default gives.
+Wanted = tuple[NewUser, bool, tuple[str, ...]]
 
 
 def parse(config: Config, problems: Problems) -> Accounts:
@@ -40,7 +43,7 @@ def run(wanted: Accounts, context: Context) -> None:
     made = [
         user
         for user in wanted.users
-        if context.attempt(f"user {user.name}", _make_user, (user.new, user.create_groups), _line)
+        if context.attempt(f"user {user.name}", _make_user, _account_of(user), _line)
     ]
     # An administrator may have removed one since an earlier boot.
     users = [user for user in made if user_db.find(context.host, user.name)]
@@ -51,7 +54,8 @@ def run(wanted: Accounts, context: Context) -> None:
     write_files.write_waiting(context, last_chance=False)
     set_later = set_passwords.names(context.config)
     for user in users:
-        password = (user.name, user.password, None if user.name in set_later else user.lock)
+        lock = None if user.name in set_later else _is_to_lock(user, wanted, context)
+        password = (user.name, user.password, lock)
         if context.state(f"user {user.name}") != LEFT and user.name not in spared:
             entry = f"password of {user.name}"
             context.attempt(entry, _set_password, password, set_passwords.state)
@@ -68,6 +72,37 @@ def run(wanted: Accounts, context: Context) -> None:
 def _with_unmentioned_password(wanted: Accounts, context: Context) -> list[str]:
     silent = (user.name for user in wanted.users if not user.speaks_of_password)
     return [name for name in silent if user_db.find(context.host, name)]
+
+
+def _has_key(user: User, context: Context) -> bool:
+    config = context.config
+    from_datasource = context.record.public_keys and config["allow_public_ssh_keys"].flag(True)
+    shared = from_datasource or config["ssh_authorized_keys"].value or config["ssh_import_id"].value
+    return bool(user.keys or user.import_ids or (user.is_default and shared))
+
+
+def _is_to_lock(user: User, wanted: Accounts, context: Context) -> bool | None:
+    """A password that is the only way in is locked only on request. None leaves it as it is."""
+    if "lock_passwd" in user.stated or not user.lock:
+        return user.lock
+    if user.password:
+        is_images = not user.speaks_of_password  # and so is the `lock_passwd` beside it
+        return is_images or not user.password.value or _has_key(user, context)
+    row = user_db.password_row(context.host, user.name) if context.host.privileged else None
+    if not row or row[1][:1] in ("", "x", *passwords.LOCKS):
+        return True
+    origin = logins.password_origin(context, user.name)
+    has_other = set_passwords.names(context.config) or any(
+        each.password or _has_key(each, context) for each in wanted.users
+    )
+    # A stock password of the image's default user is known to strangers.
+    is_needed = not has_other and (origin or not user.is_default)
+    return None if origin == BAKED or is_needed else True
+
+
+def _account_of(user: User) -> Wanted:
+    inherited = [key for key in ("gecos", "shell", "homedir") if key not in user.stated]
+    return user.new, user.create_groups, tuple(inherited if user.is_default else ())
 
 
 def _make_group(name: str, context: Context) -> None:
@@ -92,35 +127,47 @@ def _join(wanted: tuple[str, str], context: Context) -> None:
         context.warn(f"there is no user {name!r} to add to group {group}; add it under 'users'")
 
 
-def _line(wanted: tuple[NewUser, bool], context: Context) -> object:
+def _line(wanted: Wanted, context: Context) -> object:
     return user_db.find(context.host, wanted[0].name)
 
 
-def _make_user(wanted: tuple[NewUser, bool], context: Context) -> None:
-    (user, _), host = wanted, context.host
+def _make_user(wanted: Wanted, context: Context) -> None:
+    (user, create_groups, inherited), host = wanted, context.host
     account_files.require_privilege(host)
+    is_new = logins.is_unfinished(context, user.name)
+    if not is_new and not _is_ours(user.name, context):
+        blank: dict[str, Any] = dict.fromkeys(inherited, "")
+        user = user._replace(**blank)
 
     def look() -> object:
         account = user_db.find(host, user.name)
         return account and (account.gecos, account.shell)
 
-    logins.change(context, f"account {user.name}", look, partial(_make_account, *wanted, context))
-    if _is_ours(user.name, context) and user_db.find(host, user.name):
+    def expiry() -> object:
+        return (user_db.row(host, user_db.SHADOW, user.name) or [])[6:8]
+
+    make = partial(_make_account, user, create_groups, context)
+    logins.change(context, f"account {user.name}", look, make)
+    if user_db.find(host, user.name):
         for group in user.groups:
             _add_member(group, user.name, context)
+        if user.expiredate or user.inactive:
+            change = partial(accounts.change_expiry, host, NewUser(user.name) if is_new else user)
+            logins.change(context, f"{user.name}'s expiry", expiry, change)
 
 
 def _make_account(user: NewUser, create_groups: bool, context: Context) -> None:
     host = context.host
     half_made, exists = context.recall(MAKING, user.name), user_db.find(host, user.name)
-    if exists and not half_made and not _is_ours(user.name, context):
-        _name_what_is_left(user, exists, context)
-        return
-    user = _as_the_image_allows(user, context)
+    for key in account_tools.of(host).cannot:
+        if getattr(user, key):
+            context.warn(f"{key} of {user.name} is ignored: BusyBox's adduser cannot set it")
+    user = user._replace(shell=shells.for_now(user, context))
     for group in filter(None, (*user.groups, user.primary_group) if create_groups else ()):
         accounts.add_group(host, group)
     if exists and not half_made:
         accounts.change_user(host, user)
+        _name_what_is_left(user, exists, context)
         return
     context.remember_now(MAKING, user.name, "started")
     try:
@@ -133,37 +180,19 @@ def _make_account(user: NewUser, create_groups: bool, context: Context) -> None:
     context.remember(MAKING, user.name, None)
 
 
-def _as_the_image_allows(user: NewUser, context: Context) -> NewUser:
-    """The user as this image can have it. No SSH server lets in a user whose shell is missing."""
-    host = context.host
-    for key in account_tools.of(host).cannot:
-        if getattr(user, key):
-            context.warn(f"{key} of {user.name} is ignored: BusyBox's adduser cannot set it")
-    program = user.shell.rpartition("/")[2]
-    if program in ("", "nologin", "false") or not host.which("/bin/sh"):
-        return user
-    if host.which(user.shell):
-        listed = user.shell in (host.text("/etc/shells") or "/bin/sh /bin/csh").split()
-        if not listed and not host_keys.for_openssh(host):
-            context.warn(f"Dropbear refuses {user.name} until /etc/shells lists {user.shell}")
-    elif program not in str(context.config["packages"].value):
-        if program == "bash":
-            context.notice(f"{user.shell} is not in this image, so {user.name} gets /bin/sh")
-            return user._replace(shell="/bin/sh")
-        context.notice(f"{user.name} cannot log in until {user.shell} is installed")
-    return user
-
-
 def _is_ours(name: str, context: Context) -> bool:
     return context.made(logins.ACCOUNT, name) is not None
 
 
 def _name_what_is_left(user: NewUser, account: user_db.Account, context: Context) -> None:
-    has = {"gecos": account.gecos, "homedir": account.home, "shell": account.shell}
-    left = [key for key, value in has.items() if getattr(user, key) not in ("", value)]
-    left += ["uid"] * (user.uid not in ("", str(account.uid)))
-    if any(user.name not in user_db.members(context.host, group) for group in user.groups):
-        left.append("groups")
+    """Changing one of these would part the user from their files."""
+    gid = user.primary_group and str(user_db.group_id(context.host, user.primary_group))
+    pairs = {
+        "homedir": (user.homedir, account.home),
+        "uid": (user.uid, str(account.uid)),
+        "primary_group": (gid, str(account.gid)),
+    }
+    left = [key for key, (wanted, found) in pairs.items() if wanted not in ("", found)]
     if left:
         context.notice(
             f"{user.name} was there already, so these stay as they are: {', '.join(left)}"
@@ -179,11 +208,7 @@ def _set_password(wanted: tuple[str, Password | None, bool | None], context: Con
 
 def _store(name: str, password: Password | None, lock: bool, context: Context) -> None:
     host = context.host
-    is_theirs = not _is_ours(name, context)
-    if password and password.only_if_new and is_theirs and passwords.has_password(host, name):
-        if passwords.field(host, name).lstrip(passwords.LOCKS) != password.value:
-            context.notice(f"'passwd' is ignored for {name}, who has one; use hashed_passwd")
-    elif password and (password.value or not lock):
+    if password and (password.value or not lock):
         with context.making(logins.PASSWORD, [name]):
             store = passwords.set_hash if password.is_hash else passwords.set_plain
             store(host, name, password.value)
@@ -192,10 +217,12 @@ def _store(name: str, password: Password | None, lock: bool, context: Context) -
         locked = passwords.lock(host, name, sshd.uses_pam)
         if has_password and (locked or password):
             context.notice(f"the password of {name} is locked; set lock_passwd: false to use it")
-    elif not has_password and passwords.field(host, name).startswith("!"):
-        passwords.lock(host, name, sshd.uses_pam)
-    elif not (password and password.value.startswith(("!", "*")) and password.is_hash):
+    elif password and not (password.value.startswith(("!", "*")) and password.is_hash):
         passwords.unlock(host, name)
+    elif passwords.field(host, name).startswith(("!", "*")):
+        passwords.lock(host, name, sshd.uses_pam)  # in the way that lets keys in
+        if not password:
+            context.notice(f"{name} has no password that works; lock_passwd: false needs one given")
 
 
 def _install_keys(user: User, default: User | None, context: Context) -> None:

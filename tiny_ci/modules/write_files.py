@@ -78,13 +78,13 @@ def _finished_by_deferred(files: list[File], context: Context) -> set[str]:
 
 
 def _homes_to_come(context: Context) -> tuple[str, ...]:
-    from tiny_ci.support import user_entries
+    from tiny_ci.support import logins, user_entries
 
     users = user_entries.read(context.config).users
     return tuple(
         user.new.home.rstrip("/") + "/"
         for user in users
-        if user.new.has_home and not user_db.find(context.host, user.name)
+        if user.new.has_home and logins.is_unfinished(context, user.name)
     )
 
 

@@ -9,6 +9,7 @@ from datetime import datetime
 from tiny_ci.config.text import encode
 from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure
+from tiny_ci.host import sshd_config
 from tiny_ci.record import Record
 from tiny_ci.sources import Lookup
 from tiny_ci.sources.service import Service, from_base64, from_json, identified
@@ -79,10 +80,9 @@ def announce(lookup: Lookup, config: Config) -> None:
     if not wanted["enabled"].flag(True):
         return
     service = _connect(lookup)
-    for name in host.names("/etc/ssh", starting="ssh_host_"):
-        kind, _, rest = name.removeprefix("ssh_host_").partition("_")
-        if rest == "key.pub" and kind not in wanted["blacklist"].words():
-            fields = host.text(f"/etc/ssh/{name}").split()
+    for kind, text in sshd_config.public_keys(host).items():
+        if kind not in wanted["blacklist"].words():
+            fields = text.split()
             if len(fields) > 1:
                 path = f"/instance/guest-attributes/hostkeys/{fields[0]}"
                 service.request("PUT", path, encode(fields[1]))

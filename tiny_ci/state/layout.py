@@ -26,6 +26,8 @@ class Layout:
         self.cloud = cloud_dir.rstrip("/")
         self.state = state_dir or self.cloud
         self.data = f"{self.state}/data"
+        self.memory = f"{self.state}/made"  # what `clean` keeps of forgotten instances
+        self.stale_host_keys = f"{self.memory}/stale-host-keys"  # a marker that `clean` leaves
         self.link = f"{self.state}/instance"
         self.no_instance = f"{self.data}/no-instance"  # for `apply` before any boot
 

@@ -23,6 +23,7 @@ UNKNOWN = "?"
 # Notes that the engine keeps.
 SUCCEEDED, TRIES, OUTCOME, UPGRADE = "succeeded", "tries", "outcome", "upgrade"
 FAILED_ITEMS = "failed items"
+BAKED = "baked"  # `apply FILE` made this thing; the value is a digest of a login's state
 # Reading the user-data has a semaphore too, the only one that is no module's.
 CONSUME = "consume_data"
 

@@ -6,10 +6,15 @@ from collections.abc import Callable, Iterator
 
 from tiny_ci.engine.context import Context, Kind
 from tiny_ci.host import Host
-from tiny_ci.host.accounts import account_files, user_db
-from tiny_ci.state.ledger import digest
+from tiny_ci.host.accounts import account_files, accounts, user_db
+from tiny_ci.state.ledger import BAKED, Ledger, digest
 
 TOPIC = "login"  # of the notes that say how the instance's config left each one
+MAKING = "making"  # the topic of a note that stands while an account may be half made
+PRIVILEGED_GROUPS = (
+    "root", "sudo", "wheel", "admin", "adm", "staff", "shadow", "disk", "kmem", "docker", "lxd",
+    "incus-admin", "libvirt", "systemd-journal", "google-sudoers",
+)  # fmt: skip
 
 
 def is_kept(context: Context, thing: str, found: object) -> bool:
@@ -49,10 +54,29 @@ def change_password(context: Context, name: str, action: Callable[[], object]) -
     change(context, f"{name}'s password", look, action)
 
 
-def passwords_in_use(host: Host) -> Iterator[str]:
+def is_unfinished(context: Context, name: str) -> bool:
+    """Whether the account is still to be made, or its home may be incomplete."""
+    return bool(context.recall(MAKING, name)) or not user_db.find(context.host, name)
+
+
+def password_origin(context: Context, name: str) -> str:
+    """BAKED if `apply` gave it, "seed" if a forgotten instance did, and else nothing."""
+    host, layout, key = context.host, context.layout, (PASSWORD.name, name)
+    ledgers = [Ledger(host, folder) for folder in (layout.memory, layout.no_instance)]
+    state = digest(_hash(host, name, ""))
+    if any(each.notes.get((BAKED, " ".join(key))) == state for each in ledgers):
+        return BAKED
+    return "seed" if any(key in each.made for each in ledgers) else ""
+
+
+def _hash(host: Host, name: str, _: str) -> str:
+    return (user_db.password_row(host, name) or ["", ""])[1].lstrip("!*")
+
+
+def passwords_in_use(host: Host) -> Iterator[tuple[str, str]]:
     for name, *fields in user_db.rows(host, user_db.SHADOW):
         if fields and fields[0].strip("!*"):
-            yield f"password of user {name}"
+            yield user_db.SHADOW, f"password of user {name}"
 
 
 def _remove_password(host: Host, name: str, _: str) -> None:
@@ -61,17 +85,25 @@ def _remove_password(host: Host, name: str, _: str) -> None:
         row = user_db.row(host, path, name)
         if row and row[1] not in ("*", "x"):
             account_files.set_field(host, path, name, 1, "*")
-            host.changed("account", f"user {name}", f"password removed from {path}")
+            if user_db.row(host, path, name) != row:  # unless `--keep` spares the file
+                host.changed("account", f"password of user {name}", "removed")
         if row and "shadow" in path and row[2:3] == ["0"]:  # no one could now change it
             account_files.set_field(host, path, name, 2, "")
 
 
-def _remaining_account(host: Host, name: str, _: str) -> list[str]:
-    return [f"account {name}"] if user_db.find(host, name) else []
+def close_account(host: Host, name: str) -> None:
+    """Take its password and its privileged groups. A config that lists it gives them back."""
+    _remove_password(host, name, "")
+    for group in PRIVILEGED_GROUPS:
+        accounts.remove_member(host, group, name)
+
+
+def _snap_account(_: Host, address: str, detail: str) -> list[tuple[str, str]]:
+    return [("/var/lib/extrausers", f"snap account of {address}")]
 
 
 KINDS = ACCOUNT, SNAP_USER, PASSWORD = (
-    Kind("account", remains=_remaining_account),
-    Kind("snap user", remains=lambda _, address, detail: [f"account of {address}"]),
-    Kind("password", _remove_password),
+    Kind("account"),
+    Kind("snap user", remains=_snap_account),
+    Kind("password", _remove_password, login=_hash),
 )

@@ -11,10 +11,11 @@ from tiny_ci.host import Host
 from tiny_ci.state.ledger import digest
 
 PASSWORD = re.compile(r"://[^/\s]*@|password\s*=", re.IGNORECASE)
+NEW = "new"  # the detail of a SHARED file that was not there before
 
 
 def write(context: Context, path: str, text: str, ours: bool = True) -> bool:
-    """`clean --all` removes a file that is `ours` alone. Any other, it only names."""
+    """`clean --all` removes a file that is `ours` alone, or that was not there before."""
     with context.making(OURS if ours else SHARED, [path]):
         return context.host.write(path, text, 0o600)
 
@@ -50,17 +51,28 @@ def keep_lines(host: Host, path: str, is_kept: Callable[[str], bool]) -> None:
 def keep_text(host: Host, path: str, text: str) -> None:
     """Leave this much of a file. One that would be empty is removed."""
     if not text.strip():
-        host.remove(path)
+        remove_through_links(host, path)
     elif text != host.text(path):
         host.write(path, text)
 
 
-def _remaining_file(host: Host, path: str, _: str) -> list[str]:
-    return [f"private file {path}"] if host.exists(path) else []
+def _remaining_file(host: Host, path: str, _: str) -> list[tuple[str, str]]:
+    info = host.stat(path)
+    is_private = info and info.st_size and not info.st_mode & 0o004
+    return [(path, f"private file {path}")] if is_private else []
+
+
+def _was_there(host: Host, path: str) -> str:
+    return "there" if host.exists(path) else NEW
+
+
+def remove_through_links(host: Host, path: str, _: str = "") -> bool:
+    """A link is the image's, and stays. What it leads to goes."""
+    return host.is_file(path) and host.remove(host.resolve(path))
 
 
 KINDS = OURS, SHARED, LINE = (
-    Kind("secret", lambda host, path, _: host.remove(path)),
-    Kind("holds secret", remains=_remaining_file),
+    Kind("secret", remove_through_links),
+    Kind("holds secret", remains=_remaining_file, found=_was_there),
     Kind("secret line", _remove_line),
 )

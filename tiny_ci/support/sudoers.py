@@ -33,7 +33,9 @@ def with_block(text: str, name: str, lines: list[str]) -> str:
 
 def _block(text: str, name: str) -> re.Match[str] | None:
     title = TITLE.format(name)
-    own_line = rf"(?:\"?|(?:permit|deny)\b.*\s){re.escape(name)}\"?(?:[ \t].*)?(?:\n|\Z)"
+    own_line = (
+        rf"(?:(?:Defaults:)?\"?|(?:permit|deny)\b.*\s){re.escape(name)}\"?(?:[ \t].*)?(?:\n|\Z)"
+    )
     pattern = rf"^{re.escape(title)}(?:{own_line})*"
     return re.search(pattern, text, re.MULTILINE) if title in text else None
 
@@ -77,7 +79,7 @@ def _write(rules: Rules, context: Context) -> None:
     text = host.text(FILE)
     for name, own in rules.items():
         who = f'"{name}"' if KEYWORD_OR_ALIAS.fullmatch(name) else name
-        text = with_block(text, name, [f"{who} {rule}" for rule in own])
+        text = with_block(text, name, [_line(rule, name, who) for rule in own])
     host.mkdir(FOLDER, 0o750)
     with context.making(RULES, rules, FILE):
         host.write(FILE, text, 0o440, (0, 0), check=lambda draft: _check(host, "visudo", draft))
@@ -86,6 +88,11 @@ def _write(rules: Rules, context: Context) -> None:
     main = host.text(MAIN) or host.text(VENDOR_MAIN)
     if main and not INCLUDE.search(main):  # with no sudoers yet, the package will bring its own
         host.write(MAIN, f"{main.rstrip()}\n\n#includedir {FOLDER}\n", new_mode=0o440)
+
+
+def _line(rule: str, name: str, who: str) -> str:
+    settings = rule.removeprefix(f"Defaults:{name}")
+    return f"{who} {rule}" if settings == rule else f"Defaults:{who}{settings}"
 
 
 def grant_doas(wanted: tuple[str, tuple[str, ...]], context: Context) -> None:
@@ -105,9 +112,24 @@ def _check(host: Host, checker: str, draft: str) -> None:
         raise ConfigError(f"{checker} refuses it ({said})", "correct it")
 
 
+def named(host: Host) -> list[str]:
+    """The users who have rules in our file, which was cloud-init's too."""
+    return re.findall(rf"(?m)^{TITLE.format('(.+)')}", host.text(FILE))
+
+
+def _rules_of(host: Host, subject: str, path: str) -> str:
+    return _block_text(host.text(path), subject.partition(" ")[0])
+
+
 def _remove_rules(host: Host, subject: str, path: str) -> None:
-    text = with_block(host.text(path), subject.partition(" ")[0], [])
-    secret_files.keep_text(host, path, "" if text.strip() == HEADER.strip() else text)
+    text, name = host.text(path), subject.partition(" ")[0]
+    while _block(text, name):  # cloud-init adds one for each instance
+        text = with_block(text, name, [])
+    rest = re.sub(r"(?m)^# (Created|Added) by cloud-init .*", "", text.replace(HEADER, ""))
+    secret_files.keep_text(host, path, text if rest.strip() else "")
 
 
-KINDS = (RULES := Kind("sudo", _remove_rules),)
+KINDS = RULES, RULES_FILE = (
+    Kind("sudo", _remove_rules, login=_rules_of),
+    Kind("sudo file", secret_files.remove_through_links, login=lambda h, path, _: h.text(path)),
+)

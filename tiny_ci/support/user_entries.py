@@ -9,6 +9,7 @@ from tiny_ci.config.problems import Problems
 from tiny_ci.config.stack import Layer
 from tiny_ci.config.values import Config
 from tiny_ci.host.accounts.account_tools import NewUser
+from tiny_ci.support import shells
 from tiny_ci.support.ssh import authorized_keys
 
 NAME = re.compile(r"(?!\d+$)\w[\w.@-]{0,255}\$?", re.ASCII)
@@ -25,7 +26,6 @@ INSTANCE_DEFAULT = "\0default user"  # no key that a user types starts with a NU
 class Password(NamedTuple):
     value: str
     is_hash: bool
-    only_if_new: bool = False
 
 
 class User(NamedTuple):
@@ -39,11 +39,19 @@ class User(NamedTuple):
     keys: tuple[str, ...]
     import_ids: tuple[str, ...]
     redirect: bool
-    speaks_of_password: bool  # its own entries do; the image's default user does not count
+    stated: tuple[str, ...]  # the keys of its own entries; the image's default user is none
 
     @property
     def name(self) -> str:
         return self.new.name
+
+    @property
+    def speaks_of_password(self) -> bool:
+        return any(key in self.stated for key in PASSWORD_KEYS)
+
+    @property
+    def has_login(self) -> bool:
+        return bool(self.keys or self.import_ids or self.password)
 
 
 class Accounts(NamedTuple):
@@ -80,16 +88,26 @@ def read(config: Config) -> Accounts:
 
 
 def default_name(config: Config) -> str:
-    """Who gets the top-level keys and password; empty if nobody does."""
+    """Who gets the top-level keys and password; empty if nobody does.
+
+    Without a default user, and if the config gives nobody a login, that is the first listed user.
+    """
     quiet = Config(config.value, Problems())  # users_groups reports these mistakes
-    default = read(quiet).default
-    return default.name if default else quiet[INSTANCE_DEFAULT].text()
+    users = read(quiet).users
+    name = next((user.name for user in users if user.is_default), quiet[INSTANCE_DEFAULT].text())
+    has_passwords = quiet["chpasswd"]["users"].given or quiet["chpasswd"]["list"].given
+    if name or has_passwords or any(user.has_login for user in users):
+        return name
+    people = (u for u in users if u.new.has_home and not u.redirect and u.name != "root")
+    return next((u.name for u in people if not shells.is_restricted(u.new.shell)), "")
 
 
 def instance_default(stored: Config) -> Layer:
     """The layer that makes the instance's default user that of a given file, less its logins."""
     if not (name := default_name(stored)):
         return {}
+    if not read(Config(stored.value, Problems())).default:
+        return {INSTANCE_DEFAULT: name}
     logins = (*PASSWORD_KEYS[:3], "ssh_authorized_keys", "ssh_import_id")
     typed = stored["user"].pairs() if stored["user"].is_mapping else []
     described = {key: each.value for key, each in typed if key.replace("-", "_") not in logins}
@@ -198,12 +216,12 @@ def _user(
         value("create_groups").flag(True),
         _password(*map(value, ("hashed_passwd", "plain_text_passwd", "passwd"))),
         value("lock_passwd").flag(True),
-        _rules(value("sudo")),
+        _rules(value("sudo"), name),
         _rules(value("doas")),
         authorized_keys.read(value("ssh_authorized_keys")),
         tuple(value("ssh_import_id").words()),
         redirect.value == "default" or redirect.flag(),
-        any(key in source for source in own for key in PASSWORD_KEYS),
+        tuple(key for key in KEYS if any(key in source for source in own)),
     )
 
 
@@ -233,7 +251,7 @@ def _path(value: Config) -> str:
 
 def _days(value: Config) -> str:
     if isinstance(value.plain(), bool):
-        value.problems.warn(value, "is a number of days, so it is ignored; see expiredate")
+        value.problems.notice(value, "is a number of days, so it is ignored; see expiredate")
         return ""
     return str(value.integer()) if value.given else ""
 
@@ -261,22 +279,35 @@ def _password(hashed: Config, plain: Config, initial: Config) -> Password | None
         return None
     value = next((value for value in given if value.value != ""), given[0])
     text = secret(value) if value is plain else hash_of(value)
-    return Password(text, value is not plain or not text, value is initial) if value.ok else None
+    return Password(text, value is not plain or not text) if value.ok else None
 
 
-def _rules(value: Config) -> tuple[str, ...]:
+def _rules(value: Config, sudo_user: str = "") -> tuple[str, ...]:
     if value.as_flag:
         value.problems.error(value, "must be a rule, such as 'ALL=(ALL) NOPASSWD:ALL'")
     rules = (item for item in value.items() if item.as_flag is None)
-    return tuple(filter(None, (_rule(item) for item in rules)))
+    return tuple(line for item in rules for line in _lines(item, sudo_user))
 
 
-def _rule(item: Config) -> str:
+def _lines(item: Config, sudo_user: str) -> list[str]:
+    """A sudo rule's further lines must be for the same user, or none of it is used."""
     if item.is_mapping and len(item.value) == 1:  # `NOPASSWD: ALL` reads as a mapping
         ((start, rest),) = item.pairs()
         item = Config(f"{start}: {rest.text()}", item.problems, item.parent, item.key)
-    rule = item.line()
-    if rule.endswith("\\"):
-        item.problems.error(item, "cannot end in a backslash; put the rule on one line")
-        return ""
-    return rule
+    lines: list[str] = []
+    for text in filter(str.strip, item.text().split("\n") if sudo_user else [item.text()]):
+        line = Config(text, item.problems, item.parent, item.key).line()
+        if not line:
+            return []
+        first, *more = line.split(None, 1)
+        if line.endswith("\\"):
+            item.problems.error(item, "cannot end in a backslash; put the rule on one line")
+            return []
+        if lines and first == sudo_user:
+            line = "".join(more)
+        elif (lines or first.startswith("Defaults")) and first != f"Defaults:{sudo_user}":
+            hint = f"start it with 'Defaults:{sudo_user} ', or make it a rule of its own"
+            item.problems.error(item, f"has a line that is not for this user; {hint}")
+            return []
+        lines.append(line)
+    return lines

@@ -10,7 +10,7 @@ from tiny_ci.config.stack import Layer
 from tiny_ci.engine import runner, usercode
 from tiny_ci.engine.context import Context, Items
 from tiny_ci.engine.machine import Instance, Machine
-from tiny_ci.engine.run import Mode, new_run
+from tiny_ci.engine.run import Mode, Run, new_run
 from tiny_ci.host import Host
 from tiny_ci.record import UserData
 from tiny_ci.state import instances
@@ -58,7 +58,7 @@ def from_cloud_init(machine: Machine, known: Instance) -> Instance:
     ends = (f"{known.folder}/boot-finished", f"{machine.layout.data}/result.json")
     if not any(map(host.exists, ends)) and not any(ledger.is_closed(row.name) for row in last_rows):
         return known
-    known = known._replace(user_data=_as_cloud_init_read_it(host, known.folder))
+    known = known._replace(user_data=as_cloud_init_read_it(host, known.folder))
     found = _rehearse(machine, known)
     for key, wanted in found.entries.items():
         if wanted.state == WANTED:
@@ -84,7 +84,7 @@ def _finish(machine: Machine, known: Instance, found: Ledger | None, how: str) -
     return known
 
 
-def _as_cloud_init_read_it(host: Host, folder: str) -> UserData:
+def as_cloud_init_read_it(host: Host, folder: str) -> UserData:
     """From its own merged copies, which leave out what it ignored and hold what it included."""
     layers: list[Layer] = []
     documents = []
@@ -101,12 +101,19 @@ def _as_cloud_init_read_it(host: Host, folder: str) -> UserData:
 
 def _rehearse(machine: Machine, known: Instance) -> Ledger:
     """A ledger with each entry that the stored config asks for, and the logins that it gives."""
+    return rehearse(machine, known, table.ROWS).instance.ledger
+
+
+def rehearse(machine: Machine, known: Instance, rows: Sequence[table.Row]) -> Run:
+    """The dry run of these rows. Its ledger has as made only what they would make."""
     host = Host(machine.host.root, dry=True)
     (report := Report(host)).close()  # it says nothing
     dry = machine._replace(host=host, report=report)
     run = new_run(dry, dry.instance(known.record)._replace(user_data=known.user_data), REHEARSAL)
     ledger = run.instance.ledger
-    for row in table.ROWS:
+    for key in [key for key in ledger.made if key[0] != logins.ACCOUNT.name]:
+        del ledger.made[key]
+    for row in rows:
         is_awake = row.needs_no_key or not run.config.keys().isdisjoint(row.keys)
         if is_awake and row.frequency == table.INSTANCE:
             job = runner.prepare(run, row, row.frequency)
@@ -116,7 +123,7 @@ def _rehearse(machine: Machine, known: Instance) -> Ledger:
                     job.module.run(job.settings, _Rehearsal(run, row.name, row.frequency))
             except Exception:
                 continue  # its remaining entries are known by their names alone
-    return ledger
+    return run
 
 
 class _Rehearsal(Context):

@@ -37,6 +37,17 @@ def add_member(host: Host, group: str, name: str) -> bool:
     return True
 
 
+def remove_member(host: Host, group: str, name: str) -> None:
+    def change(rows: Rows) -> Rows:
+        return [_without_user([f], user_db.GROUP, name)[0] if f[0] == group else f for f in rows]
+
+    if name in user_db.members(host, group):
+        for path in (user_db.GSHADOW, user_db.GROUP):
+            account_files.edit(host, path, change)
+        if name not in user_db.members(host, group):
+            host.changed("account", f"user {name} from group {group}", "removed")
+
+
 def add_user(host: Host, user: NewUser) -> None:
     """Make an account that has no password, yet is not locked against keys."""
     if not user.primary_group and user_db.group_id(host, user.name) is not None:
@@ -113,11 +124,29 @@ def _day(date: str) -> str:
 
 def change_user(host: Host, user: NewUser) -> None:
     """Update the shell and the GECOS field of an existing account."""
-    account = user_db.require(host, user.name)
+    account, is_local = (
+        user_db.require(host, user.name),
+        user_db.row(host, user_db.PASSWD, user.name),
+    )
     for field, index in (("gecos", 4), ("shell", 6)):
         wanted = getattr(user, field)
-        if wanted and wanted != getattr(account, field):
+        if is_local and wanted and wanted != getattr(account, field):
             account_files.set_field(host, user_db.PASSWD, user.name, index, wanted)
+            host.changed("account", f"user {user.name}", f"{field} changed")
+
+
+def change_expiry(host: Host, user: NewUser) -> None:
+    """Give an existing account the `expiredate` and `inactive` that are stated."""
+    ageing = (
+        ("inactive", SHADOW_INACTIVE, user.inactive.replace("-1", "")),
+        ("expiredate", SHADOW_EXPIRY, _day(user.expiredate)),
+    )
+    row = user_db.row(host, user_db.SHADOW, user.name)
+    for field, index, value in (each for each in ageing if getattr(user, each[0])):
+        if not row:
+            raise ConfigError("expiredate and inactive need /etc/shadow", "add it to the image")
+        if row[index : index + 1] != [value]:
+            account_files.set_field(host, user_db.SHADOW, user.name, index, value)
             host.changed("account", f"user {user.name}", f"{field} changed")
 
 

@@ -39,7 +39,7 @@ def set_hash(host: Host, name: str, hashed: str) -> bool:
 
 
 def set_plain(host: Host, name: str, password: str) -> bool:
-    if _matches(password, field(host, name).lstrip(LOCKS)):
+    if matches(password, field(host, name).lstrip(LOCKS)):
         return False
     if host.dry:
         return set_hash(host, name, DRY_RUN_HASH)
@@ -91,7 +91,7 @@ def _set_last_change(host: Host, name: str, day: str) -> None:
     account_files.set_field(host, user_db.SHADOW, name, 2, day)
 
 
-def _matches(password: str, hashed: str) -> bool:
+def matches(password: str, hashed: str) -> bool:
     """Without libcrypt, the password counts as different."""
     if not hashed.startswith("$"):
         return False

@@ -57,6 +57,11 @@ def find(host: Host, name: str) -> Account | None:
     return Account("root", 0, 0, "root", "/root", "/bin/sh") if name == "root" else None
 
 
+def accounts(host: Host) -> list[Account]:
+    """Those in /etc/passwd."""
+    return list(filter(None, (find(host, fields[0]) for fields in rows(host, PASSWD))))
+
+
 def require(host: Host, name: str) -> Account:
     if account := find(host, name):
         return account

@@ -10,10 +10,10 @@ from typing import NamedTuple
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context, Kind
 from tiny_ci.errors import Failure
-from tiny_ci.host import Host
+from tiny_ci.host import Host, sshd_config
 from tiny_ci.host.accounts import user_db
 from tiny_ci.support import logins, secret_files
-from tiny_ci.support.ssh import host_keys, sshd
+from tiny_ci.support.ssh import host_keys
 
 KEY_LINE = re.compile(
     r"""(?:(?P<options>(?:[^\s"]|"(?:\\.|[^"\\])*")+)\s+)??"""
@@ -86,15 +86,24 @@ def redirection(options: str, instead: str, name: str) -> str:
     return options.replace("$DISABLE_USER", name).replace("$USER", instead)
 
 
-def path_for(host: Host, account: user_db.Account) -> str:
-    """The first file that sshd reads for this user alone."""
+def paths_for(host: Host, account: user_db.Account) -> list[str]:
+    """The files that sshd reads for this user alone, and then the usual ones."""
     tokens = {"%%": "%", "%h": account.home, "%u": account.name, "%U": str(account.uid)}
-    listed = sshd.effective(host, "AuthorizedKeysFile")[0] if host_keys.for_openssh(host) else ""
-    for pattern in listed.split():
-        is_own = not pattern.startswith("/") or re.search("%[huU]", pattern)
-        if is_own and pattern != "none":
-            return os.path.join(account.home, re.sub("%[%huU]", lambda t: tokens[t[0]], pattern))
-    return os.path.join(account.home, ".ssh/authorized_keys")
+    is_openssh = host_keys.for_openssh(host)
+    listed = sshd_config.effective(host, "AuthorizedKeysFile")[0] if is_openssh else ""
+    own = [p for p in listed.split() if p != "none" and (p[0] != "/" or re.search("%[huU]", p))]
+    return [
+        os.path.join(account.home, re.sub("%[%huU]", lambda token: tokens[token[0]], pattern))
+        for pattern in dict.fromkeys([*own, ".ssh/authorized_keys", ".ssh/authorized_keys2"])
+    ]
+
+
+def path_for(host: Host, account: user_db.Account) -> str:
+    return paths_for(host, account)[0]
+
+
+def keys_in(host: Host, path: str) -> list[Key]:
+    return list(filter(None, map(parse_line, host.text(path).split("\n"))))
 
 
 def install(wanted: tuple[str, tuple[str, ...], str], context: Context) -> None:
@@ -162,22 +171,37 @@ def _make_private_folder(host: Host, folder: str, account: user_db.Account) -> N
         host.set_access(folder, 0o700, account.owner)
 
 
-def files_in_use(host: Host) -> Iterator[str]:
-    for home in sorted({row[5] for row in user_db.rows(host, user_db.PASSWD) if row[5:]}):
-        path = f"{home}/.ssh/authorized_keys"
+def files_in_use(host: Host) -> Iterator[tuple[str, str]]:
+    for path in sorted({p for each in user_db.accounts(host) for p in paths_for(host, each)}):
         try:
-            has_keys = bool(host.read(path))
+            has_keys = bool(keys_in(host, path))
         except (OSError, Failure):  # such as a user's link, which sshd does follow
             has_keys = True
         if has_keys:
-            yield f"keys in {path}"
+            yield path, f"keys in {path}"
 
 
-def _remove_key(host: Host, subject: str, _: str) -> None:
+def _has_key(host: Host, subject: str, _: str) -> bool:
     path, _, blob = subject.rpartition(" ")
+    return blob in host.text(path)
+
+
+def _remove_keys(host: Host, subject: str, _: str) -> None:
+    path, _, items = subject.rpartition(" ")
+    blobs = set(items.split("\n"))
     secret_files.keep_lines(
-        host, path, lambda line: not (key := parse_line(line)) or key.blob != blob
+        host, path, lambda line: not (key := parse_line(line)) or key.blob not in blobs
     )
 
 
-KINDS = (KEY := Kind("key", _remove_key),)
+def _close_account(host: Host, name: str, _: str) -> None:
+    if account := user_db.find(host, name):
+        logins.close_account(host, name)
+        for path in paths_for(host, account):
+            secret_files.remove_through_links(host, path)
+
+
+KINDS = KEY, OPEN_ACCOUNT = (
+    Kind("key", _remove_keys, login=_has_key, joins=True),
+    Kind("open account", _close_account),  # a boot made it, so all of its logins are a builder's
+)

@@ -21,6 +21,11 @@ def replace(wanted: Wanted, delete_old: bool, context: Context) -> None:
     _install(host, files, [path for path in old if path not in files])
 
 
+def renew(wanted: Wanted, context: Context) -> None:
+    if wanted.kinds:
+        replace(wanted, True, context)
+
+
 def make_missing(wanted: Wanted, context: Context) -> None:
     missing = dropbear.incomplete(context.host, wanted.kinds)
     _install(context.host, _key_files(wanted, missing, context), [])
@@ -32,7 +37,7 @@ def _install(host: Host, files: dict[str, bytes], stale: list[str]) -> None:
     if files and in_memory and not kernel.is_read_only(host, "/etc"):
         host.remove(dropbear.FOLDER)
     changes = [host.write(path, key, 0o600, (0, 0)) for path, key in files.items()]
-    changes += [host.remove(path) for path in stale]
+    changes += keygen.remove(host, stale, spared=files)
     if any(changes):
         _restart(host)
 

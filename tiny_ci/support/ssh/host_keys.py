@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tiny_ci.config.values import Config
-from tiny_ci.host import Host
+from tiny_ci.host import Host, sshd_config
 
-FOLDER = "/etc/ssh"
 OPENSSH_KEYS, DROPBEAR_KEYS = "host keys", "Dropbear host keys"
 KINDS = ("ed25519", "ecdsa", "rsa")
 DEFAULT_KINDS = ("ed25519", "ecdsa")
@@ -57,22 +56,33 @@ def can_make(host: Host, kind: str) -> bool:
     return kind != "ed25519" or host.text("/proc/sys/crypto/fips_enabled").strip() != "1"
 
 
-def path_of(kind: str, part: str = "private") -> str:
-    return f"{FOLDER}/ssh_host_{kind}_key{SUFFIXES[part]}"
+def paths(host: Host, wanted: Wanted) -> dict[str, str]:
+    """The file and kind of each key to make. Where `HostKey` lines name some, only those count."""
+    usual = {sshd_config.usual_key(kind): kind for kind in wanted.kinds}
+    named = {p: kind for p, kind in sshd_config.named_keys(host).items() if kind in KINDS}
+    if not (named and usual):
+        return usual
+    # Stock configs list every kind, which is no reason to make a slow RSA key.
+    chosen = {p: k for p, k in named.items() if p in usual or p != sshd_config.usual_key(k)}
+    given = {p: k for p, k in usual.items() if wanted.given and k not in named.values()}
+    return {**(chosen or named), **given}
 
 
-def has_private(host: Host, kind: str) -> bool:
-    text = host.text(path_of(kind)).rstrip()
+def has_private(host: Host, path: str) -> bool:
+    text = host.text(path).rstrip()
     return "-----END " in text and text.endswith("PRIVATE KEY-----")
 
 
-def has_public(host: Host, kind: str) -> bool:
-    text = host.text(path_of(kind, "public"))
+def has_public(host: Host, path: str) -> bool:
+    text = host.text(f"{path}.pub")
     return len(text.split()) > 2 or (len(text.split()) == 2 and text.endswith("\n"))
 
 
-def incomplete(host: Host, wanted: Wanted) -> list[str]:
-    """The kinds of key that are wanted or present, but not whole."""
-    kinds = (kind for kind in KINDS if kind in wanted.kinds or host.exists(path_of(kind)))
-    broken = (kind for kind in kinds if not (has_private(host, kind) and has_public(host, kind)))
-    return [kind for kind in broken if can_make(host, kind)]
+def incomplete(host: Host, wanted: Wanted) -> dict[str, str]:
+    """The keys that are wanted or present, but not whole."""
+    present = {path: k for k in KINDS if host.exists(path := sshd_config.usual_key(k))}
+    return {
+        path: kind
+        for path, kind in {**present, **paths(host, wanted)}.items()
+        if not (has_private(host, path) and has_public(host, path)) and can_make(host, kind)
+    }

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from tiny_ci.engine.context import Context
 from tiny_ci.errors import ConfigError, Skip
-from tiny_ci.host import Host
+from tiny_ci.host import Host, sshd_config
 from tiny_ci.host.accounts import user_db
 from tiny_ci.state.layout import RUN
 from tiny_ci.support.ssh import dropbear, host_keys, sshd
-from tiny_ci.support.ssh.host_keys import Wanted, path_of
+from tiny_ci.support.ssh.host_keys import SUFFIXES, Wanted
 
 SCRATCH = f"{RUN}/key-scratch"
 
@@ -20,29 +20,40 @@ SCRATCH = f"{RUN}/key-scratch"
 def replace(wanted: Wanted, delete_old: bool, context: Context) -> None:
     """The new keys are ready before an old one goes, so a failure leaves sshd with keys."""
     host = context.host
-    files = _key_files(wanted, wanted.kinds, context)
-    stale = [path for path in _present(host) if delete_old and path not in files]
-    _install(files, stale, context)
+    files = _key_files(wanted, host_keys.paths(host, wanted), context)
+    _install(files, _present(host) if delete_old else [], context)
 
 
-def remove_all(host: Host) -> None:
-    """Remove every host key, OpenSSH's and Dropbear's."""
-    for path in (*_present(host), *dropbear.present_keys(host)):
-        host.remove(path)
+def present(host: Host) -> list[str]:
+    """The files of every host key, OpenSSH's and Dropbear's."""
+    return [*_present(host), *dropbear.present_keys(host)]
+
+
+def remove(host: Host, paths: Iterable[str], spared: Iterable[str] = ()) -> list[bool]:
+    """A link stays, so that the next key is made where it leads."""
+    real = {*map(host.resolve, paths)} - {*map(host.resolve, spared)}
+    return [host.remove(path) for path in sorted(real) if host.is_file(path)]
 
 
 def _present(host: Host) -> list[str]:
-    names = host.names(host_keys.FOLDER, "ssh_host_")
-    return [f"{host_keys.FOLDER}/{name}" for name in names if "key" in name]
+    names = host.names(sshd_config.FOLDER, "ssh_host_")
+    named = (path + end for path in sshd_config.named_keys(host) for end in SUFFIXES.values())
+    usual = (f"{sshd_config.FOLDER}/{name}" for name in names if "key" in name)
+    return [path for path in (*usual, *named) if host.exists(path)]
+
+
+def renew(wanted: Wanted, context: Context) -> None:
+    if wanted.kinds:
+        replace(wanted, True, context)
 
 
 def make_missing(wanted: Wanted, context: Context) -> None:
     host = context.host
     incomplete = host_keys.incomplete(host, wanted)
-    kept = [kind for kind in incomplete if host_keys.has_private(host, kind)]
-    files = _key_files(wanted, [kind for kind in incomplete if kind not in kept], context)
-    for kind in kept:
-        files[path_of(kind, "public")] = _public_half(host, host.text(path_of(kind)))
+    kept = [path for path in incomplete if host_keys.has_private(host, path)]
+    files = _key_files(wanted, {p: k for p, k in incomplete.items() if p not in kept}, context)
+    for path in kept:
+        files[f"{path}.pub"] = _public_half(host, host.text(path))
     _install(files, [], context)
 
 
@@ -53,26 +64,26 @@ def _install(files: dict[str, str], stale: list[str], context: Context) -> None:
     for path, text in sorted(files.items(), reverse=True):  # the private half makes a key count
         access = (0o644, (0, 0)) if path.endswith(".pub") else (0o600, private_owner)
         changed = host.write(path, text, *access) or changed
-    for path in stale:
-        changed = host.remove(path) or changed
-    if changed:
+    if any(remove(host, stale, spared=files)) or changed:
         sshd.reload(context)
 
 
-def _key_files(wanted: Wanted, kinds: list[str], context: Context) -> dict[str, str]:
+def _key_files(wanted: Wanted, paths: dict[str, str], context: Context) -> dict[str, str]:
     """A given key that is no key is reported, and a new one keeps the machine reachable."""
     host, files = context.host, {}
-    for kind in kinds:
+    for path, kind in paths.items():
         if private := wanted.given.get(f"{kind}_private"):
             try:
-                files[path_of(kind, "public")] = _public_half(host, private)
+                files[f"{path}.pub"] = _public_half(host, private)
             except ConfigError as error:
                 context.fail(f"ssh_keys.{kind}_private", error)
                 continue
-            for part in host_keys.SUFFIXES:
+            for part, suffix in SUFFIXES.items():
                 if text := wanted.given.get(f"{kind}_{part}"):
-                    files[path_of(kind, part)] = text
-    new = [kind for kind in kinds if path_of(kind) not in files and host_keys.can_make(host, kind)]
+                    files[path + suffix] = text
+    new = {
+        p: kind for p, kind in paths.items() if p not in files and host_keys.can_make(host, kind)
+    }
     return {**files, **_generate(host, new)}
 
 
@@ -93,20 +104,20 @@ def scratch(host: Host) -> Iterator[str]:
             host.remove(SCRATCH)
 
 
-def _generate(host: Host, kinds: list[str]) -> dict[str, str]:
-    if not kinds:
+def _generate(host: Host, paths: dict[str, str]) -> dict[str, str]:
+    if not paths:
         return {}
     _require_keygen(host)
     halves = {
-        path_of(kind, part): f"{SCRATCH}/{kind}{host_keys.SUFFIXES[part]}"
-        for kind in kinds
-        for part in ("private", "public")
+        path + suffix: f"{SCRATCH}/{kind}{suffix}"
+        for path, kind in paths.items()
+        for suffix in ("", ".pub")
     }
     if host.dry:
         return dict.fromkeys(halves, "(new)\n")
     comment = f"root@{os.uname().nodename}" if host.running else "root"
     with scratch(host) as folder:
-        for kind in kinds:
+        for kind in dict.fromkeys(paths.values()):
             options = ["-q", "-t", kind, "-N", "", "-C", comment, "-f", f"{folder}/{kind}"]
             if (result := host.tool(["ssh-keygen", *options])).code:
                 raise result.failure("ssh-keygen")

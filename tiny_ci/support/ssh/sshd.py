@@ -1,46 +1,18 @@
-"""OpenSSH's server: reading its config as it does, and changing one setting."""
+"""Changing a setting of OpenSSH's server, in the place where it takes effect."""
 
 from __future__ import annotations
 
-import fnmatch
 import os
-import re
-from collections.abc import Iterator
 
 from tiny_ci.engine.context import Context, Kind
 from tiny_ci.errors import Failure
-from tiny_ci.host import Host, checkers, services
+from tiny_ci.host import Host, checkers, services, sshd_config
+from tiny_ci.host.sshd_config import DROP_IN, FIRST_DROP_IN, MAIN, VENDOR_MAIN, effective
 from tiny_ci.support import secret_files
+from tiny_ci.support.ssh import overrides
 
-MAIN = "/etc/ssh/sshd_config"
-VENDOR_MAIN = "/usr/etc/ssh/sshd_config"
-DROP_IN = "/etc/ssh/sshd_config.d/50-cloud-init.conf"
-SETTING = re.compile(r"\s*([A-Za-z0-9]+)(?:\s*=\s*|\s+)(.*?)\s*")
-NO_COMMENT = re.compile(r"^[^#\n].*", re.MULTILINE)
-KEYBOARD_KEYWORDS = ("kbdinteractiveauthentication", "challengeresponseauthentication")
-DEEPEST_INCLUDE = 16  # sshd's own limit
-
-
-def settings(host: Host, path: str = "", depth: int = 0) -> Iterator[tuple[str, str, str]]:
-    """Keyword (lower case), value and file of each setting outside `Match`, in sshd's order."""
-    path = path or next((main for main in (MAIN, VENDOR_MAIN) if host.exists(main)), DROP_IN)
-    for keyword, value in map(_setting, NO_COMMENT.findall(host.text(path))):
-        if keyword == "match":
-            return
-        if keyword:
-            yield keyword, value, path
-        if keyword == "include" and depth < DEEPEST_INCLUDE:
-            for pattern in _patterns(value):
-                folder, names = os.path.split(pattern)
-                for name in fnmatch.filter(host.names(folder), names):
-                    if not name.startswith(".") and host.is_file(f"{folder}/{name}"):
-                        yield from settings(host, f"{folder}/{name}", depth + 1)
-
-
-def effective(host: Host, keyword: str) -> tuple[str, str]:
-    """The value that sshd takes, which is the first, and its file."""
-    found = ((value, path) for key, value, path in settings(host) if key == keyword.lower())
-    return next(found, ("", ""))
+PASSWORDS, KEYBOARD = "PasswordAuthentication", "KbdInteractiveAuthentication"
+UNSET = "-"
 
 
 def uses_pam(host: Host) -> bool:
@@ -48,22 +20,45 @@ def uses_pam(host: Host) -> bool:
 
 
 def allow_passwords(allow: bool, context: Context) -> None:
-    host = context.host
-    set_option(context, "PasswordAuthentication", "yes" if allow else "no")
-    if allow or not uses_pam(host) or not host.which("sshd"):
-        return
-    # PAM asks for the password by this other method too, and it is on unless turned off.
-    said = [(value, path) for key, value, path in settings(host) if key in KEYBOARD_KEYWORDS]
-    if not said:
-        set_option(context, "KbdInteractiveAuthentication", "no")
-    elif said[0][0].lower() != "no":
-        context.warn(f"PAM may still take passwords: {said[0][1]} allows keyboard-interactive")
+    host, wanted = context.host, {PASSWORDS: "yes" if allow else "no"}
+    if not allow and uses_pam(host) and host.which("sshd"):
+        # PAM asks for the password by this other method too, and it is on unless turned off.
+        if _needs_keyboard(host):
+            context.notice("keyboard-interactive stays on, since AuthenticationMethods needs it")
+        elif effective(host, KEYBOARD)[0].lower() != "no":
+            wanted[KEYBOARD] = "no"
+    changes = [_set_option(context, keyword, value) for keyword, value in wanted.items()]
+    context.remember(overrides.RIVALS, "", "\n".join(["", *overrides.overridden(host)]) + "\n")
+    _verify(host, wanted)
+    if any(changes):
+        reload(context)
+
+
+def _needs_keyboard(host: Host) -> bool:
+    every = sshd_config.settings(host, in_match=True)
+    return any(key == "authenticationmethods" and "keyboard" in value for key, value, _ in every)
+
+
+def _verify(host: Host, wanted: dict[str, str]) -> None:
+    taken = {keyword.lower(): effective(host, keyword)[0].lower() for keyword in wanted}
+    if host.live and host.has_tool("sshd"):
+        with host.unreported():
+            host.mkdir("/run/sshd")  # Debian's needs it, and only its unit makes it
+        result = host.query(["sshd", "-T"])
+        if result.code and "no hostkeys" not in result.err:
+            said = next((x for x in result.err.splitlines() if " line " in x), result.err.strip())
+            raise Failure(f"sshd refuses its config: {said}")
+        taken.update(map(sshd_config.setting, result.out.splitlines()))
+    for keyword, value in wanted.items():
+        if taken[keyword.lower()] != value:
+            hint = "remove the line that overrides it, such as one under `Match all`"
+            raise Failure(f"sshd still has {keyword} {taken[keyword.lower()]}", hint)
 
 
 def with_setting(text: str, keyword: str, value: str, repeatable: bool = False) -> str:
     """`text` with the setting in force for everyone. `Match` blocks stay as they are."""
     lines = text.removesuffix("\n").split("\n") if text else []
-    parsed = [_setting(line) for line in lines]
+    parsed = [sshd_config.setting(line) for line in lines]
     end = next((i for i, (key, _) in enumerate(parsed) if key == "match"), len(lines))
     same = [i for i in range(end) if parsed[i][0] == keyword.lower()]
     if repeatable:
@@ -79,33 +74,45 @@ def with_setting(text: str, keyword: str, value: str, repeatable: bool = False) 
 
 def reload(context: Context) -> None:
     service = context.config["system_info"]["ssh_svcname"].word("sshd")
-    services.reload(context.host, service)
-
-
-def set_option(context: Context, keyword: str, value: str, repeatable: bool = False) -> None:
     host = context.host
-    path = _file_to_write(host)
-    text = with_setting(host.text(path), keyword, value, repeatable)
-    with context.making(SETTING_MADE, [f"{path} {keyword}"], value):
+    if services.is_active(host, service):
+        # Started by its socket, sshd dies of a reload: it cannot bind the port again.
+        has_socket = services.is_active(host, f"{service.removesuffix('.service')}.socket")
+        (services.restart if has_socket else services.reload)(host, service)
+
+
+def add_certificate(context: Context, certificate: str) -> None:
+    host, path = context.host, _usual_file(context.host)
+    text = with_setting(host.text(path), "HostCertificate", certificate, repeatable=True)
+    with context.making(CERTIFICATE, [f"{path} HostCertificate"], certificate):
         is_changed = host.write(path, text, new_mode=0o600, check=lambda draft: _check(host, draft))
     if is_changed:
         reload(context)
-    if not repeatable:
-        _tell_of_rivals(context, keyword, value, path)
 
 
-def _file_to_write(host: Host) -> str:
-    patterns = (p for key, text, _ in settings(host) if key == "include" for p in _patterns(text))
-    has_drop_ins = any(fnmatch.fnmatch(DROP_IN, pattern) for pattern in patterns)
+def _set_option(context: Context, keyword: str, value: str) -> bool:
+    host, path = context.host, _usual_file(context.host)
+    is_changed = _write(context, path, keyword, value)
+    taken, winner = effective(host, keyword)
+    if taken.lower() != value and winner not in ("", VENDOR_MAIN):
+        is_beside = path == DROP_IN and os.path.dirname(winner) == os.path.dirname(path)
+        first = FIRST_DROP_IN if is_beside and winner > FIRST_DROP_IN else winner
+        is_changed = _write(context, first, keyword, value) or is_changed
+    return is_changed
+
+
+def _write(context: Context, path: str, keyword: str, value: str) -> bool:
+    text = with_setting(context.host.text(path), keyword, value)
+    with context.making(EDIT, [] if path in (DROP_IN, FIRST_DROP_IN) else [f"{path} {keyword}"]):
+        return context.host.write(path, text, new_mode=0o600)
+
+
+def _usual_file(host: Host) -> str:
+    folder, name = os.path.split(DROP_IN)
+    includes = (value for value, _ in sshd_config.values(host, "Include"))
+    patterns = (os.path.split(each) for value in includes for each in sshd_config.patterns(value))
+    has_drop_ins = any(place == folder and sshd_config.fits(name, p) for place, p in patterns)
     return DROP_IN if has_drop_ins or not host.exists(MAIN) else MAIN
-
-
-def _tell_of_rivals(context: Context, keyword: str, value: str, ours: str) -> None:
-    found = [(v, path) for key, v, path in settings(context.host) if key == keyword.lower()]
-    for other, path in found:
-        if other.lower() != value:
-            winner, loser = (path, ours) if found[0] == (other, path) else (found[0][1], path)
-            context.notice(f"{keyword} in {winner} overrides the different one in {loser}")
 
 
 def _check(host: Host, draft: str) -> None:
@@ -113,30 +120,36 @@ def _check(host: Host, draft: str) -> None:
         raise Failure(f"sshd refuses the setting: {said}")
 
 
-def _setting(line: str) -> tuple[str, str]:
-    found = SETTING.fullmatch(line)
-    return (
-        (found[1].lower(), found[2].partition(" #")[0].replace('"', "").strip())
-        if found
-        else ("", "")
-    )
+def remove_drop_ins(host: Host) -> None:
+    for path in (DROP_IN, FIRST_DROP_IN):
+        host.remove(path)
 
 
-def _patterns(value: str) -> list[str]:
-    return [os.path.join("/etc/ssh", pattern) for pattern in value.split()]
+def _value_before(host: Host, subject: str) -> str:
+    path, _, keyword = subject.rpartition(" ")
+    lines = sshd_config.settings(host, path)
+    return next((v for key, v, file in lines if (key, file) == (keyword.lower(), path)), UNSET)
 
 
-def _undo_setting(host: Host, subject: str, _: str) -> None:
-    """The certificate goes with its key. Any other setting replaced one that is not known."""
+def _undo_edit(host: Host, subject: str, before: str) -> None:
+    path, _, keyword = subject.rpartition(" ")
+    if before == UNSET:
+        ours = f"{keyword} {_value_before(host, subject)}\n"
+        host.write(path, host.text(path).replace(f"\n{ours}", "\n", 1).removeprefix(ours))
+    elif host.exists(path):
+        host.write(path, with_setting(host.text(path), keyword, before))
+
+
+def _undo_certificate(host: Host, subject: str, _: str) -> None:
+    """It goes with its key. Format 1 has other settings under this kind, without their past."""
     path, _, keyword = subject.rpartition(" ")
     if keyword == "HostCertificate":
-        ours = re.compile(rf"{keyword} /etc/ssh/ssh_host_\w+-cert\.pub\n")
-        secret_files.keep_lines(host, path, lambda line: not ours.fullmatch(line))
+        secret_files.keep_lines(
+            host, path, lambda x: not (x.startswith(f"{keyword} ") and x.endswith("-cert.pub\n"))
+        )
 
 
-def _remaining_setting(_: Host, subject: str, value: str) -> list[str]:
-    is_left = subject == f"{MAIN} PasswordAuthentication"
-    return [f"setting PasswordAuthentication {value} in {MAIN}"] if is_left else []
-
-
-KINDS = (SETTING_MADE := Kind("sshd", _undo_setting, _remaining_setting),)
+KINDS = CERTIFICATE, EDIT = (
+    Kind("sshd", _undo_certificate),
+    Kind("sshd edit", _undo_edit, found=_value_before),
+)

@@ -148,6 +148,21 @@ users:
     assert [*machine.path("data").iterdir(), *machine.path("var/log").glob("journal/*")] == []
 
 
+def test_an_account_is_finished_once_home_can_be_written(machine):
+    key = give_client(machine)
+    machine.write("etc/fstab", "tmpfs /home tmpfs ro,mode=755 0 0\n")
+    owner = f"name: o, sudo: 'ALL=(ALL) NOPASSWD:ALL', ssh_authorized_keys: [{key}]"
+    machine.seed(f"#cloud-config\nusers: [{{{owner}}}]\n")
+    machine.boot()
+    machine.poweroff()
+    machine.write("etc/fstab", "")
+
+    machine.boot()
+
+    assert_done(machine)
+    assert machine.out(f"{BY_KEY} o@127.0.0.1 sudo cat .bashrc") == machine.read("etc/skel/.bashrc")
+
+
 def test_image_with_dropbear_busybox_and_a_cut_down_python(make_machine):
     machine = make_machine(packages=["dropbear"], without=["openssh-server"])
     machine.write("usr/sbin/busybox", accounts.busybox(), 0o755)

@@ -78,7 +78,7 @@ def test_password_and_chpasswd_both_apply_and_an_erased_seed_leaves_few_copies(i
     assert all(is_password(image, name, f"s3cret-{name[0]}") for name in ("a", "debian", "root"))
     copies = [p for p in image.root.rglob("*") if p.is_file() and b"s3cret" in p.read_bytes()]
     assert {path.stat().st_mode & 0o077 for path in copies} == {0}
-    assert {path.name for path in copies} == {"user-data.txt", "user-data.txt.i"}
+    assert {path.name for path in copies} == {"user-data.txt"}
     assert "for root alone" in result.notices[-1]
     assert image.cli("single", "--name", "set_passwords").code == 0
     assert is_password(image, "root", "s3cret-r")

@@ -10,6 +10,7 @@ from tiny_ci.config.problems import Problems
 from tiny_ci.config.stack import Layer, stack
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
+from tiny_ci.errors import ConfigError, Transient, describe
 from tiny_ci.host.accounts import account_files, account_tools, accounts, passwords, user_db
 from tiny_ci.host.accounts.account_tools import NewUser
 from tiny_ci.modules import set_passwords, write_files
@@ -173,10 +174,14 @@ def _make_account(user: NewUser, create_groups: bool, context: Context) -> None:
     try:
         with context.making(logins.ACCOUNT, [user.name]):
             (accounts.finish_user if half_made else accounts.add_user)(host, user)
-    except Exception:
+    except Exception as error:
         if not user_db.find(host, user.name):  # so an account made by hand later is not ours
             context.remember(MAKING, user.name, None)
-        raise
+            raise
+        if isinstance(error, ConfigError):
+            raise
+        # The tool took the entry, so what stopped it, such as a read-only /home, may pass.
+        raise Transient(describe(error)) from error
     context.remember(MAKING, user.name, None)
 
 

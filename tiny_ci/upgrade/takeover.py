@@ -107,6 +107,7 @@ def _rehearse(machine: Machine, known: Instance) -> Ledger:
 def rehearse(machine: Machine, known: Instance, rows: Sequence[table.Row]) -> Run:
     """The dry run of these rows. Its ledger has as made only what they would make."""
     host = Host(machine.host.root, dry=True)
+    host.early = machine.host.early
     (report := Report(host)).close()  # it says nothing
     dry = machine._replace(host=host, report=report)
     run = new_run(dry, dry.instance(known.record)._replace(user_data=known.user_data), REHEARSAL)

@@ -171,7 +171,7 @@ def test_clean_all_removes_the_keys_and_passwords_but_no_other_setting(image):
 
     cleaned = image.cli("clean", "--all")
 
-    assert (cleaned.code, holders()) == (0, [])
+    assert (cleaned.code, holders()) == (1, [])
     assert "private file /etc/apt/sources.list" in cleaned.out + cleaned.err
     assert image.read("/etc/salt/minion") and image.read("/etc/apt/apt.conf.d/94cloud-init-config")
 

@@ -19,7 +19,7 @@ from tiny_ci.host.storage import fstab
 from tiny_ci.state import instances, lock, status, units
 from tiny_ci.state.layout import LOG, RUN
 from tiny_ci.state.ledger import BAKED, MADE, NOTE, UPGRADE, Key, Ledger
-from tiny_ci.support import kinds, logins, sudoers
+from tiny_ci.support import kinds, logins, secret_files, sudoers
 from tiny_ci.support.kinds import Made
 from tiny_ci.support.ssh import authorized_keys, keygen, sshd
 from tiny_ci.upgrade import origins
@@ -112,8 +112,9 @@ def still_there(machine: Machine, things: Made) -> Iterator[tuple[str, str]]:
     host = machine.host
     used = {subject for name, subject in things if name == seed_secrets.SEED.name}
     unused = {(seed_secrets.UNUSED_SEED.name, p): "" for p in {*seed_secrets.BOOT_SEEDS} - used}
+    cleared = secret_files.cleared(host, things)
     for (name, subject), detail in sorted({**things, **unused}.items()):
-        if remains := KINDS[name].remains:
+        if (remains := KINDS[name].remains) and (name, subject) not in cleared:
             yield from remains(host, subject, detail)
 
 

@@ -90,7 +90,7 @@ def _is_to_lock(user: User, wanted: Accounts, context: Context) -> bool | None:
         is_images = not user.speaks_of_password  # and so is the `lock_passwd` beside it
         return is_images or not user.password.value or _has_key(user, context)
     row = user_db.password_row(context.host, user.name) if context.host.privileged else None
-    if not row or row[1][:1] in ("", "x", *passwords.LOCKS):
+    if not row or row[1][:1] in ("", "x", *passwords.LOCKS) or not context.mode.unattended:
         return True
     origin = logins.password_origin(context, user.name)
     has_other = set_passwords.names(context.config) or any(

@@ -15,8 +15,8 @@ NEW = "new"  # the detail of a SHARED file that was not there before
 
 
 def write(context: Context, path: str, text: str, ours: bool = True) -> bool:
-    """`clean --all` removes a file that is `ours` alone, or that was not there before."""
-    with context.making(OURS if ours else SHARED, [path]):
+    """`clean --all` removes a file that is `ours` alone. Any other, it only names."""
+    with context.making(OURS if ours else SHARED._replace(found=None), [path]):
         return context.host.write(path, text, 0o600)
 
 
@@ -60,6 +60,12 @@ def _remaining_file(host: Host, path: str, _: str) -> list[tuple[str, str]]:
     info = host.stat(path)
     is_private = info and info.st_size and not info.st_mode & 0o004
     return [(path, f"private file {path}")] if is_private else []
+
+
+def cleared(host: Host, things: Iterable[tuple[str, str]]) -> set[tuple[str, str]]:
+    """The SHARED files whose secrets were lines that we knew, and took out."""
+    paths = {subject.rpartition(" ")[0] for kind, subject in things if kind == LINE.name}
+    return {(SHARED.name, path) for path in paths if not PASSWORD.search(host.text(path))}
 
 
 def _was_there(host: Host, path: str) -> str:

@@ -200,4 +200,4 @@ def test_clean_all_takes_only_our_login_out_of_an_images_file(image, path, own, 
 
     assert image.read(path).removesuffix("deb file:/new ./\n") == own
     assert image.mode(path) == 0o600
-    assert f"private file {path}" in cleaned.out + cleaned.err
+    assert cleaned.code == (f"private file {path}" in cleaned.out) == ("u:p@" in own)

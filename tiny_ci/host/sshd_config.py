@@ -32,9 +32,8 @@ def settings(
 ) -> Iterator[tuple[str, str, str]]:
     """Keyword, value and file of each setting, in sshd's order; by default not those in `Match`."""
     path = path or next((main for main in (MAIN, VENDOR_MAIN) if host.exists(main)), DROP_IN)
-    for keyword, value in map(
-        setting, [x for x in host.text(path).split("\n") if x[:1] not in "#"]
-    ):
+    lines = filter(None, host.text(path).split("\n"))
+    for keyword, value in map(setting, [line for line in lines if line[0] != "#"]):
         if keyword == "match" and not in_match:
             return
         if keyword:
@@ -68,7 +67,8 @@ def values(host: Host, keyword: str) -> list[tuple[str, str]]:
 
 
 def effective(host: Host, keyword: str) -> tuple[str, str]:
-    return next(iter(values(host, keyword)), ("", ""))
+    wanted = keyword.lower()
+    return next(((value, path) for key, value, path in settings(host) if key == wanted), ("", ""))
 
 
 def usual_key(kind: str) -> str:

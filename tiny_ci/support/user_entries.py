@@ -221,7 +221,7 @@ def _user(
         authorized_keys.read(value("ssh_authorized_keys")),
         tuple(value("ssh_import_id").words()),
         redirect.value == "default" or redirect.flag(),
-        tuple(key for key in KEYS if any(key in source for source in own)),
+        tuple(key.replace("-", "_") for source in own if source.is_mapping for key in source.value),
     )
 
 

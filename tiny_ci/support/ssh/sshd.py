@@ -48,7 +48,8 @@ def _verify(host: Host, wanted: dict[str, str]) -> None:
         if result.code and "no hostkeys" not in result.err:
             said = next((x for x in result.err.splitlines() if " line " in x), result.err.strip())
             raise Failure(f"sshd refuses its config: {said}")
-        taken.update(map(sshd_config.setting, result.out.splitlines()))
+        shown = (line for line in result.out.splitlines() if "authentication " in line)
+        taken.update(map(sshd_config.setting, shown))
     for keyword, value in wanted.items():
         if taken[keyword.lower()] != value:
             hint = "remove the line that overrides it, such as one under `Match all`"

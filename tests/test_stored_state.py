@@ -1,5 +1,6 @@
 """What each release stored opens whole. The image holds none of its work, so a redo would show."""
 
+import json
 import shutil
 from typing import NamedTuple
 
@@ -158,3 +159,40 @@ def test_no_class_or_field_name_reaches_a_digest():
     assert digest(Before("/a", [1])) == digest(After("/a", [1])) == digest(("/a", [1]))
     with pytest.raises(TypeError):
         digest([object()])
+
+
+def add_old_lines(image, *lines):
+    path = f"{INSTANCE}/ledger.jsonl"
+    image.add(path, image.read(path) + "".join(json.dumps([1, *line]) + "\n" for line in lines))
+
+
+def test_an_entry_that_only_apply_made_does_not_hide_an_edit_of_the_seed(image):
+    stored.unpack("1.1.0-finished", image.path)
+    add_old_lines(image, ("write_files", "/etc/new", "done", "0123", "", ""))
+    image.configure("tiny_ci: {reapply: true}", "60-reapply.cfg")
+    more = "write_files:\n  - {path: /etc/new, content: edited}\n"
+    image.add(f"{SEED}/user-data", f"{image.read(f'{SEED}/user-data')}{more}")
+
+    image.boot()
+
+    assert image.read("/etc/new") == "edited"
+
+
+def test_an_account_that_apply_made_and_someone_removed_stays_removed(image):
+    stored.unpack("1.1.0-finished", image.path)
+    add_old_lines(image, ("account", "gone", "made", "", "", ""))
+    image.add(f"{SEED}/user-data", "#cloud-config\nusers: [gone]\n")
+
+    assert "account gone has been changed since" in image.cli("apply").err
+
+    assert "gone" not in image.read("/etc/passwd")
+
+
+def test_a_login_that_failed_is_not_taken_for_one_that_was_revoked(image):
+    stored.unpack("1.1.0-finished", image.path)
+    image.add("/home/ops/.ssh/authorized_keys", "")
+    add_old_lines(image, ("users_groups", "keys of ops", "retry", "0123", "no room", ""))
+
+    image.cli("apply")
+
+    assert image.read("/home/ops/.ssh/authorized_keys").startswith("ssh-ed25519 ")

@@ -1,5 +1,8 @@
 """An instance that cloud-init finished is finished. The files are laid out as it leaves them."""
 
+import os
+import pickle
+
 import pytest
 
 from tests.support.image import KEY, needs_root
@@ -74,3 +77,49 @@ def test_a_first_boot_that_cloud_init_did_not_finish_is_finished(image):
     image.boot()
 
     assert image.read("/etc/a") == "one"
+
+
+@needs_root
+def test_a_revoked_key_of_the_datasource_or_of_an_import_does_not_come_back(image):
+    config = "#cloud-config\nusers: [{name: root, ssh_import_id: ['gh:a']}]\ndisable_root: false\n"
+    left_by_cloud_init(image, config, config)
+    image.add(f"{INSTANCE}/obj.pkl", pickle.dumps({"metadata": {"public-keys": [KEY]}}))
+    image.add("/usr/bin/ssh-import-id", "#!/bin/sh\n", 0o755)
+    image.seed(config, meta_data=f"public-keys: [{KEY}]")
+    before = image.snapshot()
+
+    run = image.cli("apply")
+
+    assert (run.code, image.snapshot()) == (0, before)
+    assert "root's key" in run.err
+    assert "imports the keys of gh:a for root again" in run.err
+
+
+@needs_root
+def test_what_an_unfinished_boot_did_finish_is_not_done_again(image):
+    config = f"#cloud-config\nusers: [{{name: root, ssh_authorized_keys: [{KEY}]}}]\n"
+    config += "runcmd: [[echo, a]]\nbootcmd: [date]\n"
+    left_by_cloud_init(image, config, config, end="sem/config_scripts_user")
+    image.add(f"{INSTANCE}/sem/config_users_groups")
+    image.add(f"{INSTANCE}/scripts/runcmd", "#!/bin/sh\n'echo' 'a'\n", 0o700)
+    image.add("/var/lib/cloud/scripts/per-once/a", "#!/bin/once\n", 0o700)
+    image.add("/var/lib/cloud/sem/config_scripts_per_once.once")
+    image.seed(config, meta_data="")
+
+    run = image.cli("apply")
+
+    assert ("runcmd: unchanged" in run.out, "bootcmd: unchanged" in run.out) == (True, True)
+    assert image.read("/root/.ssh/authorized_keys") is None
+    assert image.apply("#!/bin/once\n").states == {"scripts_user": "unchanged"}
+
+
+def test_boothooks_keep_their_order(image):
+    left_by_cloud_init(image, RAN, RAN)
+    for moment, name in enumerate(("b", "c", "a")):
+        image.add(f"{INSTANCE}/boothooks/{name}", "#!/bin/sh\n", 0o700)
+        os.utime(image.path(f"{INSTANCE}/boothooks/{name}"), (moment, moment))
+    image.seed(RAN, meta_data="")
+
+    image.boot()
+
+    assert [path[-1] for path in image.run().instance.user_data.boothooks] == ["b", "c", "a"]

@@ -22,7 +22,7 @@ from tiny_ci.state.ledger import BAKED, MADE, NOTE, UPGRADE, Key, Ledger
 from tiny_ci.support import kinds, logins, secret_files, sudoers
 from tiny_ci.support.kinds import Made
 from tiny_ci.support.ssh import authorized_keys, keygen, sshd
-from tiny_ci.upgrade import origins
+from tiny_ci.upgrade import origins, takeover
 from tiny_ci.upgrade.origins import GIVEN_BY
 
 HOOKS = "/etc/cloud/clean.d"
@@ -62,7 +62,7 @@ def past(machine: Machine) -> Past:
     folders = [f"{layout.state}/instances/{n}" for n in host.names(f"{layout.state}/instances")]
     for folder in (layout.no_instance, *folders):
         _add_made(machine, folder, things)
-        if instances.is_inherited(host, folder) and not origins.pickled_strings(host, folder):
+        if instances.is_inherited(host, folder) and not takeover.pickled_strings(host, folder):
             things.made[CLOUD_INIT.name, "logins"] = ""
         for place in seed_secrets.places(host, folder):
             if not f"{place}/".startswith(f"{layout.cloud}/"):

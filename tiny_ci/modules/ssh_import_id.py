@@ -38,7 +38,12 @@ def run(wanted: list[tuple[str, str]], context: Context) -> None:
         context.warn(f"no key is imported, because {PROGRAM} is not installed; add it to the image")
         return
     for name, identity in wanted:
-        context.attempt(f"{identity} for {name}", _import, (name, identity))
+        entry = f"{identity} for {name}"
+        if context.mode.keeps_edits and context.recall(logins.TOPIC, entry):
+            why = "there is no record of which were revoked"
+            context.notice(f"only `apply --restore` imports the keys of {entry} again: {why}")
+        else:
+            context.attempt(entry, _import, (name, identity))
 
 
 def _claim_imported(wanted: list[tuple[str, str]], context: Context) -> None:
@@ -73,3 +78,4 @@ def _import(wanted: tuple[str, str], context: Context) -> None:
     if not keys:
         raise Failure("no key is published under that id", "check its spelling")
     authorized_keys.install((name, keys, ""), context)
+    context.remember(logins.TOPIC, f"{identity} for {name}", None)

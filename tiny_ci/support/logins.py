@@ -10,6 +10,7 @@ from tiny_ci.host.accounts import account_files, accounts, user_db
 from tiny_ci.state.ledger import BAKED, Ledger, digest
 
 TOPIC = "login"  # of the notes that say how the instance's config left each one
+UNKNOWN = "unknown"  # the value of such a note, where a predecessor kept none
 MAKING = "making"  # the topic of a note that stands while an account may be half made
 PRIVILEGED_GROUPS = (
     "root", "sudo", "wheel", "admin", "adm", "staff", "shadow", "disk", "kmem", "docker", "lxd",

@@ -1,12 +1,11 @@
 """Who gave what an instance made: its seed, the image's config, or `apply`.
 
-from __future__ import annotations
-
 Neither cloud-init nor format 1 recorded that, so it is learnt from dry runs of the stored config.
 """
 
+from __future__ import annotations
+
 import os
-import pickletools
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -25,6 +24,7 @@ from tiny_ci.support import file_entries, logins, secret_files, sudoers, user_en
 from tiny_ci.support.kinds import KINDS, Made
 from tiny_ci.support.ssh import authorized_keys
 from tiny_ci.upgrade import takeover
+from tiny_ci.upgrade.rehearsal import rehearse
 
 GIVEN_BY = "given by"  # the topic of a note with the id of the instance whose seed gave a login
 ROWS = [row for row in table.ROWS if {table.LOGINS, table.IMPORTS_KEYS} & {*row.traits}]
@@ -55,12 +55,12 @@ def stored(machine: Machine, folder: str) -> Instance | None:
 
 def given(machine: Machine, instance: Instance) -> Made:
     """The logins and private files that the instance's whole config gives."""
-    return _found(takeover.rehearse(machine, instance, ROWS))
+    return _found(rehearse(machine, instance, ROWS)[0])
 
 
 def of_image(machine: Machine) -> set[Key]:
     """The logins that are as the image's own config alone would leave them."""
-    run = takeover.rehearse(machine, machine.instance(None)._replace(user_data=None), ROWS)
+    run, _ = rehearse(machine, machine.instance(None)._replace(user_data=None), ROWS)
     return {
         key
         for key, detail in _found(run).items()
@@ -104,16 +104,8 @@ def state(host: Host, key: Key, detail: str) -> str:
         return "unreadable"
 
 
-def pickled_strings(host: Host, folder: str) -> set[str]:
-    """The texts in cloud-init's cache, which holds the meta-data. It is scanned, never loaded."""
-    with suppress(ValueError):
-        steps = pickletools.genops(instances.read(host, f"{folder}/obj.pkl"))
-        return {argument for _, argument, _ in steps if isinstance(argument, str)}
-    return set()
-
-
 def _from_pickle(host: Host, folder: str) -> Iterator[tuple[Key, str]]:
-    strings = pickled_strings(host, folder)
+    strings = takeover.pickled_strings(host, folder)
     blobs = {blob for text in strings for blob in re.findall(r"AAAA[\w+/]+=*", text)}
     for path, _ in authorized_keys.files_in_use(host):
         with suppress(OSError, Failure):

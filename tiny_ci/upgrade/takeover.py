@@ -1,81 +1,95 @@
-"""Working out what a predecessor did, by going through the stored config as a dry run."""
+"""Recording what a predecessor did, as far as its stored config and its semaphores tell."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import pickletools
+from collections.abc import Iterator
+from contextlib import suppress
 
 from tiny_ci import table
 from tiny_ci.config.stack import Layer
-from tiny_ci.engine import runner, usercode
-from tiny_ci.engine.context import Context, Items
 from tiny_ci.engine.machine import Instance, Machine
-from tiny_ci.engine.run import Mode, Run, new_run
+from tiny_ci.errors import Failure
 from tiny_ci.host import Host
-from tiny_ci.record import UserData
+from tiny_ci.host.accounts import user_db
+from tiny_ci.record import Record, UserData
 from tiny_ci.state import instances
-from tiny_ci.state.ledger import (
-    CONSUME,
-    DONE,
-    ENTRY,
-    NOTE,
-    SUCCEEDED,
-    UNKNOWN,
-    UPGRADE,
-    Entry,
-    Ledger,
-    digest,
-)  # fmt: skip
-from tiny_ci.state.report import Report
+from tiny_ci.state.ledger import CONSUME, DONE, ENTRY, NOTE, UNKNOWN, UPGRADE, Entry, Ledger
 from tiny_ci.support import logins
+from tiny_ci.support.ssh import authorized_keys
+from tiny_ci.upgrade.rehearsal import rehearse
 from tiny_ci.userdata.reading import USER, Reader
 
-if TYPE_CHECKING:
-    from tiny_ci.engine.context import Action, Wanted
-
-REHEARSAL = Mode(resumes=False, saves_commands=False, makes_host_keys=False, changes_power=False)
-WANTED = "wanted"  # the state of an entry that the dry run came to
+# What runs on every boot has no entries, and matters only if it can run the user's code.
+ROWS = [row for row in table.ROWS if row.frequency != table.ALWAYS or row.needs]
 
 
 def from_format_1(machine: Machine, known: Instance) -> Instance:
     """Give the entries their digests, so that an edit of the seed is still told from no edit."""
     ledger = known.ledger
-    found = _rehearse(machine, known) if known.user_data else None
-    for key, wanted in found.entries.items() if found else ():
-        last = ledger.entries.get(key)
-        if last and last.digest == UNKNOWN and wanted.state == WANTED:
-            ledger.set(ENTRY, key, last._replace(digest=wanted.digest))
-            if last.state == DONE and wanted.message == SUCCEEDED:
-                ledger.set(NOTE, (SUCCEEDED, wanted.digest), "")
-    return _finish(machine, known, found, "done")
+    for thing in _removed_logins(machine.host, ledger):
+        ledger.set(NOTE, (logins.TOPIC, thing), logins.UNKNOWN)
+    if known.user_data:
+        _record_work(machine, known)
+        for key, entry in list(ledger.entries.items()):
+            if entry.digest == UNKNOWN:  # the stored config does not ask for it
+                ledger.set(ENTRY, key, entry._replace(digest="other"))
+    return _finish(known, "done")
 
 
 def from_cloud_init(machine: Machine, known: Instance) -> Instance:
     """An instance that cloud-init finished is finished, whatever we would make of its seed."""
     host, ledger = machine.host, known.ledger
+    user_data = as_cloud_init_read_it(host, known.folder)
     last_rows = table.ROWS[table.ROWS.index(table.having(table.RUNS_SCRIPTS)[0]) + 1 :]
     # cloud-init removes these two files at each boot, and a boot can be cut short.
     ends = (f"{known.folder}/boot-finished", f"{machine.layout.data}/result.json")
-    if not any(map(host.exists, ends)) and not any(ledger.is_closed(row.name) for row in last_rows):
-        return known
-    known = known._replace(user_data=as_cloud_init_read_it(host, known.folder))
-    found = _rehearse(machine, known)
-    for key, wanted in found.entries.items():
-        if wanted.state == WANTED:
-            ledger.set(ENTRY, key, Entry(DONE, wanted.digest))
-            if wanted.message == SUCCEEDED:
-                ledger.set(NOTE, (SUCCEEDED, wanted.digest), "")
-    for name in (CONSUME, *(row.name for row in table.ROWS if row.frequency == table.INSTANCE)):
-        if not ledger.is_closed(name):
-            ledger.close(name, "skipped")
-    instances.save_user_data(host, known.folder, known.user_data or UserData([], []))
-    return _finish(machine, known, found, "taken over")
+    if any(map(host.exists, ends)) or any(ledger.is_closed(row.name) for row in last_rows):
+        for name in (CONSUME, *(row.name for row in table.ROWS if row.frequency == table.INSTANCE)):
+            if not ledger.is_closed(name):
+                ledger.close(name, "skipped")
+        instances.save_user_data(host, known.folder, user_data)
+        known = known._replace(user_data=user_data)
+    texts = sorted(pickled_strings(host, known.folder))
+    keys = [t for t in texts if t.strip() and all(map(authorized_keys.parse_line, t.splitlines()))]
+    record = Record.restore({**vars(known.record), "public_keys": keys})
+    _record_work(machine, known._replace(record=record, user_data=user_data))
+    return _finish(known, "taken over")
 
 
-def _finish(machine: Machine, known: Instance, found: Ledger | None, how: str) -> Instance:
-    for key, value in found.notes.items() if found else ():
-        if key[0] == logins.TOPIC:
-            known.ledger.set(NOTE, key, value)
+def _record_work(machine: Machine, known: Instance) -> None:
+    ledger = known.ledger
+    troubled = {module for module, _ in ledger.unfinished()}
+    for key, mark, notes in rehearse(machine, known, ROWS)[1]:
+        row, last = table.BY_NAME[key[0]], ledger.entries.get(key)
+        # cloud-init kept no entries, only the module's semaphore.
+        semaphores = known.once_ledger if row.frequency == table.ONCE else ledger
+        has_run = row.frequency == table.ALWAYS or semaphores.is_closed(row.name)
+        is_done = last.state == DONE if last else has_run and row.name not in troubled
+        if last and last.digest == UNKNOWN:
+            ledger.set(ENTRY, key, last._replace(digest=mark))
+        elif not last and is_done and row.frequency == table.INSTANCE:
+            ledger.set(ENTRY, key, Entry(DONE, mark))
+        for note, value in notes.items() if is_done else ():
+            ledger.set(NOTE, note, value)
+
+
+def _removed_logins(host: Host, ledger: Ledger) -> Iterator[str]:
+    """Those that were made and are gone. `apply` made some that the stored config lacks."""
+    failed = {word for _, entry in ledger.unfinished() for word in entry.split()}
+    for kind, name in ledger.made:
+        if kind == logins.ACCOUNT.name and name not in failed and not user_db.find(host, name):
+            yield f"account {name}"
+    keys = [text.rpartition(" ") for kind, text in ledger.made if kind == authorized_keys.KEY.name]
+    for account in user_db.accounts(host) if keys else ():
+        with suppress(OSError, Failure):
+            own = authorized_keys.path_for(host, account)
+            for path, _, blob in keys if account.name not in failed else ():
+                if path == own and blob not in host.text(path):
+                    yield authorized_keys.name_of(blob, account.name)
+
+
+def _finish(known: Instance, how: str) -> Instance:
     try:
         known.ledger.commit()  # the semaphores first: the next boot comes here until the note
         known.ledger.set_now(NOTE, (UPGRADE, ""), how)
@@ -95,65 +109,15 @@ def as_cloud_init_read_it(host: Host, folder: str) -> UserData:
             layers += found.layers
             documents += found.documents or []
     boothooks = [f"{folder}/boothooks/{name}" for name in host.names(f"{folder}/boothooks")]
+    # It wrote each one just before it ran it.
+    boothooks.sort(key=lambda path: info.st_mtime_ns if (info := host.stat(path)) else 0)
     handled = [USER] if host.names(f"{folder}/handlers", "part-handler") else []
     return UserData(layers, [], documents, boothooks=boothooks, handled=handled)
 
 
-def _rehearse(machine: Machine, known: Instance) -> Ledger:
-    """A ledger with each entry that the stored config asks for, and the logins that it gives."""
-    return rehearse(machine, known, table.ROWS).instance.ledger
-
-
-def rehearse(machine: Machine, known: Instance, rows: Sequence[table.Row]) -> Run:
-    """The dry run of these rows. Its ledger has as made only what they would make."""
-    host = Host(machine.host.root, dry=True)
-    host.early = machine.host.early
-    (report := Report(host)).close()  # it says nothing
-    dry = machine._replace(host=host, report=report)
-    run = new_run(dry, dry.instance(known.record)._replace(user_data=known.user_data), REHEARSAL)
-    ledger = run.instance.ledger
-    for key in [key for key in ledger.made if key[0] != logins.ACCOUNT.name]:
-        del ledger.made[key]
-    for row in rows:
-        is_awake = row.needs_no_key or not run.config.keys().isdisjoint(row.keys)
-        if is_awake and row.frequency == table.INSTANCE:
-            job = runner.prepare(run, row, row.frequency)
-            try:
-                if job.settings is not None:
-                    ledger.entries[row.name, runner.WHOLE] = Entry(WANTED, digest(job.settings))
-                    job.module.run(job.settings, _Rehearsal(run, row.name, row.frequency))
-            except Exception:
-                continue  # its remaining entries are known by their names alone
-    return run
-
-
-class _Rehearsal(Context):
-    """Notes each entry, and does only those that give a login."""
-
-    def attempt(
-        self,
-        entry: str,
-        action: Action[Wanted],
-        wanted: Wanted,
-        witness: Action[Wanted] | None = None,
-    ) -> bool:
-        if table.LOGINS in table.BY_NAME[self.name].traits:
-            super().attempt(entry, action, wanted)
-        return self._note(entry, wanted, "")
-
-    def once(self, entry: str, action: Action[Wanted], wanted: Wanted) -> None:
-        self._note(entry, wanted, SUCCEEDED)
-
-    def run_command(
-        self, entry: str, argv: Sequence[str], env: dict[str, str] | None = None
-    ) -> bool:
-        return self._note(entry, usercode.from_argv(self.host, argv, {}).text, SUCCEEDED)
-
-    def run_script(
-        self, entry: str, text: str, prefix: Sequence[str] | None = None, items: Items | None = None
-    ) -> bool:
-        return self._note(entry, text, SUCCEEDED)
-
-    def _note(self, entry: str, wanted: object, topic: str) -> bool:
-        self._ledger.entries[self.name, entry] = Entry(WANTED, digest(wanted), topic)
-        return True
+def pickled_strings(host: Host, folder: str) -> set[str]:
+    """The texts in cloud-init's cache, which holds the meta-data. It is scanned, never loaded."""
+    with suppress(ValueError):
+        steps = pickletools.genops(instances.read(host, f"{folder}/obj.pkl"))
+        return {argument for _, argument, _ in steps if isinstance(argument, str)}
+    return set()

@@ -119,8 +119,12 @@ def install(wanted: tuple[str, tuple[str, ...], str], context: Context) -> None:
     path = path_for(host, account)
     there = {key.blob: key for key in map(parse_line, host.text(path).split("\n")) if key}
     keys = [
-        key for key in keys if not logins.is_kept(context, _name(key, name), there.get(key.blob))
+        key
+        for key in keys
+        if not logins.is_kept(context, name_of(key.blob, name), there.get(key.blob))
     ]
+    if not keys and not there and context.mode.keeps_edits:
+        return
     if path.startswith(account.home.rstrip("/") + "/"):
         host.mkdir(account.home, 0o700, account.owner)
         _make_private_folder(host, os.path.dirname(path), account)
@@ -134,11 +138,11 @@ def install(wanted: tuple[str, tuple[str, ...], str], context: Context) -> None:
         if keys or old:
             host.write(path, merged(host.text(path), keys), mode, owner)
     for key in keys:
-        logins.note(context, _name(key, name), key)
+        logins.note(context, name_of(key.blob, name), key)
 
 
-def _name(key: Key, user: str) -> str:
-    return f"{user}'s key ...{key.blob[-20:]}"
+def name_of(blob: str, user: str) -> str:
+    return f"{user}'s key ...{blob[-20:]}"
 
 
 def state(wanted: tuple[str, tuple[str, ...], str], context: Context) -> object:

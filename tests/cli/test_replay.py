@@ -31,6 +31,7 @@ EDITS = {
     "bob's password": ("/etc/shadow", re.escape(FIRST), SECOND),
     "bob's key": (KEYS, ".*\n", ""),
     "bob's set of sudo rules": (SUDO, "bob ALL=.*", "bob ALL=(ALL) /bin/ls"),
+    "sudo's reading of": ("/etc/sudoers", "\n#includedir.*\n", ""),
     "ssh_pwauth": (SSHD, "yes", "no"),
 }
 
@@ -38,6 +39,7 @@ EDITS = {
 @pytest.fixture
 def image(image):
     image.configure("network: {config: disabled}")
+    image.add("/etc/sudoers", "root ALL=(ALL) ALL\n", 0o440)
     return image
 
 

@@ -86,8 +86,12 @@ def _write(rules: Rules, context: Context) -> None:
     for name in rules:
         logins.note(context, f"{name}'s set of sudo rules", _block_text(text, name))
     main = host.text(MAIN) or host.text(VENDOR_MAIN)
-    if main and not INCLUDE.search(main):  # with no sudoers yet, the package will bring its own
-        host.write(MAIN, f"{main.rstrip()}\n\n#includedir {FOLDER}\n", new_mode=0o440)
+    thing, is_included = f"sudo's reading of {FOLDER}", bool(INCLUDE.search(main))
+    # With no sudoers yet, the package will bring its own.
+    if main and not logins.is_kept(context, thing, is_included):
+        if not is_included:
+            host.write(MAIN, f"{main.rstrip()}\n\n#includedir {FOLDER}\n", new_mode=0o440)
+        logins.note(context, thing, True)
 
 
 def _line(rule: str, name: str, who: str) -> str:

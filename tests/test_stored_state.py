@@ -13,6 +13,11 @@ from tests.support.stored import CUT_SHORT, INSTANCE
 from tiny_ci.state.ledger import digest
 
 pytestmark = needs_root
+# Those releases set up no name servers without systemd-resolved, so an upgrade adds these.
+NAME_SERVERS = {
+    "etc/resolv.conf",
+    "etc/systemd/system/systemd-networkd.service.wants/tiny-ci-resolver.path",
+}
 
 
 @pytest.fixture
@@ -35,7 +40,8 @@ def touched_by_a_boot(image):
     result = image.boot()
     after = image.snapshot()
     assert image.link("/var/lib/cloud/instance") == INSTANCE
-    return result, {name for name in {*before, *after} if before.get(name) != after.get(name)}
+    touched = {name for name in {*before, *after} if before.get(name) != after.get(name)}
+    return result, touched - NAME_SERVERS
 
 
 @pytest.mark.parametrize("with_seed", [True, False], ids=["seed", "no seed"])

@@ -1,6 +1,7 @@
 """Real network managers judge our files. Every device is a veth whose other end is inside too."""
 
 import json
+import re
 import shlex
 
 import pytest
@@ -48,6 +49,22 @@ option subnet 255.255.255.0
 option router 198.51.100.1
 option dns 198.51.100.53
 option domain leased.test
+"""
+REFUSED_BY_NETWORK_MANAGER = """\
+ethernets:
+  eth0:
+    addresses: [192.0.2.5/24]
+    routes:
+      - {to: 198.51.100.0/24, type: unreachable, via: 192.0.2.1}
+      - {to: 203.0.113.0/24, type: unreachable, via: 192.0.2.1}
+      - {to: default, via: 192.0.2.1}
+wifis:
+  wlan0:
+    access-points:
+      tls: {auth: {method: tls, identity: u}}
+      five: {password: long enough, band: 5GHz, channel: 6}
+bonds:
+  bond0: {parameters: {lacp-rate: fast, arp-interval: 100, mode: active-backup}}
 """
 IFUPDOWN = (*images.CONSUMERS, "ifupdown", "isc-dhcp-client")
 
@@ -111,6 +128,19 @@ def test_networkd_is_turned_on_and_gives_names_addresses_and_routes_on_each_boot
     assert f"ci-info:|lan0|True|192.0.2.5|255.255.255.0|global|{MAC}|" in tables
     assert "|0.0.0.0|192.0.2.1|0.0.0.0|lan0|UG|" in tables
     assert "|::/0|2001:db8::1|lan0|UG|" in tables
+
+
+def test_a_config_for_an_absent_card_gets_a_lease_and_still_serves_that_card_later(make):
+    machine = make(STATIC, "tiny_ci: {network_wait: 0}")
+    machine.write("etc/systemd/network/05-server.network", DHCP_SERVER)
+    machine.add_veth("eth0", "02:00:00:00:00:09")
+
+    machine.boot()
+
+    assert machine.run("cloud-init status").returncode == 2
+    machine.out(until("ip address show eth0 | grep -q 198.51.100."))
+    machine.out(f"ip link add eth5 address {MAC} type veth peer name far5; ip link set far5 up")
+    machine.out(until("ip address show eth5 | grep -q 192.0.2.5/24"))
 
 
 def test_the_fallback_gets_a_lease_and_a_remote_config_then_replaces_it_live(make_machine):
@@ -198,8 +228,9 @@ def test_ifupdown_brings_our_file_up(make, is_busybox):
     machine.add_veth("eth1", "02:00:00:00:00:02")
     for name, text in samples.ALL.items():
         machine.write(f"srv/{name}", text)
+    own = "auto lan0\niface lan0 inet static\n address 203.0.113.5/28\n gateway 203.0.113.1\n"
+    machine.write("etc/network/interfaces", own)
     if is_busybox:
-        machine.write("etc/network/interfaces", "")
         unit = "[Service]\nExecStart=\nExecStart=ifup -a\nExecStop=\nExecStopPost=\n"
         machine.write("etc/systemd/system/networking.service.d/busybox.conf", unit)
         machine.out("for p in ifup ifdown; do ln -sf ../bin/busybox /usr/sbin/$p; done")
@@ -222,6 +253,7 @@ def test_ifupdown_brings_our_file_up(make, is_busybox):
         "nameserver 192.0.2.53",
     ):
         assert wanted in " ".join(shown.split())
+    assert "203.0.113.5/" not in shown
     assert is_busybox or machine.out("cat /sys/class/net/br0/bridge/priority") == "22\n"
     tried = machine.run(
         "set -e; for f in /srv/stacked /srv/openstack /srv/wifi; do "
@@ -273,6 +305,21 @@ def test_network_manager_brings_our_profile_up_and_accepts_every_kind(make):
         "[wireguard-peer.BBBB",
     ):
         assert wanted in read_back.stdout
+    machine.write("root/refused", REFUSED_BY_NETWORK_MANAGER)
+    refused = machine.run("tiny-ci devel net-convert -p /root/refused -d /tmp/r -O network-manager")
+    assert re.findall(r"(\S+): NetworkManager refuses it", refused.stderr) == [
+        "ethernets.eth0.routes",
+        "wifis.wlan0.access-points.tls",
+        "wifis.wlan0.access-points.five.channel",
+        "bonds.bond0.parameters.arp-interval",
+        "bonds.bond0.parameters.lacp-rate",
+    ]
+    kept = machine.out(
+        "set -e; for f in /tmp/r/etc/NetworkManager/*/*; do "
+        "nmcli --offline connection modify connection.zone '' < $f; done"
+    )
+    for wanted in ("0.0.0.0/0,192.0.2.1", "band=a", "mode=active-backup"):
+        assert wanted in kept
     assert_an_edit_is_applied_live(machine)
 
 
@@ -299,7 +346,7 @@ def test_netplan_brings_our_file_up_and_what_it_refuses_is_left_out(make):
     machine.write(f"{SEED_DIR}/network-config", flawed)
     machine.boot()
     assert json.loads(machine.run("cloud-init status --format=json").stdout)["errors"] == [
-        "network-config:13: ethernets.lan.adresses: netplan refuses it: unknown key 'adresses'",
+        "network-config:13: ethernets.lan.adresses: netplan refuses it: unknown key",
         "network-config:14: wifis.wlan0.access-points.home: netplan refuses it: "
         "wlan0: home: networkd does not support this wifi mode",
     ]

@@ -1,6 +1,8 @@
 import base64
 import gzip
+import json
 import os
+import re
 
 import pytest
 import yaml
@@ -133,7 +135,7 @@ def test_a_mistake_in_an_edit_takes_no_device_away_that_has_an_address(image):
     result = boot(image, two.replace(MAC, "52:54"))
 
     assert result.errors
-    assert any("lan would lose its addresses" in notice for notice in result.notices)
+    assert any("lan would lose an IPv4 address" in notice for notice in result.notices)
     assert image.snapshot() == good
 
 
@@ -233,6 +235,7 @@ def test_ifupdowns_fallback_names_the_cards_that_the_image_does_not(image):
     assert [line for line in text.splitlines() if "iface" in line] == ["iface ens4 inet dhcp"]
     assert image.read(INTERFACES).endswith(f" dhcp\nsource-directory {INTERFACES}.d\n")
 
+    image.add("/sys/class/net/ens4/address", f"{MAC}\n")
     assert boot(image, STATIC, instance_id="i-2").problems == []
     assert [path.name for path in image.path(f"{INTERFACES}.d").iterdir()] == ["50-cloud-init"]
     assert "nameserver 192.0.2.53\n" in image.read(RESOLV_CONF)
@@ -477,3 +480,116 @@ def test_an_unforeseen_error_while_rendering_leaves_the_dhcp_fallback(image):
     assert "DHCP=" in image.read(FALLBACK)
     assert image.read(LAN) is None
     assert run.machine.report.failed
+
+
+TWO = """\
+ethernets:
+  eth0:
+    addresses: [192.0.2.5/24]
+    gateway4: 192.0.2.1
+    nameservers: {addresses: [192.0.2.53]}
+  eth1: {addresses: [198.51.100.5/24]}
+"""
+ETH0 = f"{NETWORKD}/10-cloud-init-eth0.network"
+
+
+@pytest.mark.parametrize("config", [STATIC, "ethernets: {lan: {dhcp4: true}}"])
+def test_a_config_that_fits_no_card_gets_the_fallback_too_until_it_is_mended(image, config):
+    image.add("/sys/class/net/eth0/address", "02:00:00:00:00:09\n")
+
+    [warning] = boot(image, config).warnings
+
+    assert "no device fits lan" in warning
+    assert (bool(image.read(LAN)), bool(image.read(FALLBACK))) == (True, True)
+    assert boot(image, TWO).problems == []
+    assert (bool(image.read(ETH0)), image.read(FALLBACK)) == (True, None)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        "ethernets: {eth0: {dhcp: true}}",
+        "ethernets: {eth0: {address: [192.0.2.5/24]}}",
+        "config: [{type: physical, name: eth0, subnet: [{type: dhcp}]}]",
+        "config: [{type: bond, name: b, bond_interfaces: ['eth*'], subnets: [{type: dhcp}]}]",
+        "bonds: {b: {interface: [eth0], dhcp4: true}}",
+    ],
+)
+def test_a_typo_that_leaves_no_address_gets_the_fallback_and_is_told_on_each_boot(image, config):
+    for _ in range(2):
+        assert boot(image, config).problems
+        assert files(image) == ["90-cloud-init-fallback.network"]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        ("  addresses", "  adresses"),
+        ("eth0:", "eth0 x:"),
+        ("2.1\n", "2.l\n"),
+        ("gateway4", "gateway"),
+        ("ethernets", "ethernet"),
+    ],
+)
+def test_a_typo_in_an_edit_takes_no_address_or_gateway_away(image, edit):
+    image.configure("tiny_ci: {reapply: true}")
+    boot(image, TWO)
+    good = image.snapshot()
+
+    for _ in range(2):
+        assert boot(image, TWO.replace(*edit)).problems
+        assert image.snapshot() == good
+
+
+def test_an_old_mistake_does_not_hold_up_an_edit(image):
+    image.configure("tiny_ci: {reapply: true}")
+    boot(image, TWO + "colour: red\n")
+
+    boot(image, TWO.replace("    gateway4: 192.0.2.1\n", "") + "colour: red\n")
+
+    assert "Gateway" not in image.read(ETH0)
+
+
+def as_release_1_1_0_left_it(image):
+    path = f"{Layout().data}/{network_state.STATE}"
+    state = json.loads(image.read(path))
+    keys = ("renames", "macs", "patience", "files", "done", "instance", "digest")
+    image.add(path, json.dumps({key: state[key] for key in keys}))
+    image.path(RESOLV_CONF).unlink()
+
+
+def test_an_upgrade_brings_name_servers_and_leaves_the_files(image):
+    boot(image, TWO)
+    as_release_1_1_0_left_it(image)
+    image.add(ETH0, "# mine\n")
+
+    assert image.boot().problems == []
+
+    assert "nameserver 192.0.2.53\n" in image.read(RESOLV_CONF)
+    assert image.read(ETH0) == "# mine\n"
+
+
+def test_a_bad_edit_at_the_first_boot_after_an_upgrade_takes_no_address_away(image):
+    image.configure("updates: {network: {when: [boot]}}")
+    boot(image, TWO)
+    as_release_1_1_0_left_it(image)
+
+    for _ in range(2):
+        assert boot(image, TWO.replace("2.5/", "2.500/")).errors
+        assert "Address=192.0.2.5/24\n" in image.read(ETH0)
+
+
+def test_the_config_replaces_the_images_stanza_for_as_long_as_it_names_the_device(image):
+    image.path("/etc/systemd/system/multi-user.target.wants/systemd-networkd.service").unlink()
+    enable(image, "networking.service")
+    image.add("/usr/sbin/ifup", mode=0o755)
+    eth0 = "iface eth0 inet static\naddress 203.0.113.5/24\n\n  gateway 203.0.113.1\n"
+    rest = f"iface eth7 inet dhcp\nsource {INTERFACES}.d/*\n"
+    image.add(INTERFACES, f"auto eth7 eth0\n{eth0}{rest}", mode=0o600)
+
+    assert boot(image, TWO).problems == []
+    assert re.sub("#.*\n", "", image.read(INTERFACES)) == f"auto eth7\n{rest}"
+    assert image.mode(INTERFACES) == 0o600
+
+    boot(image, "", instance_id="i-2")
+    assert image.read(INTERFACES) == f"auto eth7\nauto eth0\n{eth0}{rest}"

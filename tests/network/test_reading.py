@@ -4,7 +4,7 @@ import pytest
 
 from tests.network import samples
 from tiny_ci import network
-from tiny_ci.network import reading
+from tiny_ci.network import model, reading
 
 
 def devices(text, **options):
@@ -77,6 +77,7 @@ def test_openstack_links_are_named_after_the_devices_that_have_their_macs():
         ("routes: [{via: 192.0.2.1}]", "error", "is required"),
         ("match: {macaddress: 52:54}", "error", "MAC address"),
         ('set-name: "a\\nDHCP=yes"', "error", "one line"),
+        ("match:\n    macaddress: 02:00:00:00:00:01", "error", "is empty"),
         ("set-name: ../../passwd", "error", "device name"),
         ("dhcp4: maybe", "error", "true or false"),
         ("\tdhcp4: true", "error", "not valid YAML"),
@@ -222,8 +223,8 @@ def test_an_interfaces_file_gives_the_same_model_as_version_2(newline):
         nameservers: &dns {addresses: [192.0.2.53, 192.0.2.54], search: [example.test]}
         routes:
           - {to: default, via: 192.0.2.1}
-          - {to: 198.51.100.0/24, via: 192.0.2.2, metric: 3}
           - {to: default, via: "2001:db8::1"}
+          - {to: 198.51.100.0/24, via: 192.0.2.2, metric: 3}
       eth1: {}
       spare: {dhcp4: true, activation-mode: manual, nameservers: *dns}
     bonds: {bond0: {interfaces: [eth1], parameters: {mode: 802.3ad}}}
@@ -253,3 +254,98 @@ def test_a_mistake_in_an_interfaces_file_has_its_line_and_costs_its_option():
         ("error", "interfaces:3: gateway: must be an IP address, such as 192.0.2.1"),
         ("warning", "interfaces:4: up: is ignored: tiny-ci cannot carry it over"),
     ]
+
+
+def test_repeated_keys_merge_as_in_netplan():
+    text = """
+    ethernets:
+      eth0: {addresses: [192.0.2.5/24], mtu: 1300}
+      eth0: {addresses: [192.0.2.6/24], mtu: 1400}
+    ethernets:
+      eth1: {dhcp4: true}
+      eth0:
+    """
+
+    assert devices(text) == devices(
+        "ethernets: {eth0: {addresses: [192.0.2.5/24, 192.0.2.6/24], mtu: 1400}, eth1: {dhcp4: y}}"
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ethernets: {eth0: {dhcp4: true, routes: [{to: default, gateway: 192.0.2.1}]}}",
+        json.dumps({"config": [card({"type": "dhcp", "routes": [{"network": "::", "via": "x"}]})]}),
+    ],
+)
+def test_a_route_whose_gateway_is_misspelt_is_left_out(text):
+    found, told = reading.from_text(text, "nc")
+
+    assert not found.devices["eth0"].get("routes")
+    assert any(level == "error" and "has no gateway" in line for level, line in told)
+
+
+def test_a_lone_route_that_fits_no_subnet_goes_to_the_card_with_a_lease():
+    route = {"type": "route", "destination": "0.0.0.0/0", "gateway": "198.51.100.1"}
+
+    found = version_1(card(static("192.0.2.5/24")), card({"type": "dhcp"}, name="eth1"), route)
+
+    assert [name for name in found if "routes" in found[name]] == ["eth1"]
+
+
+def test_a_bad_name_of_an_openstack_link_costs_only_the_name():
+    link = {"id": "a", "name": "Public Network", "ethernet_mac_address": samples.MAC}
+    data = {"links": [link], "networks": [{"link": "a", "type": "ipv4_dhcp"}]}
+
+    found, [(level, _)] = reading.from_text(json.dumps(data), "nc")
+
+    assert level == "error"
+    assert found.devices == {
+        "a": {"kind": "ethernets", "match": {"macaddress": samples.MAC}, "dhcp4": True}
+    }
+
+
+def test_an_interfaces_file_puts_each_address_and_route_on_the_device_that_ifupdown_would():
+    text = """
+    auto br0 eth1 eth2
+    iface br0 inet manual
+      bridge_ports eth0.10
+    iface eth1 inet static
+      address 198.51.100.5
+      address 198.51.100.6
+      netmask 255.255.255.128
+      up ip addr add 192.0.2.7/24 dev eth2
+      up ip route add 203.0.113.0/25 via 192.0.2.9 dev eth2
+      up ip route add 203.0.113.128/25 via 192.0.2.9
+      up route add -net 0.0.0.0 gw 198.51.100.1 dev $IFACE
+    iface eth2 inet static
+      address 192.0.2.5/24
+    """
+    wanted = """
+    ethernets:
+      eth0: {}
+      eth1: {addresses: [198.51.100.5/25, 198.51.100.6/25], gateway4: 198.51.100.1}
+      eth2:
+        addresses: [192.0.2.5/24, 192.0.2.7/24]
+        routes: [{to: 203.0.113.0/25, via: 192.0.2.9}, {to: 203.0.113.128/25, via: 192.0.2.9}]
+    vlans: {eth0.10: {id: 10, link: eth0}}
+    bridges: {br0: {interfaces: [eth0.10]}}
+    """
+
+    assert devices(text) == devices(wanted)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "iface br0 inet dhcp\n bridge_ports all",
+        "iface br0 inet dhcp\n bridge_ports regex eth.*",
+        "iface eth inet dhcp\nauto /eth*=eth",
+        "iface home inet dhcp\nauto eth0=home",
+    ],
+)
+def test_a_pattern_in_an_interfaces_file_is_refused_by_name(text):
+    found, [(level, line)] = reading.from_text(text, "nc")
+
+    assert (level, line[:5], "pattern" in line) == ("error", "nc:2:", True)
+    assert not model.leads_out(found)

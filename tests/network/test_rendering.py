@@ -139,11 +139,12 @@ wifis:
 
 
 def test_netplan_gets_on_link_for_a_default_gateway_that_would_be_unreachable(convert):
-    eth0 = {"addresses": ["192.0.2.5/32"], "gateway4": "198.51.100.1"}
+    other = {"to": "203.0.113.0/24", "via": "198.51.100.9", "on-link": True}
+    eth0 = {"addresses": ["192.0.2.5/32"], "gateway4": "198.51.100.1", "routes": [other]}
 
     code, said, text = convert("netplan", ethernets={"eth0": eth0})
 
-    assert (code, "needs on-link" in said, "on-link: true" in text) == (0, True, True)
+    assert (code, "needs on-link" in said, text.count("on-link: true")) == (0, True, 2)
 
 
 def test_a_passphrase_joins_wpa2_and_wpa3_and_a_raw_key_only_wpa2(convert):
@@ -176,6 +177,57 @@ def test_an_ipv6_gateway_serves_an_ipv4_route(convert):
     assert "0.0.0.0/0 via inet6 fe80::1 " in convert("eni", ethernets={"eth0": eth0})[2]
     code, _, text = convert("network-manager", ethernets={"eth0": eth0})
     assert (code, "route1" in text, "method=auto" in text) == (1, False, True)
+
+
+@pytest.mark.parametrize("renderer", [*OURS, "netplan"])
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "      password: SECRET enough",
+        "      auth: {password: SECRET enough}",
+        "    password: SECRET enough",
+        "  password: SECRET enough",
+        "    auht: {password: SECRET enough}",
+        "        password: ''",
+        "        {password: long enough,SECRET}",
+        "        auth: {password: long enough, SECRET: x}",
+    ],
+)
+def test_a_misplaced_or_cut_password_costs_its_network_and_is_not_quoted(convert, renderer, rest):
+    radio = "wifis:\n  wlan0:\n    dhcp4: true\n    access-points:\n      home:\n"
+
+    code, said, text = convert(renderer, radio + rest)
+
+    assert (code, "SECRET" in said) == (1, False)
+    assert not re.search(f"home|{b'home'.hex()}", text)
+
+
+@pytest.mark.parametrize(
+    "radio", [wifi({"auth": HOME}), wifi({}, auth={"key-management": "psk", **HOME})]
+)
+def test_netplan_gets_a_password_where_it_reads_one(convert, radio):
+    code, _, text = convert("netplan", wifis=radio)
+
+    home = yaml.safe_load(text)["network"]["wifis"]["wlan0"]["access-points"]["home"]
+    assert code == 0
+    assert home in (HOME, {"auth": {"key-management": "psk", **HOME}})
+
+
+def test_a_name_server_that_network_manager_cannot_take_is_named(convert):
+    eth0 = {"dhcp6": True, "nameservers": {"addresses": ["192.0.2.53", "2001:db8::53"]}}
+
+    said = convert("network-manager", ethernets={"eth0": eth0})[1]
+
+    assert re.findall(r"uses (\S+) only", said) == ["192.0.2.53"]
+
+
+def test_ifupdown_has_ipv4_complete_before_ipv6_can_fail(convert):
+    eth0 = {"addresses": ["2001:db8::5/64", "192.0.2.5/32"], "gateway4": "198.51.100.1"}
+
+    text = convert("eni", ethernets={"eth0": {**eth0, "mtu": 1200}})[2]
+
+    assert text.index("via 198.51.100.1") < text.index("inet6 static")
+    assert "mtu 1280 " in text
 
 
 def spots(data, path=()):

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from typing import Any
 
-from tiny_ci.config.problems import ERROR, Problems
+from tiny_ci.config import locate
+from tiny_ci.config.problems import ERROR, NOTICE, Problems
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context, Tally
 from tiny_ci.engine.run import Run
@@ -13,6 +16,7 @@ from tiny_ci.host import Host, links, readiness, services
 from tiny_ci.network import model, name_servers, renderers, wifi
 from tiny_ci.network.model import Network
 from tiny_ci.state import codec, network_state
+from tiny_ci.state.ledger import digest
 
 NO_RENDERER = "this image uses none of netplan, NetworkManager, systemd-networkd and ifupdown"
 SECONDS_FOR_WIFI, SECONDS_FOR_OPTIONAL_DHCP = 60, 10
@@ -31,14 +35,23 @@ class Setup:
         """True if another try would give the same: all is applied but the config's mistakes."""
         self.run.report(renderers.ignored_settings(self.image.value))
         try:
-            network = self._read(origin, given)
-            self.state["mistakes"] = list(self.tally.failures)
-            if self.tally.failures and not (network and self._is_safe_in_part(network)):
-                self._stay_reachable()
-            elif network is None:
+            network, told = self._read(origin, given)
+            self.run.machine.report.all(told)
+            self.tally.failures += [text for level, text in told if level == ERROR]
+            self.state.update(mistakes=list(self.tally.failures), stranded=False)
+            flaws = _flaws(told)
+            if network is None and not self.tally.failures:
                 self.state.update(_facts(Network()), files=[])
+            elif network is None or (flaws and not self._is_safe_in_part(network, flaws)):
+                self.state["stranded"] = True
+                self._stay_reachable()
+                return False
             elif _says_anything(network):
+                self.state["stranded"] = self._lacks_its_cards(network)
                 self._use(network)
+                self.state["flaws"] = flaws
+                if self.state["stranded"]:
+                    self.fall_back(beside=True)
                 for id_, place in network.places.items():
                     if id_ and id_ not in network.devices and not place.ok and not network.typed:
                         self.context.notice(f"{id_} is not set up, because of its mistake")
@@ -50,14 +63,44 @@ class Setup:
             self._stay_reachable()
         return not self.tally.failures
 
-    def _is_safe_in_part(self, network: Network) -> bool:
-        """A mistake in an edit must not take away a device that the owner may be coming in by."""
-        is_edit = self.state.get("instance") == self.run.instance.record.instance_id
-        at_stake = set(self.state.get("addressed", ())) & set(network.places) if is_edit else ()
-        kept = _facts(network)["addressed"]
-        if lost := [id_ for id_ in at_stake if id_ not in kept and not network.places[id_].ok]:
-            self.context.notice(f"the last config stays, or {min(lost)} would lose its addresses")
-        return not lost and model.leads_out(network)
+    def _is_safe_in_part(self, network: Network, flaws: list[str]) -> bool:
+        """A new mistake in an edit must not take away what the owner may be coming in by."""
+        if self.state.get("instance") != self.run.instance.record.instance_id:
+            self.state["lifelines"] = []
+        lost = Counter(self.state.get("lifelines", ())) - Counter(model.lifelines(network))
+        if lost and set(flaws) - set(self.state.get("flaws", ())):
+            self.context.notice(f"the last config stays, or {min(lost)}")
+            return False
+        if not model.leads_out(network):
+            self.context.notice("the config is not applied: it gives no device an address")
+        return model.leads_out(network)
+
+    def _lacks_its_cards(self, network: Network) -> bool:
+        """Report those that are absent. True if only others are here; a radio may come late."""
+        cards = {i: d for i, d in network.devices.items() if d["kind"] == model.ETHERNET}
+        cards = {i: d for i, d in cards.items() if model.fixed_name(i, d) != "lo"}
+        if not all(_is_present(self.host, *pair) for pair in cards.items()):
+            self._let_udev_finish()
+        absent = [id_ for id_, card in cards.items() if not _is_present(self.host, id_, card)]
+        if not absent or not (here := links.physical(self.host)):
+            return False
+        lacks_all = len(absent) == len(cards) and not wifi.devices(network)
+        listed = ", ".join(f"{link.name} ({link.mac})" for link in here)
+        for id_ in absent:
+            if lacks_all or "macaddress" in cards[id_].get("match", ()):
+                tell = self.context.notice if cards[id_].get("optional") else self.context.warn
+                tell(f"no device fits {id_}; check its name or MAC address against {listed}")
+        return lacks_all
+
+    def upgrade(self, origin: str, given: Any) -> None:
+        """Add what release 1.1.0 neither stored nor set up. Its files stay as they are."""
+        is_known = digest(given) == self.state.get("digest")
+        network, told = self._read(origin, given if is_known else None)
+        lifelines = model.lifelines(network or Network())
+        self.state["lifelines"] = lifelines if is_known else ["a device might lose its address"]
+        self.state["flaws"] = _flaws(told)
+        if self.in_use and self.renderer != renderers.ENI:
+            self._set_name_servers(network or Network(), has_changed=False)
 
     def fall_back(self, beside: bool = False) -> None:
         """DHCP, in place of our other files or `beside` them."""
@@ -72,6 +115,8 @@ class Setup:
             if self.renderer == renderers.ENI:  # it has no patterns
                 self._let_udev_finish()
                 renderers.load(self.renderer).adapt(network, self.host)
+                if beside:
+                    renderers.load(self.renderer).fit_beside(network, self.host)
             self._use(network, beside)
 
     def _stay_reachable(self) -> None:
@@ -81,9 +126,9 @@ class Setup:
         elif network_state.is_for_other_hardware(self.host, self.state):
             self.fall_back(beside=True)
 
-    def _read(self, origin: str, given: Any) -> Network | None:
+    def _read(self, origin: str, given: Any) -> tuple[Network | None, list[tuple[str, str]]]:
         if not given:
-            return Network()
+            return Network(), []
         from tiny_ci.network import reading
 
         if origin in (network_state.KERNEL, network_state.INITRAMFS):
@@ -95,15 +140,11 @@ class Setup:
             self._let_udev_finish()
         names = {link.mac: link.name for link in links.physical(self.host)}
         target = reading.Target(self.renderer, self.host, names)
-        if origin == network_state.IMAGE:
-            problems = Problems()
-            network = reading.read(Config({"network": given}, problems), target)
-            told = self.run.report(problems)
-        else:
-            network, told = reading.from_text(given, origin, target)
-            self.run.machine.report.all(told)
-        self.tally.failures += [text for level, text in told if level == ERROR]
-        return network
+        if origin != network_state.IMAGE:
+            return reading.from_text(given, origin, target)
+        problems = Problems()
+        network = reading.read(Config({"network": given}, problems), target)
+        return network, locate.lines(problems, self.run.documents)
 
     def _use(self, network: Network, beside: bool = False) -> None:
         host, name = self.host, self.renderer
@@ -111,6 +152,8 @@ class Setup:
             raise Failure(f"the config is not applied: {NO_RENDERER}", "enable one of them")
         files = renderers.render(name, network) if _says_anything(network) else {}
         old = [] if beside else renderers.stale(host, name, network, files)
+        if self.state.get("stranded") and network.devices and not model.is_fallback(network):
+            old = [path for path in old if "fallback" not in path]  # its lease may be in use
         differs = old or any(host.text(path) != file.text for path, file in files.items())
         if differs and self.state:  # whatever cuts this short, the next boot starts again
             store(self.context, {**self.state, "done": False, "files": []})
@@ -153,6 +196,24 @@ class Setup:
             wifi.start_supplicants(host, network, changed)
 
 
+def _flaws(told: list[tuple[str, str]]) -> list[str]:
+    """The errors and warnings, without their lines, which an edit moves."""
+    return [re.sub(r"^.*?:\d+: ", "", text) for level, text in told if level != NOTICE]
+
+
+def _is_present(host: Host, id_: str, card: model.Device) -> bool:
+    match = card.get("match", {"name": id_})
+    as_renamed = {**match, "name": card.get("set-name", match.get("name", "*"))}
+    forms = [match, as_renamed]
+    if "macaddress" in match and "macaddress" in card:
+        forms.append({**as_renamed, "macaddress": card["macaddress"]})
+    if any(link.fits(form) for link in links.every(host) for form in forms):
+        return True
+    if host.live and "match" not in card and host.which("ip"):  # /sys lacks its other names
+        return not host.query(["ip", "link", "show", "dev", id_], timeout=10).code
+    return "macaddress" not in match and bool(re.search("^!| ", match.get("name", "")))
+
+
 def _says_anything(network: Network) -> bool:
     """With no devices at all, `renderer: NetworkManager` hands every device to that manager."""
     has_devices = network.devices or (network.typed and any(network.places))
@@ -191,7 +252,7 @@ def _facts(network: Network) -> dict[str, Any]:
     for_cables = SECONDS_FOR_OPTIONAL_DHCP if optional else 0
     leased = any(d.get("dhcp4") or d.get("dhcp6") for d in devices)
     return {
-        "addressed": [id_ for id_, d in network.devices.items() if model.has_addressing(d)],
+        "lifelines": model.lifelines(network),
         "may_renew": leased and not any(d.get("critical") for d in devices),
         "renames": [[d["set-name"], d["match"]] for d in devices if "set-name" in d],
         "macs": wired if all(wired) else [],

@@ -38,7 +38,9 @@ def configure(run: Run) -> None:
         _reach_the_datasource(run, state, origin, given)
     elif host.text(TRIED) != run.instance.folder:
         asked = network_state.read_events(run.settings()) or ()
-        if origin == DATASOURCE and (EACH_BOOT & set(asked) or state.get("mistakes")):
+        if state.get("done") and state.get("files") and "lifelines" not in state:
+            _upgrade(run, state, origin, given)
+        if origin == DATASOURCE and (EACH_BOOT & set(asked) or _awaits_mending(state)):
             given = _fresh(run)
         if _is_due(run, state, given):
             _render(run, state, origin, given)
@@ -150,6 +152,21 @@ def _take_over(run: Run, state: dict[str, Any], given: Any) -> None:
         network_setup.store(Context(run, "network"), state)
 
 
+def _upgrade(run: Run, state: dict[str, Any], origin: str, given: Any) -> None:
+    from tiny_ci.boot import network_setup
+
+    setup = network_setup.Setup(run, state)
+    try:
+        setup.upgrade(origin, given)
+    except (Failure, OSError) as error:
+        setup.context.warn(f"cannot read the config that is in use: {describe(error)}")
+    network_setup.store(setup.context, state)
+
+
+def _awaits_mending(state: dict[str, Any]) -> bool:
+    return bool(state.get("mistakes") or state.get("stranded"))
+
+
 def _is_due(run: Run, state: dict[str, Any], given: Any) -> bool:
     if is_damaged(run.machine.host, state):
         return True
@@ -159,8 +176,8 @@ def _is_due(run: Run, state: dict[str, Any], given: Any) -> bool:
         return True
     if not state.get("done") or state.get("instance") != run.instance.record.instance_id:
         return True
-    follows_edits = state.get("mistakes") or run.settings()["tiny_ci"]["reapply"].flag()
-    return bool(follows_edits) and digest(given) != state.get("digest")
+    follows_edits = _awaits_mending(state) or run.settings()["tiny_ci"]["reapply"].flag()
+    return follows_edits and digest(given) != state.get("digest")
 
 
 def _reach_the_datasource(run: Run, state: dict[str, Any], origin: str, given: Any) -> None:

@@ -62,6 +62,10 @@ def dump(data: Any) -> str:
     return str(yaml.dump(data, Dumper=dumper, default_flow_style=False, allow_unicode=True))
 
 
+def _both_hold(old: Any, new: Any) -> bool:
+    return isinstance(old, (dict, list)) and (new is None or isinstance(new, type(old)))
+
+
 class _Reader:
     def __init__(
         self, text: str, name: str, problems: Problems | None, lines: dict[Path, int] | None
@@ -197,6 +201,8 @@ class _Reader:
                 continue
             if joins and own[key] != value:
                 value = joining.join(key, own[key], value)
+            elif key in own and (*path, key)[0] in joining.NETWORK and _both_hold(own[key], value):
+                value = joining.as_netplan(key, own[key], value)
             elif key in own and own[key] != value and self.problems:
                 where = f"{self.name}:{event.start_mark.line + 1}"
                 repeated = f"key {key[:40]!r} is repeated, and only this one counts; join the two"

@@ -9,6 +9,11 @@ from tiny_ci import table
 from tiny_ci.config.stack import Layer, stack
 from tiny_ci.config.values import Config
 
+# The top-level keys of a network config.
+NETWORK = (
+    "network", "config", "ethernets", "wifis", "bonds", "bridges", "vlans", "tunnels", "vrfs",
+    "dummy-devices", "virtual-ethernets", "modems", "nm-devices",
+)  # fmt: skip
 # Lists of things to have or to do, of which no part means to cancel another's.
 JOINED = (
     "ssh_authorized_keys", "ssh_import_id", "users", "groups", "write_files", "write_metadata",
@@ -106,3 +111,12 @@ def replaced(higher: Config, lower: Layer) -> Iterator[tuple[Config, str]]:
                 yield value, "1 item" if lost == 1 else f"{lost} items"
         elif value.is_mapping and isinstance(below, dict):
             yield from replaced(value, below)
+
+
+def as_netplan(key: str, old: Any, new: Any) -> Any:
+    """A repeated key of a network config: mappings merge, lists grow, and a later value wins."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {**old, **{name: as_netplan(name, old.get(name), new[name]) for name in new}}
+    if isinstance(old, list) and isinstance(new, list) and key != "link-local":
+        return [*old, *(item for item in new if item not in old)]
+    return old if new is None else new

@@ -15,9 +15,10 @@ def check(text: str, name: str) -> list[tuple[str, str]]:
 def remove_generated(host: Host) -> None:
     """Remove what any renderer wrote, be it tiny-ci's or cloud-init's."""
     from tiny_ci.host import resolver
-    from tiny_ci.network import generated
+    from tiny_ci.network import generated, ifupdown
 
     for path in [*generated.present(host), *generated.of_other_renderers(host)]:
         host.remove(path)
     host.remove(generated.RESOLVER_LINK)
     resolver.remove(host)
+    ifupdown.set_aside(host)

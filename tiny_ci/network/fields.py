@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from ipaddress import ip_address, ip_interface
 from typing import Any
 
@@ -161,8 +161,10 @@ def subnet(value: Config, mask: str = "", via: str = "", alone_is_host: bool = T
     return found and str(ip_interface(found).network)
 
 
-def route(at: Config, settings: dict[str, Any]) -> dict[str, Any]:
+def route(at: Config, settings: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
     via = settings.pop("via", "")
+    if not via and at.is_mapping and set(at.value) - set(keys):
+        at.problems.error(at, "has no gateway, and an unknown key that may be meant for one")
     if via in ("", "0.0.0.0", "::"):
         scopes = dict.fromkeys(("unicast", "broadcast", "multicast", "anycast"), "link")
         scope = {**scopes, "local": "host", "nat": "host"}.get(settings.get("type", "unicast"))

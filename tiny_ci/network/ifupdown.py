@@ -11,7 +11,7 @@ from ipaddress import ip_interface
 from typing import Any
 
 from tiny_ci.host import Host, links
-from tiny_ci.network import generated, mistakes, model, networkd, parameters, wifi
+from tiny_ci.network import generated, interfaces, mistakes, model, networkd, parameters, wifi
 from tiny_ci.network.model import BOND, BRIDGE, VLAN, Changed, Device, File, Network
 
 MAIN, FOLDER = "/etc/network/interfaces", "/etc/network/interfaces.d"
@@ -19,6 +19,7 @@ FILE, FALLBACK_FILE = f"{FOLDER}/50-cloud-init", f"{FOLDER}/90-cloud-init-fallba
 OLD_COPY = "/run/cloud-init/old-interfaces"
 STATE_FILES = ("/run/network/ifstate", "/run/ifstate")  # Debian's and BusyBox's
 ANY_EXIT = range(-64, 256)
+LEAST_IPV6_MTU = 1280
 REFUSED = {
     r"tunnels\.kind": "a tunnel",
     r"vrfs\.kind": "a VRF",
@@ -41,6 +42,11 @@ RULE = {
     "from": "from", "to": "to", "table": "table", "priority": "priority", "mark": "fwmark",
     "type-of-service": "tos",
 }  # fmt: skip
+SET_ASIDE = "#tiny-ci# "  # starts each line of the image's that our config replaces
+STANZA = re.compile(
+    rf"(?m)^[ \t]*iface[ \t]+(\S+).*"
+    rf"(?:(?:\n[ \t\r]*(?:#.*)?)*\n[ \t]*(?!(?:{interfaces.STANZA})\s)[^\s#].*)*"
+)
 Stanza = tuple[str, list[str]]  # the family and method, and the options
 
 
@@ -56,15 +62,25 @@ def adapt(network: Network, host: Host) -> None:
     if has_both and not host.which("resolvconf"):
         at = network.places[""]
         at.problems.notice(at, "a lease's name servers replace these, unless you add resolvconf")
-    theirs = _named_by_the_image(host)
+    theirs = _stanzas_by_name("\n".join(_files_of_the_image(host).values()))
     for id_, device in list(network.devices.items()):
-        if model.fixed_name(id_, device) not in theirs:
+        if model.fixed_name(id_, device) not in set(theirs) - {"lo"}:
             continue
         if id_.startswith(model.FALLBACK_ID):
             del network.devices[id_]
         else:
             at = network.places[id_]
-            at.problems.notice(at, f"has a stanza of the image's too, and both apply; see {MAIN}")
+            at.problems.notice(at, f"replaces the image's stanza, which is commented out in {MAIN}")
+
+
+def fit_beside(fallback: Network, host: Host) -> None:
+    """A card that our other file names needs no second lease, and no second `auto`."""
+    ours = host.text(FILE)
+    for id_, device in list(fallback.devices.items()):
+        if f"iface {device['set-name']} inet dhcp\n" in ours:
+            del fallback.devices[id_]
+        elif f"auto {device['set-name']}\n" in ours:
+            device["activation-mode"] = "manual"
 
 
 def _beyond_the_image(network: Network, host: Host) -> str:
@@ -75,6 +91,10 @@ def _beyond_the_image(network: Network, host: Host) -> str:
         is_done_anyway = not has_dhcp6 and host.which("dhcpcd") and device.get("dhcp4")
         if is_done_anyway or id_ == model.FALLBACK_ID:  # the fallback's would hold up the boot
             device.pop("dhcp6", None)
+        has_ipv6 = device.get("dhcp6") or 6 in map(model.family, device.get("addresses", ()))
+        if has_ipv6 and device.get("mtu", LEAST_IPV6_MTU) < LEAST_IPV6_MTU:  # as networkd does
+            device["mtu"], at = LEAST_IPV6_MTU, network.places[id_]
+            at.problems.notice(at, f"its MTU is raised to {LEAST_IPV6_MTU}, which IPv6 needs")
     lacking = {
         "dhcp6=True": not has_dhcp6,
         r"dhcp4-overrides\.route-metric": is_busybox,
@@ -113,18 +133,40 @@ def _name(network: Network, id_: str, present: list[links.Link]) -> None:
             master["interfaces"].append(copy)
 
 
-def _named_by_the_image(host: Host) -> set[str]:
+def _files_of_the_image(host: Host) -> dict[str, str]:
+    """As they are with nothing set aside."""
     ours = generated.present(host)
     paths = [MAIN, *(f"{FOLDER}/{name}" for name in host.names(FOLDER))]
-    texts = (host.text(path) for path in paths if path not in ours and host.is_file(path))
-    return {name for text in texts for name in _stanzas_by_name(text)} - {"lo"}
+    theirs = (path for path in paths if path not in ours and host.is_file(path))
+    return {path: re.sub(f"(?m)^{SET_ASIDE}", "", host.text(path)) for path in theirs}
 
 
 def _stanzas_by_name(text: str) -> dict[str, str]:
     found: dict[str, str] = {}
-    for stanza in re.finditer(r"(?m)^[ \t]*iface[ \t]+(\S+).*(\n[ \t]+(?!iface\s).*)*", text):
-        found[stanza[1]] = found.get(stanza[1], "") + stanza[0]
+    for stanza in STANZA.finditer(text):
+        found[stanza[1]] = f"{found.get(stanza[1], '')}{stanza[0]}\n"
     return found
+
+
+def set_aside(host: Host) -> Changed:
+    """Comment out the image's stanzas for our devices, or both would apply. Others come back."""
+    ours = set(_stanzas_by_name(host.text(FILE))) - {"lo"}
+
+    def stanza(found: re.Match[str]) -> str:
+        return re.sub("(?m)^", SET_ASIDE, found[0]) if found[1] in ours else found[0]
+
+    def auto(found: re.Match[str]) -> str:  # BusyBox refuses a name that is `auto` twice
+        names = found[1].split()
+        lines = (f"{SET_ASIDE if name in ours else ''}auto {name}" for name in names)
+        return "\n".join(lines) if ours.intersection(names) else found[0]
+
+    changed: Changed = {}
+    for path, text in _files_of_the_image(host).items():
+        text = re.sub(r"(?m)^[ \t]*auto[ \t]+([^#\\\n]*)$", auto, STANZA.sub(stanza, text))
+        if text != host.text(path):
+            changed[path] = host.read(path)
+            host.write(path, text)
+    return changed
 
 
 def include_our_folder(host: Host) -> None:
@@ -138,7 +180,6 @@ def include_our_folder(host: Host) -> None:
 def render(network: Network) -> dict[str, File]:
     if not network.devices:
         return {}
-    is_fallback = any(id_.startswith(model.FALLBACK_ID) for id_ in network.devices)
     text = generated.HEADER
     gateways: set[int] = set()
     for id_ in model.in_order(network):
@@ -152,7 +193,7 @@ def render(network: Network) -> dict[str, File]:
             text += "".join(
                 f"{line}\n" for line in (f"iface {name} {method}", *(f"    {o}" for o in options))
             )
-    if is_fallback:
+    if model.is_fallback(network):
         return {FALLBACK_FILE: File(text)}
     others = {
         **networkd.link_files(network, networkd.MAC_POLICIES),
@@ -220,12 +261,13 @@ def _bridge(kind: str, given: dict[str, Any]) -> str:
 
 def _addressing(name: str, device: Device, gateways: set[int]) -> list[Stanza]:
     """`gateways` has the families that have a `gateway` option already: a second would fail."""
-    stanzas: list[Stanza] = []
-    routes, commands = list(device.get("routes", ())), []
+    by_family: dict[int, list[Stanza]] = {4: [], 6: []}
+    hooks: dict[int, list[str]] = {4: [], 6: []}
+    routes = list(device.get("routes", ()))
     for text in device.get("addresses", ()):
         if own := device.get("address-options", {}).get(text):
             words = _words(own, {"label": "label", "lifetime": "preferred_lft"})
-            commands.append(f"ip addr add {text} dev {name}{words}")
+            hooks[model.family(text)].append(f"up ip addr add {text} dev {name}{words}")
             continue
         address, family = ip_interface(text), model.family(text)
         mask = address.netmask if family == 4 else address.network.prefixlen
@@ -241,19 +283,23 @@ def _addressing(name: str, device: Device, gateways: set[int]) -> list[Stanza]:
         if family == 6:  # without a carrier yet, the wait for a duplicate would fail the device
             listens = int(device.get("accept-ra", True))
             options += ["dad-attempts 0", f"accept_ra {listens}", f"autoconf {listens}"]
-        stanzas.append(("inet static" if family == 4 else "inet6 static", options))
+        by_family[family].append(("inet static" if family == 4 else "inet6 static", options))
     if device.get("dhcp4"):
         overrides = model.renamed(
             device.get("dhcp4-overrides", {}), {"route-metric": "metric", "hostname": "hostname"}
         )
-        stanzas.append(("inet dhcp", [f"{k} {v}" for k, v in overrides.items() if v is not None]))
-    stanzas = stanzas or [("inet manual", [])]
-    routes.sort(key=lambda route: "via" in route)  # one of the others may lead to its gateway
-    commands += [_route(name, route) for route in routes]
-    rules = [_rule(rule) for rule in device.get("routing-policy", ())]
-    commands += [rule.format("add") for rule in rules]
-    stanzas[-1][1].extend(f"up {command} || true" for command in commands)
-    stanzas[-1][1].extend(f"down {rule.format('del')} || true" for rule in rules)
+        options = [f"{key} {value}" for key, value in overrides.items() if value is not None]
+        by_family[4].append(("inet dhcp", options))
+    for route in sorted(routes, key=lambda r: "via" in r):  # another may lead to its gateway
+        hooks[model.family(route.get("via", route["to"]))].append(f"up {_route(name, route)}")
+    for rule in device.get("routing-policy", ()):
+        hooks[4] += [f"up {_rule(rule).format('add')}", f"down {_rule(rule).format('del')}"]
+    # A stanza that fails ends the device's setup, so IPv4 is complete before IPv6 starts.
+    stanzas = by_family[4] or ([("inet manual", [])] if hooks[4] or not by_family[6] else [])
+    for last in stanzas[-1:]:
+        last[1].extend(f"{hook} || true" for hook in hooks[4])
+    stanzas += by_family[6]
+    stanzas[-1][1].extend(f"{hook} || true" for hook in hooks[6])
     dns = model.renamed(
         device.get("nameservers", {}), {"addresses": "nameservers", "search": "search"}
     )
@@ -282,7 +328,7 @@ def activate(host: Host, network: Network, changed: Changed) -> None:
     """Once ifupdown has run, take down what differs, as its old stanza says, and bring it up."""
     if not host.running or not any(map(host.exists, STATE_FILES)):
         return
-    paths = [path for path in changed if path.startswith(FOLDER)]
+    paths = [path for path in changed if path.startswith(MAIN)]
     before = "\n".join((changed[path] or b"").decode(errors="replace") for path in paths)
     after = "\n".join(host.text(path) for path in paths)
     old, new = _stanzas_by_name(before), _stanzas_by_name(after)
@@ -292,9 +338,11 @@ def activate(host: Host, network: Network, changed: Changed) -> None:
         if any(model.name_of(network, other) in differing for other in lower):
             differing.add(model.name_of(network, id_))
     if host.live:
-        host.write_volatile(OLD_COPY, before)
+        host.write_volatile(OLD_COPY, "".join(old.values()))
     for name in [name for name in reversed(old) if name in differing]:  # BusyBox takes only one
         host.run(["ifdown", "-f", "-i", OLD_COPY, name], ok=ANY_EXIT, timeout=60)
+    lines = re.findall(r"(?m)^[ \t]*(?:auto|allow-hotplug)[ \t](.*)", host.text(FILE) + after)
+    started = " ".join(lines).split()
     for name in new:
-        if name in differing and f"auto {name}\n" in after:  # it fails if the device is absent
+        if name in differing and name in started:  # it fails if the device is absent
             host.run(["ifup", "-f", name], ok=ANY_EXIT, timeout=90)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import uuid
 from typing import Any
@@ -27,6 +28,7 @@ from tiny_ci.network.model import (
 
 SERVICE = "NetworkManager.service"
 FOLDER = "/etc/NetworkManager/system-connections"
+NMCLI = "/usr/bin/nmcli"
 REFUSED = {
     r"routes\.\*\.type=(anycast|broadcast|multicast|nat|xresolve)": "this type of route",
     r"(keys\.private|peers\.\*\.keys\.shared)=/.*[^=]": "a key in a file",
@@ -69,8 +71,34 @@ RULE = {"from": "from", "to": "to", "mark": "fwmark", "type-of-service": "tos", 
 def adapt(network: Network, host: Host) -> None:
     mistakes.screen(network, "NetworkManager", REFUSED, IGNORED)
     for id_ in list(network.devices):
-        while id_ in network.devices and (found := _unusable(network.devices[id_])):
+        while id_ in network.devices and (
+            found := _unusable(network.devices[id_]) or _refused(network, id_, host)
+        ):
             mistakes.refuse(network, id_, *found)
+    for id_, device in network.devices.items():
+        taken = "".join(_ip(device, n, _type(id_, device), None).get("dns", "") for n in (4, 6))
+        for server in device.get("nameservers", {}).get("addresses", ()):
+            if server not in taken.split(";"):
+                at, needed = network.places[id_], f"an IPv{model.family(server)} address"
+                at.problems.notice(at, f"NetworkManager uses {server} only if it has {needed}")
+
+
+def _refused(network: Network, id_: str, host: Host) -> tuple[mistakes.Path, str] | None:
+    """What NetworkManager itself has against a device. Before 1.40 it cannot be asked."""
+
+    def judge(trial: Network) -> str:
+        argv = [NMCLI, "--offline", "connection", "modify", "connection.zone", ""]
+        for text in _profiles(trial, id_).values() if id_ in trial.devices else ():
+            if (result := host.tool(argv, text, timeout=30)).code == 1:
+                return result.err.strip().rpartition("connection: ")[2] or "it gives no cause"
+        return ""
+
+    cause = judge(network) if os.access(NMCLI, os.X_OK) else ""
+    if not cause or not (found := mistakes.culprit(network, [id_], cause, judge)):
+        return None
+    if not cause.startswith("bond.options"):  # elsewhere it may quote a secret
+        cause = re.sub("(?s)'.*'", "...", cause)
+    return found[1], f"NetworkManager refuses it: {' '.join(cause.split())}"
 
 
 def _unusable(device: Device) -> tuple[mistakes.Path, str] | None:
@@ -92,15 +120,21 @@ def _path(name: str) -> str:
 
 def render(network: Network) -> dict[str, File]:
     files = networkd.link_files(network, {})
-    for id_, device in network.devices.items():
-        points = device.get("access-points", {"": {}})
-        for index, (ssid, point) in enumerate(points.items()):
-            name = f"{id_}-ap{index + 1}" if index else id_
-            sections: dict[str, dict[str, Any]] = {}
-            for title, settings in _profile(network, id_, name, ssid, point):
-                sections.setdefault(title, {}).update(settings)
-            files[_path(name)] = File(model.ini(sections.items()), 0o600)
+    for id_ in network.devices:
+        files.update({path: File(text, 0o600) for path, text in _profiles(network, id_).items()})
     return files
+
+
+def _profiles(network: Network, id_: str) -> dict[str, str]:
+    texts = {}
+    points = network.devices[id_].get("access-points", {"": {}})
+    for index, (ssid, point) in enumerate(points.items()):
+        name = f"{id_}-ap{index + 1}" if index else id_
+        sections: dict[str, dict[str, Any]] = {}
+        for title, settings in _profile(network, id_, name, ssid, point):
+            sections.setdefault(title, {}).update(settings)
+        texts[_path(name)] = model.ini(sections.items())
+    return texts
 
 
 def activate(host: Host, network: Network, changed: Changed) -> None:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from copy import deepcopy
 from typing import Any, Union
 
 from tiny_ci.config.values import Config
-from tiny_ci.network import model
+from tiny_ci.network import model, parameters
 from tiny_ci.network.model import VETH, Network
 
 # A device's kind, then the keys and list positions that lead to a field.
@@ -25,6 +26,9 @@ VITAL = re.compile(
     ) | (bonds|bridges|vlans)\.openvswitch""",
     re.VERBOSE | re.DOTALL,
 )
+
+# Blamed last: the device itself, what gives it an address, and a bond's mode.
+LAST_BLAMED = re.compile(r"[\w-]+(\.(dhcp[46]|addresses(\.\*)?|parameters(\.mode)?))?")
 
 # What only netplan can set up.
 NETPLANS_OWN = {
@@ -90,6 +94,33 @@ def refuse(network: Network, id_: str, path: Path, message: str) -> None:
     at.problems.error(at, message)
     remove(network, id_, path)
     settle(network)
+
+
+def culprit(
+    network: Network, ids: Iterable[str], cause: str, judge: Callable[[Network], str]
+) -> tuple[str, Path] | None:
+    """Take parts away, the least first, until `judge` no longer refuses for this `cause`."""
+
+    def rank(suspect: tuple[str, Path]) -> tuple[bool, int, int]:
+        keys = (key for key in suspect[1][1:] if isinstance(key, str))
+        words = (parameters.BOND[key].version1 if key in parameters.BOND else key for key in keys)
+        named_at = min((cause.index(word) for word in words if word in cause), default=len(cause))
+        return bool(LAST_BLAMED.fullmatch(shape(suspect[1]))), named_at, -len(suspect[1])
+
+    trial = Network(deepcopy(network.devices))
+    trial.extra = network.extra
+    suspects = {
+        (id_, cost(path)): None
+        for id_ in ids
+        # From the end, so that the list positions of the rest hold.
+        for path, _ in reversed([*walk(trial.devices[id_], (trial.devices[id_]["kind"],))])
+    }
+    for id_, path in sorted(suspects, key=rank):
+        if id_ in trial.devices:
+            remove(trial, id_, path)
+            if judge(trial) != cause:
+                return id_, path
+    return None
 
 
 def settle(network: Network) -> None:

@@ -42,6 +42,7 @@ class Network:
         # Where each device was given, also one that is left out. "" is the whole config.
         self.places: dict[str, Config] = {}
         self.names_by_mac: Mapping[str, str] = {}  # of the machine's own devices
+        self.distant: set[str] = set()  # static devices whose default route we made on-link
         self.typed = ""  # a version 2 document as it was typed, if netplan is to get that
 
 
@@ -58,6 +59,10 @@ def fallback() -> Network:
     network = Network({FALLBACK_ID: {**device, **overrides}})
     network.places = dict.fromkeys(("", FALLBACK_ID), Config({}, Problems()))
     return network
+
+
+def is_fallback(network: Network) -> bool:
+    return any(id_.startswith(FALLBACK_ID) for id_ in network.devices)
 
 
 def family(address: str) -> int:
@@ -134,7 +139,27 @@ def leads_out(network: Network) -> bool:
         or "ipv4" in device.get("link-local", ())
         for id_, device in network.devices.items()
         if device["kind"] not in (TUNNEL, DUMMY, VETH) and fixed_name(id_, device) != "lo"
+        if "activation-mode" not in device
+        if device["kind"] not in (BOND, BRIDGE) or device.get("interfaces")
     )
+
+
+def lifelines(network: Network) -> list[str]:
+    """A line for each thing that the owner may be coming in by."""
+    found = []
+    for id_, device in network.devices.items():
+        if id_.startswith(FALLBACK_ID) or "activation-mode" in device:
+            continue
+        leases = [n for n in (4, 6) if device.get(f"dhcp{n}")]
+        defaults = [r for r in device.get("routes", ()) if r["to"] in EVERYWHERE.values()]
+        parts = [
+            *(f"an IPv{n} address" for n in (*map(family, device.get("addresses", ())), *leases)),
+            *(f"its IPv{n} gateway" for n in {*(family(r["to"]) for r in defaults), *leases}),
+            *("a member" for _ in device.get("interfaces", ())),
+            *("a Wi-Fi network" for _ in device.get("access-points", ())),
+        ]
+        found += [f"{id_} would lose {part}" for part in parts]
+    return found
 
 
 def reaches(device: Device, gateway: str) -> bool:
@@ -143,14 +168,16 @@ def reaches(device: Device, gateway: str) -> bool:
     return any(ip_address(gateway) in subnet for subnet in subnets)
 
 
-def mark_distant_gateways(device: Device) -> None:
+def mark_distant_gateways(network: Network, id_: str, device: Device) -> None:
     """The kernel refuses a gateway outside the device's subnets unless it is called on-link."""
     for route in device.get("routes", ()):
         via = route.get("via")
         if not via or device.get(f"dhcp{family(via)}") or via.startswith("fe80:"):
             continue
-        if device["kind"] != VRF and not reaches(device, via):
-            route.setdefault("on-link", True)
+        if device["kind"] != VRF and "on-link" not in route and not reaches(device, via):
+            route["on-link"] = True
+            if "addresses" in device and route["to"] in EVERYWHERE.values():
+                network.distant.add(id_)
 
 
 def renamed(settings: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from copy import deepcopy
 from typing import Any
 
 from tiny_ci.config import document
-from tiny_ci.config.problems import ERROR, WARNING
+from tiny_ci.config.problems import ERROR, WARNING, Problems
 from tiny_ci.config.values import Config
 from tiny_ci.errors import ConfigError
 from tiny_ci.host import Host, services
@@ -29,9 +29,9 @@ def hand_on(network: Network, host: Host, text: str, first_problem: int) -> bool
     data, problems = v2.as_typed(config), config.problems
     for id_, device in _with_present_names(host, network).items():
         data[device["kind"]][id_]["match"], text = {"name": device["present-name"]}, ""
-    for id_, device in network.devices.items():
-        if trap := _trap(device, network.places[id_]):
-            problems.notice(network.places[id_], f"is rewritten for netplan, since {trap}")
+    for id_, place in network.places.items():
+        if id_ and (trap := _trap(network, id_)):
+            problems.notice(place, f"is rewritten for netplan, since {trap}")
             return False
     typed = generated.HEADER + _wrapped(text, config.value, data)
     if not _generator():
@@ -46,13 +46,20 @@ def hand_on(network: Network, host: Host, text: str, first_problem: int) -> bool
     return True
 
 
-def _trap(device: model.Device, typed: Config) -> str:
-    """What netplan takes without a word, though it leaves the machine unreachable."""
-    if any(ssid not in typed["access-points"] for ssid in device.get("access-points", ())):
+def _trap(network: Network, id_: str) -> str:
+    """What netplan takes without a word, though it leaves the machine unreachable or exposed."""
+    ours = network.devices.get(id_, {}).get("access-points", {})
+    typed = Config(network.places[id_].value, Problems())["access-points"]
+    if any(ssid not in typed for ssid in ours):
         return "a Wi-Fi network's name is typed as escaped bytes"
-    defaults = (r for r in device.get("routes", ()) if r["to"] in model.EVERYWHERE.values())
-    is_distant = "addresses" in device and any(route.get("on-link") for route in defaults)
-    if is_distant and "on-link" not in str(typed.value):
+    for ssid, point in typed.pairs():
+        is_secured = point["password"].text() or point["auth"]["key-management"].text()
+        is_empty = "" in (point["password"].value, point["auth"]["password"].value)
+        if ssid not in ours and (is_empty or not is_secured or not _generator()):
+            return "a Wi-Fi network has a mistake that could weaken its security"
+        if not is_secured and {"auth", "password"} & set(ours[ssid]):
+            return "netplan would leave a Wi-Fi network open in spite of its `auth`"
+    if id_ in network.distant:
         return "its gateway is outside its subnets, and so needs on-link"
     return ""
 
@@ -84,8 +91,9 @@ def adapt(network: Network, host: Host) -> None:
             network.places[id_].problems.notice(network.places[id_], f"netplan has no {key}")
             del device["parameters"][key]
     while _generator() and (verdict := _judge(host, _text(network))):
-        message = f"netplan refuses it: {verdict[1]}"
-        id_, path = _at_line(network, verdict[0]) or _by_trial(network, host, verdict) or ("", ())
+        line, cause = verdict
+        message = f"netplan refuses it: {cause}"
+        id_, path = _at_line(network, line) or _by_trial(network, host, cause) or ("", ())
         if id_:
             mistakes.refuse(network, id_, path, message)
             continue
@@ -115,26 +123,10 @@ def _at_line(network: Network, line: int) -> tuple[str, mistakes.Path] | None:
     return found[2], path
 
 
-def _by_trial(network: Network, host: Host, verdict: Verdict) -> tuple[str, mistakes.Path] | None:
-    """Some refusals name no line. The cause is then the least part whose absence ends it."""
-    words = re.split(r":? ", verdict[1])
-    trials = {
-        (id_, mistakes.cost(path)): None
-        for id_ in [id_ for id_ in network.devices if id_ in words] or network.devices
-        for path, _ in mistakes.walk(network.devices[id_], (network.devices[id_]["kind"],))
-    }
-    # Last come the fields that give the machine its address.
-    order = sorted(
-        trials, key=lambda t: (t[1][1:2] in ((), ("dhcp4",), ("addresses",)), -len(t[1]))
-    )
-    for id_, path in order:
-        trial = Network(deepcopy(network.devices))
-        trial.extra = network.extra
-        mistakes.remove(trial, id_, path)
-        after = _judge(host, _text(trial))
-        if not after or after[1] != verdict[1]:
-            return id_, path
-    return None
+def _by_trial(network: Network, host: Host, cause: str) -> tuple[str, mistakes.Path] | None:
+    """Some refusals name no line."""
+    ids = [id_ for id_ in network.devices if id_ in re.split(r":? ", cause)] or network.devices
+    return mistakes.culprit(network, ids, cause, lambda n: (_judge(host, _text(n)) or (0, ""))[1])
 
 
 def _generator() -> str:
@@ -166,8 +158,7 @@ def _judge(host: Host, text: str) -> Verdict | None:
 def _cause(said: str) -> str:
     """Without the values that it quotes, any of which could be a secret."""
     found = re.search(r"(?:Error in network definition|Invalid YAML|ERROR): (.*)", said)
-    cause = found[1] if found else "it gives no cause"
-    return cause if re.fullmatch(r"unknown key '[\w-]+'", cause) else re.sub(" '.*'", "", cause)
+    return re.sub(" '.*'", "", found[1]) if found else "it gives no cause"
 
 
 def _text(network: Network) -> str:

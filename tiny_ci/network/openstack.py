@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from functools import partial
 
 from tiny_ci.config.values import Config
 from tiny_ci.network import fields, model, v1
@@ -29,7 +30,8 @@ def read(config: Config, names_by_mac: Mapping[str, str]) -> Network:
             link.problems.error(link, "has the id or the name of another link")
             continue
         network.places[id_] = link
-        if device := whole(lambda at: _identity(at, ids), link):
+        name = optional(fields.name, link["name"])
+        if device := whole(partial(_identity, ids, name), link):
             network.devices[id_] = device
             _add_settings(device, link, ids)
     for entry in config["networks"].items():
@@ -65,11 +67,11 @@ def _referred(value: Config, ids: dict[str, str]) -> str:
     return ids.get(value.line(), "")
 
 
-def _identity(link: Config, ids: dict[str, str]) -> Device:
+def _identity(ids: dict[str, str], name: str | None, link: Config) -> Device:
     """The fields without which there is no such device."""
     kind = {"bond": BOND, "vlan": VLAN}.get(link["type"].line(), ETHERNET)
     device: Device = {"kind": kind}
-    mac, name = link["ethernet_mac_address"], optional(fields.name, link["name"])
+    mac = link["ethernet_mac_address"]
     if kind == VLAN:
         device["id"] = fields.vlan_id(link["vlan_id"].required())
         device["link"] = _referred(link["vlan_link"], ids)

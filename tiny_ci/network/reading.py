@@ -108,7 +108,7 @@ def _connect(network: Network) -> None:
         _merge_alias(network, id_)
     masters: dict[str, str] = {}
     for id_, device in list(network.devices.items()):
-        model.mark_distant_gateways(device)
+        model.mark_distant_gateways(network, id_, device)
         for key, other in _references(device):
             problem = ""
             if key == "peer" and network.devices.get(other, {key: id_}).get(key) != id_:

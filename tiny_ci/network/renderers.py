@@ -103,6 +103,7 @@ def install(host: Host, name: str, files: dict[str, File], old: list[str]) -> Ch
     """Write `files`, remove the `old`, and return what changed. If that fails, go back."""
     before = {path: host.read(path) for path in (*files, *old)}
     infos = {path: info for path in before if (info := host.stat(path))}
+    set_aside: Changed = {}
     try:
         changed = [path for path, file in files.items() if write(host, path, file)]
         changed += [path for path in old if host.remove(path)]
@@ -110,6 +111,7 @@ def install(host: Host, name: str, files: dict[str, File], old: list[str]) -> Ch
             load(name).generate(host)
         elif name == ENI:
             load(name).include_our_folder(host)
+            set_aside = load(name).set_aside(host)
     except (Failure, OSError):
         for path, content in before.items():
             if content is None:
@@ -119,4 +121,4 @@ def install(host: Host, name: str, files: dict[str, File], old: list[str]) -> Ch
         if name == NETPLAN:  # a refusal has removed what it had made of the old files
             load(name).generate(host)
         raise
-    return {path: before[path] for path in changed}
+    return {**set_aside, **{path: before[path] for path in changed}}

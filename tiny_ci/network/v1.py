@@ -80,7 +80,10 @@ def _add_device(network: Network, type_: str | None, entry: Config) -> None:
     for theirs, ours in FLAGS.items():
         put(device, ours, optional(fields.flag, entry[theirs]))
     if kind in parameters.OF_KIND:
-        device["interfaces"] = fields.each(fields.card)(entry[f"{type_}_interfaces"])
+        members, is_good = fields.tried(fields.each(fields.card), entry[f"{type_}_interfaces"])
+        if not members and not is_good:
+            return
+        device["interfaces"] = list(dict.fromkeys(members))
         if fields.is_set(entry["params"]):
             add_parameters(device, entry["params"].pairs())
     if kind != ETHERNET:
@@ -181,7 +184,7 @@ def _path_of_route(entry: Config) -> dict[str, Any]:
     target = entry["network" if fields.is_set(entry["network"]) else "destination"]
     found = {"to": fields.subnet(target, mask(entry), via, alone_is_host=False), "via": via}
     put(found, "table", optional(fields.count, entry["table"]))
-    return fields.route(entry, found)
+    return fields.route(entry, found, [*ROUTE_KEYS.split(), "services", "dns_nameservers"])
 
 
 def _name_servers(network: Network, entry: Config) -> None:
@@ -198,12 +201,18 @@ def _name_servers(network: Network, entry: Config) -> None:
 
 
 def _place_route(network: Network, entry: Config) -> None:
-    """A route belongs to the device that reaches its gateway, or else to the first in use."""
+    """A route belongs to the device that reaches its gateway, or else to one whose lease may."""
     if not (found := route(entry.only(*ROUTE_KEYS.split()))):
         return
     in_use = [d for name, d in network.devices.items() if name != "lo" and model.has_addressing(d)]
-    near = [device for device in in_use if "via" in found and model.reaches(device, found["via"])]
-    if near or (in_use and all(place.ok for place in network.places.values())):
-        extend((near or in_use)[0], "routes", [found])
+    via = found.get("via")
+    near = [device for device in in_use if via and model.reaches(device, via)]
+    leased = [device for device in in_use if via and device.get(f"dhcp{model.family(via)}")]
+    # For a command of an `interfaces` file, the id is the name of its stanza.
+    own = [d for name, d in network.devices.items() if name == entry["id"].value]
+    if own and (own[0] in near or own[0] in leased or not near):
+        extend(own[0], "routes", [found])
+    elif near or (in_use and all(place.ok for place in network.places.values())):
+        extend((near or leased or in_use)[0], "routes", [found])
     else:  # its own device may be one that has a mistake
         entry.problems.error(entry, "no device has a subnet for this route to use; add one")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from tiny_ci.config.problems import ERROR
 from tiny_ci.config.values import Config
 from tiny_ci.network import fields, mistakes, model, parameters, tunnels, wifi
 from tiny_ci.network.fields import count, each, flag, ip, one_of
@@ -24,7 +25,7 @@ SPELLINGS = {
     "packets-per-member": "packets-per-slave",
 }
 # Elsewhere an empty value is as good as none. Here that would match more, or protect less.
-NEVER_EMPTY = re.compile(r".*\.(match\..*|auth|key-management|shared|\*\.password)")
+NEVER_EMPTY = re.compile(r".*\.(match(\..*)?|auth|key-management|shared|\*\.password)")
 MAC_POLICIES = ("permanent", "random", "stable", "stable-ssid", "preserve")
 _country = fields.shaped("[A-Za-z]{2}|00", "a country's two letters, such as GB")
 
@@ -66,7 +67,7 @@ def _addresses(value: Config) -> list[tuple[str, dict[str, Any]]]:
 
 def _check_route(at: Config, route: dict[str, Any]) -> dict[str, Any]:
     to = fields.subnet(at["to"], via=route.get("via") or route.get("from", ""))
-    return fields.route(at, {**route, "to": to})
+    return fields.route(at, {**route, "to": to}, ROUTE)
 
 
 def _check_rule(at: Config, rule: dict[str, Any]) -> dict[str, Any]:
@@ -200,7 +201,25 @@ def read(config: Config, for_netplan: bool) -> Network:
                 network.places[id_] = entry
                 if device := _device(kind, id_, entry, for_netplan):
                     network.devices[id_] = {"renderer": renderer, **device} if renderer else device
+    for id_ in wifi.devices(network):
+        _refuse_open_by_mistake(network, id_, config)
     return network
+
+
+def _refuse_open_by_mistake(network: Network, id_: str, config: Config) -> None:
+    """A network's password may be in a key that is misspelt, or indented too little."""
+    radio = network.places[id_]
+    points = radio["access-points"]
+    if (
+        set(radio.value) - set(KINDS[WIFI])
+        or any(fields.is_set(point) and not point.is_mapping for _, point in points.pairs())
+        or any(key in at for key in ("password", "auth") for at in (points, config[WIFI], config))
+    ):
+        for ssid, point in list(network.devices[id_]["access-points"].items()):
+            if "auth" not in point and "password" not in point:
+                stray = "a stray key may hold its password; correct or indent that key"
+                config.problems.error(points, f"a network would be open, but {stray}")
+                mistakes.remove(network, id_, (WIFI, "access-points", ssid))
 
 
 def _read(value: Config, how: Any, path: Path, keep: bool) -> Any:
@@ -224,11 +243,16 @@ def _mapping(config: Config, table: Table, path: Path, keep: bool) -> dict[str, 
     if "" in table and not config.is_mapping:
         lone = fields.whole(table[table[""][0]], config)
         return lone and dict.fromkeys(table[""], lone)
-    found, is_safe = {}, config.is_mapping
+    found, is_safe, follows_password = {}, config.is_mapping, False
     for spelled, value in config.pairs():
         key = SPELLINGS[spelled] if SPELLINGS.get(spelled) in table else spelled
         here, how = (*path, key), (key and table.get(key)) or table.get("*", keep and as_typed)
-        if not how:
+        is_unsafe = mistakes.is_vital(here) and "*" not in table
+        if follows_password and key not in table and (is_unsafe or not value.given):
+            rule = "has an unknown key after a password; if a comma cut that, put it in quotes"
+            config.problems.found.append((ERROR, value, rule, False))  # without the key's name
+            config.mark_failed()
+        elif not how:
             config.problems.unknown_key(value, table)
             if mistakes.is_vital(here):
                 config.problems.error(config, "has a key that is unsafe to ignore; correct it")
@@ -239,6 +263,7 @@ def _mapping(config: Config, table: Table, path: Path, keep: bool) -> dict[str, 
         elif (result := _read(value, how, here, keep)) is not None:
             found[key] = result
         is_safe = is_safe and (key in found or not mistakes.is_vital(here))
+        follows_password = follows_password or key.endswith("password")
     return found if is_safe else None
 
 

@@ -8,6 +8,7 @@ from tiny_ci.engine.machine import Instance, Machine
 from tiny_ci.engine.run import Mode, Run, new_run
 from tiny_ci.errors import Failure, MustWait, Skip, describe
 from tiny_ci.record import Record
+from tiny_ci.sources import unused
 from tiny_ci.state import instances
 from tiny_ci.state.layout import RUN
 from tiny_ci.state.ledger import NOTE, UPGRADE
@@ -38,6 +39,9 @@ def identify(machine: Machine, online: bool, force: bool = False) -> Instance | 
         record = (
             _check(machine, known, looking, force) if known else _search(machine, looking, force)
         )
+        if record:
+            unused.note(looking, record, bool(known and _is_trusted(machine, known, looking)))
+        looking.name_passed_over()
     finally:
         if looking.problems.found:
             new_run(machine, None, Mode()).report(looking.problems)
@@ -65,11 +69,12 @@ def _check(
     machine: Machine, known: Instance, looking: sources.Lookup, force: bool
 ) -> Record | None:
     """The stored record if it still holds, or else what a search finds."""
-    host, stored = machine.host, known.record
-    marker = f"{known.folder}/{instances.TRUST_MARKER}"
-    trusted = instances.is_marked(host, marker) or looking.config["manual_cache_clean"].flag()
+    host, stored, trusted = machine.host, known.record, _is_trusted(machine, known, looking)
     config = new_run(machine, known, Mode()).settings()
     follows = config["tiny_ci"]["reapply"].flag()
+    if follows and trusted:
+        follows = False
+        looking.problems.notice("", "reapply follows no seed while manual_cache_clean is set")
     stale = not stored.whole or stored.user_data is None
     stale = stale or (follows and (stored.remote or sources.edited(looking, stored)))
     stale = stale or (stored.remote and "boot" in config["updates"]["network"]["when"].lines())
@@ -84,6 +89,11 @@ def _check(
     if record and record.instance_id == stored.instance_id:
         return _updated(known, record, follows)
     return stored if trusted else record
+
+
+def _is_trusted(machine: Machine, known: Instance, looking: sources.Lookup) -> bool:
+    marker = f"{known.folder}/{instances.TRUST_MARKER}"
+    return instances.is_marked(machine.host, marker) or looking.config["manual_cache_clean"].flag()
 
 
 def _is_being_taken_over(known: Instance) -> bool:

@@ -109,14 +109,14 @@ def lacks_room(host: Host, paths: list[str]) -> bool:
 
 def is_in_memory(host: Host, path: str) -> bool:
     """Whether what is written at `path` is gone after a restart."""
-    mount = _holding(host, host.resolve(path)) if host.running else None
+    mount = holding(host, host.resolve(path)) if host.running else None
     if mount and mount.type == "overlay" and not in_container(host):
         upper = mount.options.partition("upperdir=")[2].partition(",")[0]
-        mount = _holding(host, unescape(upper)) if upper else mount
+        mount = holding(host, unescape(upper)) if upper else mount
     return mount is not None and mount.type in ("tmpfs", "ramfs", "rootfs")
 
 
-def _holding(host: Host, path: str) -> Mount | None:
+def holding(host: Host, path: str) -> Mount | None:
     above = [
         mount for mount in mounts(host) if f"{path}/".startswith(f"{mount.point.rstrip('/')}/")
     ]

@@ -21,7 +21,7 @@ from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure, MustWait, Skip, Transient, describe
 from tiny_ci.host import Host, kernel
-from tiny_ci.record import Record
+from tiny_ci.record import NONE_ID, Record
 
 if TYPE_CHECKING:
     Found = TypeVar("Found")
@@ -39,7 +39,9 @@ FILES = {
 }
 DMI = "/sys/class/dmi/id"
 NET = "/sys/class/net"
+CONFIG_DRIVE_LABEL = "config-2"
 DETECTION_FILE = "/etc/cloud/ds-identify.cfg"
+HAS_OWNER = "a USB disk changes no machine that has an instance, until `tiny-ci clean`"
 
 
 class Lookup:
@@ -54,6 +56,11 @@ class Lookup:
         self.config = Config(config, self.problems)
         self.failed_download = ""  # why a record's user-data is None
         self.obstacle = ""  # why a place for a seed could not be looked at
+        has_owner = known and known.instance_id != NONE_ID
+        self.usb_refusal = HAS_OWNER if has_owner else ""  # why no USB disk may give a seed
+        self.has_seedfrom = False  # the image names one
+        self.on_usb: set[str] = set()  # the devices and folders that were found to be there
+        self.passed_over: dict[str, str] = {}  # why, by each seed's place
         self._detection_file = self.optional(lambda: host.text(DETECTION_FILE), "")
 
     def settings(self, name: str) -> Config:
@@ -78,6 +85,15 @@ class Lookup:
 
     def ignore(self, error: Exception) -> None:
         self.problems.warn("", f"{describe(error)}; it is ignored")
+
+    def name_passed_over(self) -> list[str]:
+        # User-data that an earlier boot failed to get will not come from such a disk either.
+        lacks_data = self.known and self.known.whole and self.known.user_data is None
+        tell = self.problems.warn if lacks_data else self.problems.notice
+        texts = [f"the seed in {at} is passed over: {why}" for at, why in self.passed_over.items()]
+        for text in texts:
+            tell("", text)
+        return texts
 
     def has_folder(self, path: str) -> bool:
         """Whether a seed's folder is there. One that cannot be looked at hides no other seed."""

@@ -10,7 +10,7 @@ from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure, describe
 from tiny_ci.host.storage import seed_disks
 from tiny_ci.record import Record
-from tiny_ci.sources import Lookup, byte_swapped
+from tiny_ci.sources import Lookup, byte_swapped, media
 from tiny_ci.sources.service import LINK_LOCAL, Service, from_base64, from_json, identified
 
 WIRESERVER = "http://168.63.129.16"
@@ -84,6 +84,8 @@ def _provisioning(lookup: Lookup) -> ElementTree.Element | None:
     host, folder = lookup.host, f"{lookup.cloud_dir}/seed/azure"
     raw = lookup.read(f"{folder}/{OVF}") if lookup.has_folder(folder) else None
     for device in () if raw else seed_disks.optical(host):
+        if not media.admits(lookup, device):
+            continue
         try:
             with seed_disks.Mounted(host, device) as top:
                 raw = raw or lookup.read(f"{top}/{OVF}")

@@ -6,22 +6,22 @@ from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure, describe
 from tiny_ci.host.storage import seed_disks
 from tiny_ci.record import Record
-from tiny_ci.sources import Lookup, metadata
+from tiny_ci.sources import CONFIG_DRIVE_LABEL, Lookup, media, metadata
 
-LABEL = "config-2"
 EC2_METADATA = "ec2/latest/meta-data.json"
 
 
 def _places(lookup: Lookup, expected: bool = False) -> list[str]:
     folders = (f"{lookup.cloud_dir}/seed/config_drive", "/config-drive")
     found = [folder for folder in folders if lookup.has_folder(f"{folder}/openstack")]
-    return found or seed_disks.labelled(lookup.host, LABEL, True, expected)
+    found = [folder for folder in found if media.admits(lookup, folder)]
+    return found or media.labelled(lookup, CONFIG_DRIVE_LABEL, True, expected)
 
 
 def detect(lookup: Lookup) -> tuple[bool, str]:
     if places := _places(lookup):
         return True, f"there is a config drive at {places[0]}"
-    return False, f"there is no seed directory and no disk labelled {LABEL}"
+    return False, f"there is no seed directory and no disk labelled {CONFIG_DRIVE_LABEL}"
 
 
 def read(lookup: Lookup) -> Record | None:
@@ -32,6 +32,8 @@ def read(lookup: Lookup) -> Record | None:
         if record:
             record.description += f" [net,ver=2][source={place}]"
             record.seed_paths = [place]
+            if place in lookup.on_usb:
+                record.proof["usb"] = True
             record.subplatform = f"{'config-disk' if device else 'seed-dir'} ({place})"
             return record
     return None

@@ -8,7 +8,7 @@ from tiny_ci.config.text import decode
 from tiny_ci.errors import Skip
 from tiny_ci.host.storage import seed_disks
 from tiny_ci.record import Record
-from tiny_ci.sources import Lookup, nocloud_seeds
+from tiny_ci.sources import Lookup, nocloud, nocloud_seeds
 from tiny_ci.sources.nocloud_seeds import NETWORK, USER
 
 
@@ -18,7 +18,12 @@ def erase(lookup: Lookup, record: Record) -> list[str]:
         raise Skip("only a local NoCloud seed can be erased")
     stored = {USER: decode(record.user_data or b""), NETWORK: record.network_config}
     erased = []
-    for seed in nocloud_seeds.stored_seeds(lookup, record):
+    if "usb" in record.proof:
+        lookup.usb_refusal = ""
+    seeds = nocloud_seeds.stored_seeds(lookup, record)
+    if "usb" in record.proof and not nocloud.is_as_stored(seeds, lookup, record):
+        raise Skip("the USB disk that set this machine up is gone or has changed")
+    for seed in seeds:
         names = [n for n, text in stored.items() if text and decode(seed.files.get(n, b"")) == text]
         if names and not seed.pattern:
             raise Skip("the seed is part of the image's config")

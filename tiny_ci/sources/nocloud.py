@@ -7,7 +7,7 @@ from tiny_ci.sources import Lookup, nocloud_seeds
 
 
 def detect(lookup: Lookup) -> tuple[bool, str]:
-    if seeds := [*nocloud_seeds.near_seeds(lookup), *nocloud_seeds.inline_seeds(lookup)]:
+    if seeds := nocloud_seeds.image_seeds(lookup):
         return True, f"there is a seed in {seeds[0].place}"
     if lookup.settings("NoCloud")["seedfrom"].given:
         return True, "datasource.NoCloud.seedfrom is set"
@@ -28,17 +28,21 @@ def read(lookup: Lookup) -> Record | None:
 def confirm(lookup: Lookup, record: Record) -> bool:
     if "near" in record.proof:
         return bool(nocloud_seeds.marks(nocloud_seeds.near_seeds(lookup)) == record.proof["near"])
-    return not record.remote and _is_as_stored(
-        nocloud_seeds.stored_seeds(lookup, record), lookup, record
-    )
+    if record.remote:
+        return False
+    seeds = nocloud_seeds.stored_seeds(lookup, record)
+    same_place = lookup.settings("NoCloud")["seedfrom"].text() == record.proof.get("setting")
+    if "usb" in record.proof and same_place and nocloud_seeds.lacks_its_disk(lookup, seeds, record):
+        return True
+    return is_as_stored(seeds, lookup, record)
 
 
 def edited(lookup: Lookup, record: Record) -> bool:
     seeds = nocloud_seeds.stored_seeds(lookup, record)
-    return any(seed.files for seed in seeds) and not _is_as_stored(seeds, lookup, record)
+    return any(seed.files for seed in seeds) and not is_as_stored(seeds, lookup, record)
 
 
-def _is_as_stored(seeds: list[nocloud_seeds.Seed], lookup: Lookup, record: Record) -> bool:
+def is_as_stored(seeds: list[nocloud_seeds.Seed], lookup: Lookup, record: Record) -> bool:
     same_place = lookup.settings("NoCloud")["seedfrom"].text() == record.proof.get("setting")
     stored = record.user_data, record.vendor_data, record.network_config
     same_data = nocloud_seeds.payload(seeds, record) == stored

@@ -49,11 +49,17 @@ class Parsed:
 
 
 def read(lookup: Lookup) -> Record | None:
-    parsed = [Parsed(seed) for seed in nocloud_seeds.local_seeds(lookup)]
-    if _is_disabled(parsed):
-        return None
+    parsed = [Parsed(seed) for seed in nocloud_seeds.image_seeds(lookup)]
     record = Record("NoCloud", DEFAULT_ID)
     setting = record.proof["setting"] = lookup.settings("NoCloud")["seedfrom"].text()
+    if setting.strip() or _first(parsed, "seedfrom"):
+        lookup.has_seedfrom = True
+    else:
+        parsed += map(Parsed, nocloud_seeds.disk_seeds(lookup, [one.seed for one in parsed]))
+        if nocloud_seeds.lacks_its_disk(lookup, [one.seed for one in parsed], lookup.known):
+            return None
+    if _is_disabled(parsed):
+        return None
     if url := setting.strip() or _first(parsed, "seedfrom"):
         seed = _seed_from(lookup, _pattern(lookup, url), record)
         if not seed:
@@ -110,7 +116,10 @@ def _fill(lookup: Lookup, record: Record, parsed: list[Parsed]) -> None:
         record.user_data = None
     elif last.pattern and not stored and not any(USER in seed.files for seed in seeds):
         lookup.problems.warn(last.place, "has no user-data file; check its name, or add it empty")
-    record.description = f"DataSourceNoCloud{'Net' * record.remote} [seed={last.place}]"
+    if any(lookup.on_usb & {seed.place, seed.device} for seed in seeds):
+        record.proof["usb"] = True
+    places = ",".join(seed.place for seed in seeds if seed.files or seed.keys)
+    record.description = f"DataSourceNoCloud{'Net' * record.remote} [seed={places}]"
     record.seed_paths = [last.place] if last.place.startswith("/") else []
     record.subplatform = f"{last.kind.replace('seedfrom', 'seed-dir')} ({last.place})"
 
@@ -174,7 +183,7 @@ def _seed_from(lookup: Lookup, pattern: str, record: Record) -> Seed | None:
     seed = nocloud_seeds.from_path(lookup, record.proof["seedfrom"])
     if META in seed.files or USER in seed.files:
         return seed
-    if lookup.known and lookup.known.source == "NoCloud":
+    if lookup.known and (lookup.known.source == "NoCloud" or lookup.passed_over):
         return None
     raise ConfigError(f"seedfrom: {seed.place} has no meta-data file", "add one, even if empty")
 

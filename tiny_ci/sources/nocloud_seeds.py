@@ -99,31 +99,48 @@ def near_seeds(lookup: Lookup) -> list[Seed]:
     return seeds
 
 
-def local_seeds(lookup: Lookup) -> list[Seed]:
-    """Every input but `seedfrom`, in order. A disk is waited for only if nothing else has data."""
-    seeds = [*near_seeds(lookup), *inline_seeds(lookup)]
-    has_data = any(USER in seed.files or "seedfrom" in (seed.keys or ()) for seed in seeds)
-    patient = not has_data and not lookup.settings("NoCloud")["seedfrom"].given
+def image_seeds(lookup: Lookup) -> list[Seed]:
+    return [*near_seeds(lookup), *inline_seeds(lookup)]
+
+
+def disk_seeds(lookup: Lookup, seeds: list[Seed]) -> list[Seed]:
+    """One or none, to follow the image's `seeds`. It is waited for only if they have no data."""
+    patient = not any(USER in seed.files for seed in seeds)
     expected = not lookup.known and not any(META in seed.files for seed in seeds)
     for device in disks(lookup, patient, expected):
         seed = Seed("config-disk", device).load(lookup, device, "/%s")
         if _is_whole(lookup, seed):
-            return [*seeds, seed]
-    return seeds
+            return [seed]
+    return []
+
+
+def lacks_its_disk(lookup: Lookup, seeds: list[Seed], record: Record | None) -> bool:
+    """Whether `seeds` are only what is left of the record's, now that a disk is passed over."""
+    if not record or not lookup.passed_over or any(s.kind == "config-disk" for s in seeds):
+        return False
+    if not record.whole:
+        return "/dev/" in record.description
+    before = record.proof.get("marks", [])
+    return len(before) > len(seeds) and before[: len(seeds)] == marks(seeds)
 
 
 def stored_seeds(lookup: Lookup, record: Record) -> list[Seed]:
     """The seeds of a local record, as they are now."""
-    seeds, pattern = local_seeds(lookup), record.proof.get("seedfrom")
+    seeds, pattern = image_seeds(lookup), record.proof.get("seedfrom")
+    if not pattern or len(record.proof.get("marks", ())) > len(seeds) + 1:  # a disk named it
+        seeds += disk_seeds(lookup, seeds)
     return [*seeds, from_path(lookup, pattern)] if pattern else seeds
 
 
 def from_path(lookup: Lookup, pattern: str) -> Seed:
-    seed = Seed("seedfrom", pattern.removesuffix("/%s")).load(lookup, "", pattern)
-    if not seed.files:
-        from tiny_ci.host.storage import seed_disks
+    from tiny_ci.host.storage import seed_disks
+    from tiny_ci.sources import media
 
-        seed.load(lookup, *seed_disks.unmounted_under(lookup.host, pattern, not lookup.known))
+    seed = Seed("seedfrom", pattern.removesuffix("/%s"))
+    if media.admits(lookup, seed.place) and not seed.load(lookup, "", pattern).files:
+        device, within = seed_disks.unmounted_under(lookup.host, pattern, not lookup.known)
+        if device and media.admits(lookup, device):
+            seed.load(lookup, device, within)
     return seed
 
 
@@ -170,6 +187,6 @@ def label(lookup: Lookup) -> str:
 
 
 def disks(lookup: Lookup, patient: bool, expected: bool = False) -> list[str]:
-    from tiny_ci.host.storage import seed_disks
+    from tiny_ci.sources import media
 
-    return seed_disks.labelled(lookup.host, label(lookup), patient, expected)
+    return media.labelled(lookup, label(lookup), patient, expected)

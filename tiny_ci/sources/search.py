@@ -80,19 +80,27 @@ def _name_ignored_settings(lookup: sources.Lookup) -> None:
 def has_seed_disk(lookup: sources.Lookup, expected: bool = False) -> bool:
     labels = {
         "NoCloud": nocloud_seeds.label(lookup),
-        "ConfigDrive": sources.source("ConfigDrive").LABEL,
+        "ConfigDrive": sources.CONFIG_DRIVE_LABEL,
     }
     wanted = [labels[name] for name in detection.candidates(lookup)[0] if name in labels]
     return seed_disks.any_labelled(lookup.host, wanted, expected)
 
 
 def read_again(lookup: sources.Lookup, report: Report) -> tuple[Record | None, list[str]]:
-    """What a datasource says now, and why others said nothing. No stored record stands in."""
+    """What a datasource says now, and why others said nothing.
+
+    The stored record stands in only for the USB disk that gave it, which is not read again.
+    """
     state = Search(lookup, report)
     record = state.first_answer()
     if not record and not state.known and "None" in state.tried and lookup.settings("None").given:
         record = none.read(lookup)
-    return record, state.failures
+    known, refused = state.known, lookup.passed_over
+    is_own = known and refused and ("usb" in known.proof or refused.keys() & known.seed_paths)
+    if known and is_own and not record and not state.failures:
+        record = Record.restore(vars(known))
+    reasons = lookup.name_passed_over()
+    return record, reasons + state.failures
 
 
 def search(lookup: sources.Lookup, report: Report, force: bool) -> Record | None:

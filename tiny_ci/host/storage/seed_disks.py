@@ -36,7 +36,7 @@ def labelled(host: Host, label: str, patient: bool, expected: bool = False) -> l
     if not patient:
         return linked()
     for links_suffice in _poll_udev(host, expected):
-        if found := linked() or ([] if links_suffice else _ask_blkid(host, label)):
+        if found := linked() or ([] if links_suffice else ask_blkid(host, label)):
             return found
     return []
 
@@ -136,7 +136,7 @@ def _poll_udev(host: Host, expected: bool = False) -> Iterator[bool]:
         time.sleep(0.02 if answers else 0.25)
 
 
-def _ask_blkid(host: Host, label: str) -> list[str]:
+def ask_blkid(host: Host, label: str) -> list[str]:
     """The devices with this label. BusyBox's blkid takes no options, so filter its output."""
     lines = host.query(["blkid"], SECONDS_FOR_UDEV).out if host.has_tool("blkid") else ""
     rows = (line.partition(":") for line in lines.splitlines())

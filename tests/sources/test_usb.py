@@ -95,6 +95,7 @@ def test_a_stick_changes_nothing_until_clean(image, disks, has_udev, setting, in
     assert passed_over(image) == ["/dev/sdb1"]
     assert "/dev/sdb1 is passed over" in image.cli("status", "--long").out
     assert vars(stored(image)) == before
+    assert "/dev/sdb1 is passed over" in image.cli("detect").err
     refused = image.cli("apply")
     assert (refused.code, "/dev/sdb1 is passed over" in refused.err) == (1, True)
     image.cli("clean")

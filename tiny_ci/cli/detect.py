@@ -30,6 +30,7 @@ def run(args: argparse.Namespace) -> int:
         print("disabled by the detection policy")
         return 1
     verdicts = list(detection.verdicts(lookup))
+    lookup.name_passed_over()
     new_run(machine, None, Mode()).report(lookup.problems)
     for name, found, why in verdicts:
         print(f"{name:12} {'yes' if found else 'no':5}{why}")

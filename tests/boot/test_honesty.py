@@ -26,6 +26,7 @@ def test_after_a_stage_dies_alone_the_next_boot_finishes_everything(machine, mor
         "",
         [0, 0],
     )
+    assert machine.run("cloud-init modules --mode final").returncode == 1
     machine.poweroff()
 
     machine.boot()
@@ -50,8 +51,8 @@ def test_what_depends_on_a_home_that_cannot_be_made_yet_keeps_its_turn(machine, 
 def test_a_command_waits_for_the_file_that_it_names(machine):
     server = machine.serve({"/tool": 503})
     machine.seed(f"""#cloud-config
-write_files: [{{path: /opt/tool, source: {{uri: "{server.url}/tool"}}}}]
-runcmd: [echo ran >> /srv/runs, sh /opt/tool]
+write_files: [{{path: /opt/parts/a, source: {{uri: "{server.url}/tool"}}}}]
+runcmd: [echo ran >> /srv/runs, cat /opt/parts/* | sh]
 """)
     machine.boot()
     assert (status(machine), machine.read("srv/runs")) == (1, None)
@@ -91,8 +92,13 @@ runcmd:
         assert f"exited with {code}" in text
         assert text in machine.out("cloud-init status --long")
     assert machine.run("tiny-ci single --name runcmd").returncode == 1
-    machine.write("srv/more", "#cloud-config\nruncmd: ['false', 'true']\n")
-    assert machine.run("tiny-ci apply /srv/more").returncode == 1
+    machine.write("srv/more", "#cloud-config\nruncmd: ['false', exit 1, 'true']\n")
+    done = machine.run("tiny-ci apply /srv/more")
+    assert (done.returncode, "runcmd[0]" in done.stderr, "runcmd[1]" in done.stderr) == (
+        1,
+        True,
+        True,
+    )
 
 
 def test_a_stage_run_by_hand_keeps_the_errors_of_what_it_did_not_redo(machine):
@@ -107,13 +113,15 @@ def test_a_stage_run_by_hand_keeps_the_errors_of_what_it_did_not_redo(machine):
 
 
 def test_what_scripts_and_admins_do_to_a_running_boot_leaves_it_done(machine):
-    machine.add_unit("zone", "cloud-init single --name timezone --frequency always", wanted_by="")
+    machine.add_unit(
+        "ssh-setup", "cloud-init single --name timezone --frequency always", wanted_by=""
+    )
     ends_its_group = "#!/bin/sh\ntrap '' TERM; sleep 9 & trap 'kill 0' EXIT\n"
     machine.write("var/lib/cloud/scripts/per-instance/a", ends_its_group, 0o755)
     machine.seed("""#cloud-config
 bootcmd: ['true']
 timezone: Asia/Tokyo
-runcmd: [rm /etc/localtime, systemctl start zone, date +%Z > /srv/zone]
+runcmd: [rm /etc/localtime, systemctl start ssh-setup, date +%Z > /srv/zone]
 """)
     assert machine.boot() == "running"
     assert (status(machine, "tiny-ci"), machine.read("srv/zone")) == (0, "JST\n")

@@ -52,7 +52,8 @@ def test_stopped_anywhere_the_commands_run_once_or_the_status_admits_it(machine)
 
 def test_a_script_that_was_cut_short_is_reported_and_the_next_one_still_runs(machine):
     machine.seed("#cloud-config\nruncmd: [echo runcmd >> /srv/runs]\n")
-    slow = "#!/bin/sh\n# no reboot is needed\necho {0} >> /srv/runs; touch /run/{0}; sleep 100\n"
+    slow = "#!/bin/sh\n# no reboot is needed\necho {0} >> /srv/runs; shutdown -h +600\n"
+    slow += "trap 'exit 0' TERM; touch /run/{0}; sleep 100 & wait\n"
     for name in "ab":
         machine.write(f"var/lib/cloud/scripts/per-instance/{name}", slow.format(name), 0o755)
     for name, stop in (("a", machine.kill), ("b", machine.poweroff)):

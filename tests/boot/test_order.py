@@ -80,6 +80,45 @@ def test_a_unit_that_precedes_a_stage_has_finished_wherever_it_says_so(machine):
     assert machine.out("tiny-ci status") == "status: done\n"
 
 
+def test_a_mount_that_follows_the_network_stage_makes_no_cycle_and_hides_no_file(machine):
+    machine.write("etc/fstab", "tmpfs /mnt tmpfs x-systemd.after=cloud-init-network.service 0 0\n")
+    machine.add_unit("data", "sleep 1; mount -t tmpfs data /srv; useradd late")
+    machine.seed("""#cloud-config
+write_files:
+  - {path: /mnt/a, content: a, defer: true}
+  - {path: /srv/b, content: b, defer: true}
+  - {path: /etc/c, content: c, owner: late}
+""")
+
+    assert machine.boot() == "running"
+
+    assert "ordering cycle" not in machine.out("journalctl -b")
+    found = machine.out("findmnt -no FSTYPE /mnt; tiny-ci status; cat /mnt/a /srv/b /etc/c")
+    assert found == "tmpfs\nstatus: done\nabc"
+
+
+@pytest.mark.parametrize(
+    ("command", "saw", "warning"),
+    [
+        ("for i in $(seq 40); do systemctl is-enabled app; sleep 0.02; done", "mine", ""),
+        ("systemctl restart ssh || true", "mine", ""),
+        ("systemctl start app", "", "a command waited for app.service"),
+        ("sleep 0.3; systemctl kill -s KILL tiny-ci-hold; sleep 2", "", "hold.service was stopped"),
+    ],
+)
+def test_services_start_early_only_if_they_must_and_then_it_is_said(machine, command, saw, warning):
+    machine.add_unit("app", "cat /etc/app.conf > /srv/saw; true")
+    files = [{"path": "/etc/app.conf", "content": "mine"}]
+    machine.seed("#cloud-config\n" + json.dumps({"bootcmd": [command], "write_files": files}))
+
+    machine.boot()
+
+    status = machine.run("cloud-init status --wait --long")
+    assert (machine.read("srv/saw"), status.returncode) == (saw, 2 if warning else 0)
+    assert warning in status.stdout
+    assert machine.out("systemctl is-active ssh") == "active\n"
+
+
 def test_a_distros_key_generator_does_not_replace_a_given_key(machine):
     """As on Fedora: a unit for each kind of key, which removes the files first."""
     private = machine.out("ssh-keygen -qt ed25519 -N '' -f /root/id && cat /root/id")

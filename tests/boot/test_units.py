@@ -74,11 +74,11 @@ def test_a_drop_in_gives_a_stage_its_own_unit_and_a_masked_name_disables_one(mac
 
 
 def test_commands_wait_for_a_slow_service_but_not_for_those_that_wait_for_them(machine):
-    machine.add_unit("slow", "sleep 34; echo up > /run/slow")
+    machine.add_unit("slow", "systemctl is-system-running; sleep 34; echo up > /run/slow")
     machine.add_unit(
         "polls", "until [ -e /var/lib/cloud/instance/boot-finished ]; do sleep 1; done"
     )
-    machine.add_unit("asks", "cloud-init status --wait")
+    machine.add_unit("asks", "cloud-init --debug status -w")
     machine.add_unit("follows", "true", "After=cloud-final.service", wanted_by="")
     machine.add_unit("starts", "systemctl start follows")
     machine.seed("#cloud-config\nruncmd: [cp /run/slow /srv/saw]\n")

@@ -47,7 +47,7 @@ def test_removing_nothing_makes_no_file(image):
     assert image.read("/etc/fstab") is None
 
 
-def test_entries_that_follow_our_units_without_nofail_are_named(image):
+def test_entries_that_follow_a_late_stage_without_nofail_are_named(image):
     image.add(
         "/etc/fstab",
         "/dev/a /a auto x-systemd.requires=cloud-init.service\n"
@@ -57,4 +57,4 @@ def test_entries_that_follow_our_units_without_nofail_are_named(image):
         "#/dev/e /e auto x-systemd.after=cloud-init.service\n",
     )
 
-    assert fstab.stalling_entries(Host(str(image.root))) == ["/a", "/b c"]
+    assert fstab.stalling_entries(Host(str(image.root))) == ["/b c"]

@@ -120,7 +120,7 @@ def test_the_command_works_from_byte_code_alone_and_from_sources_alone(image):
 def test_it_warns_of_what_would_spoil_the_boot(image):
     image.add("/usr/bin/python3.99", "", 0o755)
     image.path("/usr/bin/python3").symlink_to("python3.99")
-    image.add("/etc/fstab", "/dev/sdb /mnt auto x-systemd.requires=cloud-init.service 0 2\n")
+    image.add("/etc/fstab", "/dev/sdb /mnt auto x-systemd.requires=cloud-final.service 0 2\n")
 
     warnings = image.cli("install").err.splitlines()
 

@@ -44,14 +44,15 @@ def run_stage(
             machine, report.status, stage, stage, by_unit, is_new_boot, paths, force, obstacle
         )
         try:
-            failed_later = _run_last_actions(_run_stages(boot))
+            boot = _run_stages(boot)
+            is_unfinished = _run_last_actions(boot) or bool(boot.obstacle)
         except ShuttingDown:
             report.log("the machine is shutting down; the rest runs on the next boot", "INFO")
             return int(report.failed)
         finally:
             boot.status.save()
             report.close()
-    return int(bool(boot.status.errors(stage.key) if stage.key else report.failed) or failed_later)
+    return int(bool(boot.status.errors(stage.key) if stage.key else report.failed) or is_unfinished)
 
 
 def _is_before_sysinit(host: Host) -> bool:

@@ -324,13 +324,17 @@ def _postponed_jobs(boot: Boot, reasons: tuple[str, ...]) -> list[runner.Job]:
 
 
 def _run_jobs(boot: Boot, jobs: list[runner.Job]) -> Boot:
-    at_end, has_waited = list(boot.at_end), boot.stage is not boot.first
+    at_end = list(boot.at_end)
+    met = {""} if boot.stage is boot.first else {"", table.NETWORK, table.SERVICES}
     for job in jobs:
         is_postponed = job.row.name in leftovers.postponed(boot.machine.host)
         if is_postponed or runner.is_due(job.run, job.row, job.frequency):  # it may be listed twice
-            if not has_waited and (is_postponed or runner.waits_for(job) == table.NETWORK):
-                has_waited = True
-                wait_for_system(boot)
+            need = table.NETWORK if is_postponed else runner.waits_for(job)
+            if need == table.NETWORK and need not in met:
+                wait_for_network(boot)
+            if need not in met:
+                wait_for_services(boot)
+            met |= {need, table.SERVICES} if need else set()
             at_end += _execute(boot, _within_stage(boot, job)).at_end
     return boot._replace(at_end=at_end)
 
@@ -355,6 +359,14 @@ def _holds_services(boot: Boot) -> bool:
     return is_in_unit and not host.exists(units.RELEASED)
 
 
+@step("check that services have waited")
+def warn_if_services_came_first(boot: Boot) -> None:
+    host, report = boot.machine.host, boot.machine.report
+    cause = host.text(units.RELEASED).strip() if boot.first is units.NETWORK else ""
+    if cause and boot.by_unit and boot.instance and boot.instance.ledger.closing:
+        report.problem(WARNING, f"services started before the files and users were made: {cause}")
+
+
 @step("keep the earlier run's problems")
 def keep_earlier_problems(boot: Boot) -> None:
     """Running a stage again does not clear what it has not done again."""
@@ -377,9 +389,13 @@ def _execute(boot: Boot, job: runner.Job) -> runner.Outcome:
     return outcome
 
 
-@step("wait for the system")
-def wait_for_system(boot: Boot) -> None:
+@step("wait for the network")
+def wait_for_network(boot: Boot) -> None:
     _wait_for_network(boot, to_fetch=False)
+
+
+@step("wait for the services")
+def wait_for_services(boot: Boot) -> None:
     if boot.stage is units.FINAL and boot.by_unit and boot.machine.host.live:
         from tiny_ci.boot import waiting
 
@@ -481,6 +497,7 @@ STEPS: dict[units.Stage, tuple[Callable[[Boot], Boot], ...]] = {
         publish_config,
         warn_if_state_is_lost,
         run_modules,
+        warn_if_services_came_first,
         keep_earlier_problems,
         check_host_keys,
         withdraw_logins,

@@ -7,6 +7,7 @@ can end as soon as the other side turns out to be waiting for us.
 from __future__ import annotations
 
 import os
+import re
 import time
 from collections.abc import Callable
 
@@ -17,11 +18,13 @@ SYSINIT, MULTI_USER = "sysinit.target", "multi-user.target"
 SECONDS_BETWEEN_NOTICES = 30
 # These wait for a network, or for the time from one, and so would stall an offline boot.
 NEED_A_NETWORK = ("wait-online", "time-wait-sync", "chrony-wait", "ntp-wait")
-# What a program looks at when it waits for the end of the boot.
-SIGNS_OF_WAITING = (
-    "cloud-init status", "tiny-ci status", "boot-finished", "cloud/data/result.json",
-    "cloud-init/result.json", "cloud-final", "cloud-init.target", "is-system-running",
-)  # fmt: skip
+# What a loop looks at when it waits for the end of the boot.
+SIGNS_OF_THE_END = (
+    r"(cloud-init|tiny-ci)\b.*\bstatus|boot-finished|(cloud/data|cloud-init)/result\.json"
+    r"|cloud-final|cloud-init\.target|is-system-running"
+)
+LOOP = r"\b(while|until)\b|\bfor\b.*\b(in|seq)\b"
+BLOCKS = r"((cloud-init|tiny-ci)\b.* status|is-system-running)\b.* (--wait|--timeout|-\w*w)"
 LARGEST_SCRIPT = 1 << 16
 
 
@@ -31,13 +34,25 @@ def hold_services(host: Host) -> int:
     while not host.exists(units.RELEASED):
         time.sleep(0.01)
         if time.monotonic() > next_look:
-            queue = jobs.queue(host)
-            held, stage = jobs.waiting_for(queue, SYSINIT), queue.get(units.NETWORK.unit)
-            if not stage or units.NETWORK.unit in held or jobs.asks_for(stage, held):
+            if (cause := _cause_to_release(host)) is not None:
                 host.mkdir(os.path.dirname(units.RELEASED))
-                host.write_volatile(units.RELEASED, "")
+                host.write_volatile(units.RELEASED, cause)
             next_look = time.monotonic() + 1
     return 0
+
+
+def _cause_to_release(host: Host) -> str | None:
+    queue, name = jobs.queue(host), units.NETWORK.unit
+    held = jobs.waiting_for(queue, SYSINIT)
+    if name not in queue or name in held:  # the image has ordered it so
+        return ""
+    awaited = jobs.awaited_by(queue[name])
+    # Such as sshd: the command would wait for ever, and the owner with it.
+    if behind_us := awaited & jobs.waiting_for(queue, name):
+        jobs.queue_anew(host, behind_us)
+    elif needed := sorted(awaited & held):
+        return f"a command waited for {needed[0]}; give systemctl --no-block, or use runcmd"
+    return None
 
 
 def for_mount(host: Host, unit: str) -> bool:
@@ -99,13 +114,15 @@ def _waits_for_us(host: Host, job: jobs.Job, behind_us: set[str]) -> bool:
     commands = processes.command_lines(job.cgroup)
     paths = {word for argv in commands for word in argv[:3] if word.startswith("/")}
     small = (p for p in paths if os.path.isfile(p) and 0 < os.path.getsize(p) < LARGEST_SCRIPT)
-    lines = [*map(" ".join, commands), *(line for p in small for line in _lines(host, p))]
-    polls = any(sign in line for line in lines for sign in SIGNS_OF_WAITING)
-    return polls or jobs.asks_for(job, behind_us)
+    lines = [" ".join(argv) for argv in commands]
+    texts = [*lines, *(_code(host, path) for path in small)]
+    polls = any(re.search(LOOP, text) and re.search(SIGNS_OF_THE_END, text) for text in texts)
+    blocks = any(re.search(BLOCKS, line) for line in lines)
+    return polls or blocks or bool(jobs.awaited_by(job) & behind_us)
 
 
-def _lines(host: Host, script: str) -> list[str]:
+def _code(host: Host, script: str) -> str:
     try:
-        return [line.partition("#")[0] for line in host.text(script).splitlines()]
+        return re.sub("#.*", "", host.text(script))
     except OSError:
-        return []
+        return ""

@@ -27,6 +27,7 @@ CLOUD_CFG = "/etc/cloud/cloud.cfg"
 # Other files of units/, and where they go beside the folder of systemd.
 PLACES = {
     "units/sshd-keygen.conf": "systemd/system/sshd-keygen@.service.d/50-tiny-ci.conf",
+    "units/tiny-ci-generator": "systemd/system-generators/tiny-ci-generator",
     "units/90-tiny-ci-late-seed.rules": "udev/rules.d/90-tiny-ci-late-seed.rules",
 }
 CHECKSUM = "checksum"
@@ -69,7 +70,7 @@ def install(host: Host, manuals: Mapping[str, bytes]) -> list[str]:
     host.write(ARCHIVE, packed, 0o644)
     warnings = [*_compile(host, packed), *_shortcomings(host)]
     for path, content in {**files, **manuals}.items():
-        host.write(path, content, 0o755 if path == COMMAND else 0o644, follow=False)
+        host.write(path, content, 0o755 if content.startswith(b"#!") else 0o644, follow=False)
     for path, target in links.items():
         host.symlink(path, target)
     host.mkdir(f"{CLOUD_CFG}.d")

@@ -121,15 +121,15 @@ def _file_over_stored(run: Run, stored: Layer, row: table.Row, module: Any) -> L
 
 
 def waits_for(job: Job) -> str:
-    """What the job cannot run without: its row's `needs`, or nothing."""
+    """What the job cannot run without: its row's `needs`, a lesser one, or nothing."""
     if not job.row.needs or job.settings is None:
         return ""
     try:
         context = Context(job.run, job.row.name, job.frequency)
-        has_need = not hasattr(job.module, "waits") or job.module.waits(job.settings, context)
+        need = not hasattr(job.module, "waits") or job.module.waits(job.settings, context)
     except Exception:
         return ""  # `run` will meet the same trouble, and report it
-    return job.row.needs if has_need else ""
+    return job.row.needs if need is True else need or ""
 
 
 def execute(job: Job) -> Outcome:

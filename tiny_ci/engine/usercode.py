@@ -8,6 +8,7 @@ import re
 import signal
 import stat
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from subprocess import Popen
 from typing import NamedTuple
@@ -64,8 +65,16 @@ def first_named(host: Host, script: str, names: list[str]) -> str:
     paths = set(re.findall(r"(?<![\w.])/[\w./+-]+", script)[:100]) if names else set()
     files = (_small_file(host, path) for path in paths if not path.startswith(KERNEL_TREES))
     texts = [script, *(raw.decode(errors="replace") for raw in files if b"\0" not in raw)]
-    patterns = ((name, rf"(?<![\w.-]){re.escape(name)}(?![\w-])") for name in names)
-    return next((name for name, at in patterns if any(re.search(at, t) for t in texts)), "")
+    return next((name for name in names if any(re.search(_mention(name), t) for t in texts)), "")
+
+
+def _mention(name: str) -> str:
+    """A file is also meant by its own name, and by a folder above it that stands alone."""
+    steps = name.split("/")
+    folders = ["/".join(steps[:count]) for count in range(2, len(steps))]
+    ways = [rf"{re.escape(word)}(?![\w-])" for word in (name, steps[-1]) if word]
+    ways += [rf"{re.escape(folder)}/?(?![\w./-])" for folder in folders]
+    return rf"(?<![\w.-])({'|'.join(ways)})"
 
 
 def reason_not_to_run(run: Run, name: str) -> str:
@@ -85,7 +94,7 @@ class Execution:
         self.run, self.host, self.name, self.command = run, run.machine.host, name, command
         self.process: Popen[bytes] | None = None
         self.failure: Exception | None = None
-        self.has_succeeded = self.is_stopping = self.may_stop_machine = False
+        self.has_succeeded = self.is_stopping = self.may_stop_machine = self.was_ended = False
         self.failed_items: list[tuple[int, int]] = []  # each one's number and exit code
 
     def __enter__(self) -> Execution:
@@ -116,6 +125,9 @@ class Execution:
     def _pass_on(self, *_: object) -> None:
         self.is_stopping = True
         if self.process:
+            with suppress(ChildProcessError):
+                flags = os.WEXITED | os.WNOHANG | os.WNOWAIT
+                self.was_ended = not os.waitid(os.P_PID, self.process.pid, flags)
             self.process.terminate()
 
     def _wait(self) -> int:
@@ -142,12 +154,14 @@ class Execution:
     def _judge(self, code: int, asked_to_stop: bool) -> None:
         self.is_stopping = self.is_stopping or services.is_stopping(self.host)
         self.may_stop_machine = self.is_stopping or asked_to_stop
-        self.has_succeeded = code == 0 or (self.is_stopping and asked_to_stop)
+        # A trap may exit with 0, though the script has not reached its end.
+        has_finished = code == 0 and not self.was_ended
+        self.has_succeeded = has_finished or (self.is_stopping and asked_to_stop)
         if ITEMS in self.command.env:
             lines = self.host.text(self.command.env[ITEMS]).splitlines()
             ended = [(int(number), int(status)) for number, status in map(str.split, lines)]
-            if code and not self.is_stopping and (not ended or ended[-1][1] != code):
-                ended.append((len(ended), code))  # the next item ended the shell
+            if code and not self.is_stopping:
+                ended.append((len(ended), code))  # if there is a next item, it ended the shell
             self.failed_items = [item for item in ended if item[1]]
         if not self.has_succeeded and not self.is_stopping:
             how = f"exited with {code}" if code > 0 else f"was killed by signal {-code}"

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tiny_ci.host import Host, processes, services
 
 SECONDS_TO_ANSWER = 25
+WAITING_VERBS = ("start", "reload", "isolate", "--now")  # or the ends of such, as in try-restart
 
 
 class Job(NamedTuple):
@@ -16,11 +17,23 @@ class Job(NamedTuple):
     cgroup: str
 
 
-def running(host: Host) -> dict[str, bool]:
-    """Each unit that has a job, and whether that job has begun."""
+def _listed(host: Host) -> list[list[str]]:
     listed = host.query(["systemctl", "list-jobs", "--no-legend", "--full"], SECONDS_TO_ANSWER)
     rows = (line.split() for line in listed.out.splitlines())
-    return {row[1]: row[3] == "running" for row in rows if len(row) == 4 and row[0].isdigit()}
+    return [row for row in rows if len(row) == 4 and row[0].isdigit()]
+
+
+def running(host: Host) -> dict[str, bool]:
+    """Each unit that has a job, and whether that job has begun."""
+    return {unit: state == "running" for _, unit, _, state in _listed(host)}
+
+
+def queue_anew(host: Host, units: set[str]) -> None:
+    """Whoever waits for one of their jobs is told that it failed. The units still start."""
+    numbers = [number for number, unit, *_ in _listed(host) if unit in units]
+    if numbers:  # with none, it would cancel all
+        host.query(["systemctl", "cancel", *numbers], SECONDS_TO_ANSWER)
+        host.query(["systemctl", "start", "--no-block", "--", *units], SECONDS_TO_ANSWER)
 
 
 def queue(host: Host) -> dict[str, Job]:
@@ -44,9 +57,13 @@ def waiting_for(jobs: dict[str, Job], unit: str) -> set[str]:
     return found
 
 
-def asks_for(job: Job, units: set[str]) -> bool:
-    """Whether a process of this job's unit is in a `systemctl` call that waits for one of these."""
+def awaited_by(job: Job) -> set[str]:
+    """The units for which a process of this job's unit is waiting in a `systemctl` call."""
     commands = processes.command_lines(job.cgroup)
     calls = (argv for argv in commands if os.path.basename(argv[0]) == "systemctl")
-    blocking = (argv for argv in calls if "--no-block" not in argv and "show" not in argv)
-    return any(services.full_name(word) in units for argv in blocking for word in argv[1:])
+    blocking = (
+        argv
+        for argv in calls
+        if "--no-block" not in argv and any(word.endswith(WAITING_VERBS) for word in argv)
+    )
+    return {services.full_name(word) for argv in blocking for word in argv[1:]}

@@ -15,19 +15,25 @@ from tiny_ci.host import Host, processes
 
 VERBS = {"reboot", "poweroff", "halt", "kexec", "soft-reboot"}
 PROGRAMS = ("systemctl", "reboot", "poweroff", "halt", "shutdown", "init", "telinit")
-NO_REQUEST = {"-c", "-k", "-w", "--wtmp-only", "--help", "--show", "--dry-run", "--when=cancel"}
+NO_REQUEST = {"-c", "-k", "-w", "--wtmp-only", "--help", "--show", "--dry-run"}
+NEVER = float("inf")
 IN_OPEN = 0x20
 SECONDS_TO_LOOK, SECONDS_BETWEEN_LOOKS = 0.1, 0.001
 
 
-def is_request(argv: list[str]) -> bool:
+def seconds_until_asked(argv: list[str]) -> float:
+    """How soon this command has the machine go down; NEVER if it does not, or names an hour."""
     program, words = os.path.basename(argv[0]), set(argv[1:])
     if program not in PROGRAMS or words & NO_REQUEST:
-        return False
+        return NEVER
     if program == "systemctl":
         targets = {f"{verb}.target" for verb in VERBS} if words & {"start", "isolate"} else set()
-        return bool(words & (VERBS | targets))
-    return not program.endswith("init") or bool(words & {"0", "6"})
+        is_later = any(word.startswith("--when") for word in words)
+        return 0 if words & (VERBS | targets) and not is_later else NEVER
+    if program == "shutdown":
+        when = next((word for word in argv[1:] if word[:1] != "-"), "+1").lstrip("+")
+        return 0 if when == "now" else 60 * int(when) if when.isdecimal() else NEVER
+    return 0 if not program.endswith("init") or words & {"0", "6"} else NEVER
 
 
 class ShutdownWatch:
@@ -35,7 +41,11 @@ class ShutdownWatch:
 
     def __init__(self, host: Host) -> None:
         self.paths = set(filter(None, map(host.which, PROGRAMS)))
-        self.was_asked = False
+        self.due = NEVER  # by the monotonic clock
+
+    @property
+    def was_asked(self) -> bool:
+        return self.due <= time.monotonic() + 1
 
     def __enter__(self) -> ShutdownWatch:
         ended, self._end = os.pipe()
@@ -65,6 +75,7 @@ class ShutdownWatch:
             if events in ready:
                 os.read(events, 1 << 16)
                 until = time.monotonic() + SECONDS_TO_LOOK
-            self.was_asked = any(map(is_request, processes.command_lines(cgroup)))
+            for argv in processes.command_lines(cgroup):
+                self.due = min(self.due, time.monotonic() + seconds_until_asked(argv))
         os.close(events)
         os.close(ended)

@@ -17,7 +17,11 @@ LOCK, WORK_LOCK = f"{RUN}/lock", f"{RUN}/work-lock"
 HOLDER = f"{RUN}/lock-holder"  # for all to read; the locks are private, so no user can take them
 FILES = (LOCK, WORK_LOCK, HOLDER)
 # Our own units take turns, and so do people, whose shells may run inside these services.
-TAKE_TURNS = ("cloud-init-", "cloud-config", "cloud-final", "tiny-ci-", "ssh", "dropbear", "user@")
+TAKE_TURNS = (
+    "cloud-init-local", "cloud-init-network", "cloud-config", "cloud-final", "tiny-ci-hotplug",
+    "tiny-ci-late-seed", "ssh", "sshd", "dropbear", "user", "getty", "serial-getty",
+    "console-getty", "container-getty",
+)  # fmt: skip
 
 
 class RunLock:
@@ -98,7 +102,7 @@ def _is_in_a_service() -> bool:
     unit = next(
         (name for name in processes.own_cgroup().split("/") if name.endswith(".service")), ""
     )
-    return bool(unit) and not unit.startswith(TAKE_TURNS) and "getty" not in unit
+    return bool(unit) and unit.removesuffix(".service").partition("@")[0] not in TAKE_TURNS
 
 
 def held_by_ancestor(host: Host) -> bool:

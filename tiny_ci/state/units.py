@@ -29,7 +29,8 @@ STAGES = LOCAL, NETWORK, CONFIG, FINAL = (
 # `modules --mode init`, which is no part of a boot and has no place in its status.
 INIT_MODULES = Stage("init", "", "modules:init", "modules-init", "init")
 NO_DATASOURCE, ENABLED = f"{RUN}/disabled", f"{RUN}/enabled"
-RELEASED = f"{RUN}/services-released"  # ordinary services need not wait for us any longer
+# Ordinary services need not wait for us any longer. If that came too soon, the file says why.
+RELEASED = f"{RUN}/services-released"
 WANTS_SEED = f"{RUN}/wants-seed"  # udev is to tell us of each disk that comes
 MARKERS = tuple(path for each in STAGES for path in (each.done_marker, each.failed_marker))
 DISABLING_WORD = "cloud-init=disabled"

@@ -86,8 +86,8 @@ def remove_ours(host: Host) -> bool:
 
 
 def stalling_entries(host: Host) -> list[str]:
-    """Our units follow local-fs.target, so these mount points would make an ordering cycle."""
-    waiting = (line for line in read(host) if line.follows_us)
+    """The later stages follow local-fs.target, so these mount points make an ordering cycle."""
+    waiting = (line for line in read(host) if re.search(r"=[a-z-]+-(config|final)", line.options))
     return [line.place for line in waiting if not line.has("nofail") and not line.has("noauto")]
 
 

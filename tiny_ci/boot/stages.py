@@ -330,7 +330,9 @@ def _run_jobs(boot: Boot, jobs: list[runner.Job]) -> Boot:
         is_postponed = job.row.name in leftovers.postponed(boot.machine.host)
         if is_postponed or runner.is_due(job.run, job.row, job.frequency):  # it may be listed twice
             need = table.NETWORK if is_postponed else runner.waits_for(job)
-            if need == table.NETWORK and need not in met:
+            # Services may follow the network, so they are waited for once, and after it.
+            if need not in met and table.NETWORK in (need, *map(runner.waits_for, jobs)):
+                need = table.NETWORK
                 wait_for_network(boot)
             if need not in met:
                 wait_for_services(boot)

@@ -19,8 +19,12 @@ ARCHIVE = f"{LIBRARY}/source.zip"
 DATA_FOLDERS = ("units", "conf")
 # A boot reads few of the files in these, so their room counts for more than their speed.
 SELDOM_READ = tuple(
-    f"tiny_ci/{part}/" for part in ["cli", "commands", "bundle", "modules", "network", "support"]
-)
+    f"tiny_ci/{part}/"
+    for part in (
+        "cli", "commands", "bundle", "modules", "network", "support", "sources", "userdata",
+        "upgrade", "config", "host/storage", "host/packages", "host/accounts",
+    )
+)  # fmt: skip
 LOADER = "tiny_ci_bundle"
 
 

@@ -54,6 +54,10 @@ def is_local(url: str) -> bool:
     return url.lower().startswith(("/", "file:"))
 
 
+def local_path(url: str) -> str:
+    return url if url.startswith("/") else unquote(_split(url).path)
+
+
 class Fetcher:
     """An attempt times out if neither 64 KiB nor the reply's end arrives in `timeout` seconds.
 
@@ -102,7 +106,7 @@ class Fetcher:
 
     def _open(self, url: str, headers: Mapping[str, str] | None, spool: bool) -> BinaryIO:
         if is_local(url):
-            path = url if url.startswith("/") else unquote(_split(url).path)
+            path = local_path(url)
             if not self.host.is_file(path):
                 raise NotFound(f"{shown(url)}: no such file", "check the path")
             return self.host.open(path)

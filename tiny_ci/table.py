@@ -11,6 +11,7 @@ SERVICES, NETWORK = "services", "network"
 EARLY = "early"  # for a new instance it also runs before the network is configured
 LOGINS = "logins"  # it gives ways to log in, which `apply` does not bring back unasked
 IMPORTS_KEYS = "imports keys"  # it gives logins too, but fetches them
+SECRETS = "secrets"  # it may write a key or a password to a file
 ACTION = "action"  # it does something, rather than state a result
 SAVES_SCRIPT = "saves a script"  # by its own name, among those of the RUNS_SCRIPTS row
 RUNS_SCRIPTS = "runs scripts"  # those of the user-data
@@ -68,16 +69,16 @@ ROWS = (
     Row("users_groups",           INIT,   INSTANCE, USERS, NETWORK, LOGINS),
     Row("ssh",                    INIT,   INSTANCE, f"* {SSH}", LOGINS),
 
-    Row("wireguard",              CONFIG, INSTANCE, "wireguard", NETWORK),
+    Row("wireguard",              CONFIG, INSTANCE, "wireguard", NETWORK, SECRETS),
     Row("snap",                   CONFIG, INSTANCE, "snap", NETWORK),
     Row("ssh_import_id", CONFIG, INSTANCE, "ssh_import_id users user", NETWORK, IMPORTS_KEYS),
     Row("keyboard",               CONFIG, INSTANCE, "keyboard"),
     Row("locale",                 CONFIG, INSTANCE, "locale locale_configfile", NETWORK),
     Row("set_passwords",          CONFIG, INSTANCE, "password chpasswd ssh_pwauth", LOGINS),
     Row("apt_pipelining",         CONFIG, INSTANCE, "apt_pipelining"),
-    Row("apt_configure",          CONFIG, INSTANCE, APT, NETWORK),
+    Row("apt_configure",          CONFIG, INSTANCE, APT, NETWORK, SECRETS),
     Row("yum_variables",          CONFIG, INSTANCE, "yum_variables"),
-    Row("yum_add_repo",           CONFIG, INSTANCE, "yum_repos yum_repo_dir"),
+    Row("yum_add_repo",           CONFIG, INSTANCE, "yum_repos yum_repo_dir", SECRETS),
     Row("ntp",                    CONFIG, INSTANCE, "ntp", NETWORK),
     Row("timezone",               CONFIG, INSTANCE, "timezone"),
     Row("disable_ec2_metadata",   CONFIG, ALWAYS,   "disable_ec2_metadata"),
@@ -85,11 +86,11 @@ ROWS = (
 
     Row("package_update_upgrade_install", FINAL, INSTANCE, PACKAGES, NETWORK, file="packages"),
     Row("write_files_deferred",   FINAL,  INSTANCE, "write_files", NETWORK),
-    Row("puppet",                 FINAL,  INSTANCE, "puppet", NETWORK),
-    Row("chef",                   FINAL,  ALWAYS,   "chef", NETWORK),
+    Row("puppet",                 FINAL,  INSTANCE, "puppet", NETWORK, SECRETS),
+    Row("chef",                   FINAL,  ALWAYS,   "chef", NETWORK, SECRETS),
     Row("ansible",                FINAL,  INSTANCE, "ansible", NETWORK),
-    Row("mcollective",            FINAL,  INSTANCE, "mcollective", NETWORK),
-    Row("salt_minion",            FINAL,  INSTANCE, "salt_minion", NETWORK),
+    Row("mcollective",            FINAL,  INSTANCE, "mcollective", NETWORK, SECRETS),
+    Row("salt_minion",            FINAL,  INSTANCE, "salt_minion", NETWORK, SECRETS),
     Row("reset_rmc",              FINAL,  INSTANCE, "*", SERVICES, file="rmc"),
     Row("refresh_rmc_and_interface", FINAL, ALWAYS, "*", SERVICES, file="rmc"),
     Row("rightscale_userdata",    FINAL,  INSTANCE, "*", NETWORK),

@@ -147,7 +147,13 @@ def test_what_could_not_be_removed_is_an_error_and_is_remembered(image):
 
 @pytest.mark.parametrize(
     ("text", "is_secret"),
-    [("# password: x\nssh_pwauth: false", False), (f"ssh_authorized_keys: [{KEY}]", True)],
+    [
+        ("# password: x\nssh_pwauth: false", False),
+        (f"ssh_authorized_keys: [{KEY}]", True),
+        ("ssh_authorized_keys:\n- >-\n  " + KEY.replace(" ", "\n  "), True),
+        ('ssh_authorized_keys: ["' + KEY.replace(" ", "\\x20") + '"]', True),
+        ("write_files: [{path: /a, encoding: b64, content: cGFzc3dvcmQ9eA==}]", True),
+    ],
 )
 def test_all_empties_a_seed_that_lies_elsewhere_if_it_holds_a_secret(image, text, is_secret):
     image.configure("datasource_list: [NoCloud]\ndatasource: {NoCloud: {seedfrom: /boot/seed/}}")
@@ -210,3 +216,13 @@ def test_all_gives_dropbear_back_the_images_choice_of_passwords(image, before, a
 
     assert f"edited: {DEFAULTS}\n" in image.cli("clean", "--all").out
     assert image.read(DEFAULTS) == line
+
+
+def test_all_empties_what_a_seed_includes_from_its_own_folder(image):
+    image.configure("datasource_list: [NoCloud]\ndatasource: {NoCloud: {seedfrom: /boot/seed/}}")
+    image.add("/boot/seed/meta-data", "instance-id: i-1\n")
+    image.add("/boot/seed/user-data", "#include\nfile:///boot/seed/more\n")
+    image.add("/boot/seed/more", f"#cloud-config\nssh_authorized_keys: [{KEY}]")
+    image.boot()
+
+    assert (image.cli("clean", "--all").code, image.read("/boot/seed/more")) == (0, "")

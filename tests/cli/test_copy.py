@@ -3,7 +3,9 @@ import json
 import os
 import random
 import subprocess
+import tempfile
 import tracemalloc
+from pathlib import Path
 
 import pytest
 
@@ -227,7 +229,21 @@ def test_a_copy_is_never_more_open_than_its_source(image, src):
     image.cli("copy", src, "/opt")
 
     paths = ("/srv/src/sub/b", "/opt/src/a", "/opt/src/sub", "/opt/src/sub/b")
-    assert list(map(image.mode, paths)) == [0o750, 0o600, 0o700, 0o640]
+    assert list(map(image.mode, paths)) == [0o750, 0o600, 0o700, 0o600]
+
+
+@pytest.mark.parametrize(("folder", "mode"), [(0o755, 0o644), (0o750, 0o640), (0o700, 0o600)])
+def test_a_new_copy_is_closed_to_those_whom_the_sources_folder_keeps_out(image, folder, mode):
+    image.add("/old")
+    with tempfile.TemporaryDirectory(dir="/tmp") as place:
+        Path(place).chmod(folder)
+        (source := Path(place, "a")).write_text("a")
+        source.chmod(0o644)
+
+        for target in ("/new", "/old"):
+            image.cli("copy", source, target)
+
+    assert (image.mode("/new"), image.mode("/old")) == (mode, 0o644)
 
 
 def test_symbolic_modes_mean_what_they_do_to_chmod(image, src):

@@ -3,6 +3,7 @@ import random
 
 import pytest
 
+from tests.support.accounts import HASHES, fields
 from tests.support.image import KEY, SEED, needs_root
 from tests.support.user_data import multipart, read
 from tiny_ci.config import joining
@@ -132,3 +133,16 @@ def test_layers_are_joined_in_order_down_to_the_first_without_rules():
 
         assert next((layer["runcmd"] for layer in joined if layer), []) == wanted
         assert repr(layers) == before
+
+
+@needs_root
+def test_parts_lose_no_key_to_a_spelling_and_no_password(image):
+    part = "users: [{name: a, %s: [%s]}, b]\nchpasswd: {users: [{name: %s, password: '%s'}]}"
+    first = part % ("ssh-authorized-keys", KEY, "a", HASHES[0])
+    second = part % ("ssh_authorized_keys", OTHER_KEY, "b", HASHES[1])
+
+    result = image.boot(parts(first, second))
+
+    assert (result.problems, "replaces" in str(result.notices)) == ([], False)
+    assert image.read("/home/a/.ssh/authorized_keys").splitlines() == [KEY, OTHER_KEY]
+    assert [fields(image, "shadow", name)[1] for name in "ab"] == HASHES[:2]

@@ -1,3 +1,4 @@
+import json
 import random
 
 import pytest
@@ -83,3 +84,24 @@ def test_editor_keeps_other_lines_and_changes_nothing_the_second_time(seed):
         assert ours and not any("yes" in line.lower() for line in ours)
         assert others == list(parts(text)[1:])
         assert sshd.with_setting(once, keyword, "no") == once
+
+
+@pytest.mark.parametrize(
+    ("allow", "criteria", "value", "fails"),
+    [
+        ("false", "Address *", "yes", True),
+        ("false", "User debian", "yes", True),
+        ("false", "User debian", "no", False),
+        ("true", "Address *", "no", True),
+        ("true", "Group sftp", "no", False),
+    ],
+)
+def test_a_match_block_that_defeats_the_setting_is_an_error(image, allow, criteria, value, fails):
+    path = "/etc/ssh/sshd_config.d/10-a.conf"
+    image.add(path, text := f"Match {criteria}\n  PasswordAuthentication {value}\n")
+
+    errors = image.apply(f"ssh_pwauth: {allow}").errors
+
+    assert [f"`Match {criteria}` in {path}" in error for error in errors] == [True] * fails
+    own = f"ssh_pwauth: {allow}\nwrite_files: [{{path: {path}, content: {json.dumps(text)}}}]"
+    assert image.apply(own).errors == []

@@ -369,3 +369,32 @@ def test_no_bare_number_gives_an_unusual_mode_and_every_common_one_is_read():
         assert not mode & 0o002 or mode & 0o022 == 0o022
     for mode in (0o400, 0o440, 0o444, 0o500, 0o600, 0o640, 0o644, 0o664, 0o700, 0o750, 0o2775):
         assert read(mode) == read(int(f"{mode:o}")) == mode
+
+
+@pytest.mark.parametrize(
+    ("folder", "source", "given", "mode"),
+    [
+        (0o755, 0o600, {}, 0o600),
+        (0o700, 0o644, {}, 0o600),
+        (0o750, 0o644, {}, 0o640),
+        (0o755, 0o644, {}, 0o644),
+        (0o700, 0o600, {"permissions": "0644"}, 0o644),
+    ],
+)
+def test_a_copy_of_a_local_source_is_no_more_open(image, folder, source, given, mode):
+    image.add("/srv/d/s", "s", source)
+    image.path("/srv/d").chmod(folder)
+
+    image.apply(files({"path": "/copy", "source": {"uri": "file:///srv/d/s"}, **given}))
+
+    assert image.mode("/copy") == mode
+
+
+@pytest.mark.parametrize(
+    ("typed", "said"),
+    [("permissions:0600", "needs a colon and a blank"), ("Permissions: '0600'", "'Permissions'")],
+)
+def test_a_mistyped_key_is_named_as_it_was_typed(image, typed, said):
+    (error,) = image.apply(f"write_files: [{{path: /a, {typed}}}]").errors
+
+    assert (said in error, image.read("/a")) == (True, None)

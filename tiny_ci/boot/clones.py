@@ -5,6 +5,7 @@ from __future__ import annotations
 from tiny_ci.engine.context import Context
 from tiny_ci.engine.run import Run
 from tiny_ci.errors import Failure
+from tiny_ci.sources.nocloud_record import DEFAULT_ID
 from tiny_ci.state.ledger import BAKED, MADE, NOTE, Ledger
 from tiny_ci.support import access, kinds, logins
 from tiny_ci.upgrade import origins
@@ -16,9 +17,9 @@ def withdraw(run: Run, context: Context, is_last_stage: bool) -> bool:
     memory = Ledger(host, machine.layout.memory)
     known = {key: detail for key, detail in memory.made.items() if origins.state(host, key, detail)}
     givers = {key: memory.notes.get((origins.GIVEN_BY, " ".join(key))) for key in known}
-    old = {
-        k: known[k] for k, giver in givers.items() if giver and giver != instance.record.instance_id
-    }
+    # All seeds without an id share one, so it does not show that they are the same.
+    same = {instance.record.instance_id} - {DEFAULT_ID}
+    old = {k: known[k] for k, giver in givers.items() if giver and giver not in same}
     if not old and None not in givers.values():
         return True
     if not (instance.record.whole and instance.user_data and instance.user_data.complete):

@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
         found = cleaning.still_there(machine, past.made) if args.all else ()
         left = [thing for path, thing in found if not host.spares(path)]
         if args.all and not (left or machine.report.failed):
-            _attempt(machine, partial(cleaning.memory, machine))
+            _attempt(machine, partial(cleaning.memory, machine, past, bool(args.keep)))
         host.flush()
     if args.reboot and not (left or machine.report.failed):
         host.run(["systemctl", "reboot"])

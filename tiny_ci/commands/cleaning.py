@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from tiny_ci import network
@@ -14,7 +15,9 @@ from tiny_ci.engine import leftovers
 from tiny_ci.engine.context import Kind
 from tiny_ci.engine.machine import Machine
 from tiny_ci.engine.runner import RESULTS
-from tiny_ci.host import Host, services
+from tiny_ci.errors import Failure
+from tiny_ci.host import Host, placing, services
+from tiny_ci.host.accounts import user_db
 from tiny_ci.host.storage import fstab
 from tiny_ci.state import instances, lock, status, units
 from tiny_ci.state.layout import LOG, RUN
@@ -47,6 +50,7 @@ def _cloud_inits_logins(host: Host, *_: str) -> Iterator[tuple[str, str]]:
 
 CLOUD_INIT = Kind("cloud-init", remains=_cloud_inits_logins)  # where its stored data is lost
 KINDS = {**kinds.KINDS, **{k.name: k for k in (*seed_secrets.KINDS, CLOUD_INIT, user_data.SCRIPT)}}
+WAS_READ = (CLOUD_INIT.name, "read")  # a note: its stored data was there
 
 
 class Past(NamedTuple):
@@ -62,11 +66,17 @@ def past(machine: Machine) -> Past:
     folders = [f"{layout.state}/instances/{n}" for n in host.names(f"{layout.state}/instances")]
     for folder in (layout.no_instance, *folders):
         _add_made(machine, folder, things)
-        if instances.is_inherited(host, folder) and not takeover.pickled_strings(host, folder):
-            things.made[CLOUD_INIT.name, "logins"] = ""
+        if instances.is_inherited(host, folder):
+            things.notes[WAS_READ] = ""
+            if not takeover.pickled_strings(host, folder):
+                things.made[CLOUD_INIT.name, "logins"] = ""
         for place in seed_secrets.places(host, folder):
             if not f"{place}/".startswith(f"{layout.cloud}/"):
                 things.made[seed_secrets.SEED.name, place] = ""
+    with suppress(OSError, Failure):
+        if _has_unrecorded_logins(host, things):
+            things.made[CLOUD_INIT.name, "logins"] = ""
+    things.made.update(dict.fromkeys(list(_backups(host, things.made)), ""))
     from_seeds = [key for key in things.made if things.notes.get((GIVEN_BY, " ".join(key)))]
     of_image = origins.of_image(machine) if from_seeds else set()
     for key in from_seeds:
@@ -74,6 +84,25 @@ def past(machine: Machine) -> Past:
         if key in of_image or things.notes.get((BAKED, " ".join(key))) == state_now:
             things.notes[GIVEN_BY, " ".join(key)] = ""
     return things
+
+
+def _backups(host: Host, things: Made) -> Iterator[Key]:
+    """A secret file's backups are removed, or named, as it is."""
+    for kind, path in things:
+        if kind in (secret_files.OURS.name, secret_files.SHARED.name):
+            with suppress(OSError, Failure):  # the file itself meets the same error
+                yield from ((kind, each) for each in placing.backups(host, path))
+
+
+def _has_unrecorded_logins(host: Host, things: Past) -> bool:
+    """Whether a boot's traces are there without its state, as after cloud-init's own `clean`."""
+    if "by cloud-init" in host.text(sudoers.FILE) and WAS_READ not in things.notes:
+        return True
+    path = authorized_keys.path_for(host, user_db.require(host, "root"))
+    keys = (k for k in authorized_keys.keys_in(host, path) if "Please login as the" in k.options)
+    traces = {(authorized_keys.KEY.name, f"{path} {key.blob}") for key in keys}
+    traces |= {(sudoers.RULES.name, name) for name in sudoers.named(host)}
+    return not traces <= things.made.keys()
 
 
 def _add_made(machine: Machine, folder: str, things: Past) -> None:
@@ -93,6 +122,13 @@ def _add_made(machine: Machine, folder: str, things: Past) -> None:
 
 
 def remember(machine: Machine, things: Past) -> None:
+    _store(machine, things)
+    if keygen.present(machine.host):
+        with machine.host.unreported():
+            machine.host.write(machine.layout.stale_host_keys, "")
+
+
+def _store(machine: Machine, things: Past) -> None:
     host, ledger = machine.host, Ledger(machine.host, machine.layout.memory)
     for key, detail in things.made.items():
         if key[0] != user_data.SCRIPT.name:
@@ -103,8 +139,6 @@ def remember(machine: Machine, things: Past) -> None:
         if ledger.pending:
             host.mkdir(ledger.folder)
             ledger.commit()
-        if keygen.present(host):
-            host.write(machine.layout.stale_host_keys, "")
 
 
 def still_there(machine: Machine, things: Made) -> Iterator[tuple[str, str]]:
@@ -112,7 +146,7 @@ def still_there(machine: Machine, things: Made) -> Iterator[tuple[str, str]]:
     host = machine.host
     used = {subject for name, subject in things if name == seed_secrets.SEED.name}
     unused = {(seed_secrets.UNUSED_SEED.name, p): "" for p in {*seed_secrets.BOOT_SEEDS} - used}
-    cleared = secret_files.cleared(host, things)
+    cleared = secret_files.cleared(host, things, secret_files.LINE, sudoers.WRITTEN_RULE)
     for (name, subject), detail in sorted({**things, **unused}.items()):
         if (remains := KINDS[name].remains) and (name, subject) not in cleared:
             yield from remains(host, subject, detail)
@@ -129,8 +163,22 @@ def state(machine: Machine) -> None:
     host.discard(identity.CONFIRMED, RESULTS, *stale, leftovers.FILE, *units.MARKERS)
 
 
-def memory(machine: Machine) -> None:
-    machine.host.remove(machine.layout.memory)
+def memory(machine: Machine, things: Past, has_spared: bool) -> None:
+    """Forget all but what `--keep` spared. A clone leaves that too, but not a later `--all`."""
+    host = machine.host
+    made = things.made.items() if has_spared and not host.dry else ()
+    kept = {key: detail for key, detail in made if _is_left(host, key, detail)}
+    host.remove(machine.layout.memory)
+    if kept:
+        notes = {(GIVEN_BY, " ".join(key)): "" for key in kept}
+        _store(machine, Past(kept, {**notes, WAS_READ: ""}))
+
+
+def _is_left(host: Host, key: Key, detail: str) -> bool:
+    kind, dry = KINDS[key[0]], Host(host.root, dry=True)
+    if kind.undo:
+        kind.undo(dry, key[1], detail)
+    return bool(dry.changes or (kind.remains and any(kind.remains(host, key[1], detail))))
 
 
 def run_copies(machine: Machine) -> None:

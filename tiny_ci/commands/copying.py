@@ -100,24 +100,26 @@ def _make_parents(host: Host, target: str, options: Options) -> None:
         host.mkdir(parent, mode, options.owner)
 
 
-def _mode(source: os.stat_result, old: os.stat_result | None, typed: str | None) -> int:
+def _mode(path: str, old: os.stat_result | None, typed: str | None) -> int:
     """Unless a mode is given, a class that cannot read the source gets no access to the copy."""
+    source = os.stat(path)
     is_folder = stat.S_ISDIR(source.st_mode)
     if typed == PRESERVE:
         return stat.S_IMODE(source.st_mode)
     if old and stat.S_IFMT(old.st_mode) == stat.S_IFMT(source.st_mode):
         mode = stat.S_IMODE(old.st_mode)
+    elif is_folder:
+        mode = source.st_mode & 0o055 | 0o700
     else:
-        mode = source.st_mode & 0o055 | 0o700 if is_folder else source.st_mode & 0o644
-    for read, rights in ((0o040, 0o070), (0o004, 0o007)):
-        if not is_folder and not source.st_mode & read:
-            mode &= ~rights
+        mode = source.st_mode & 0o644 & ~placing.closed_by_folders(os.stat, os.path.realpath(path))
+    if not is_folder:
+        mode &= ~placing.closed_by_mode(source.st_mode)
     return modes.changed(mode, typed, is_folder) if typed else mode
 
 
 def _folder(host: Host, source: str, target: str, options: Options) -> None:
     typed = options.directory_mode or (PRESERVE if options.mode == PRESERVE else None)
-    mode = _mode(os.stat(source), host.stat(target), typed)
+    mode = _mode(source, host.stat(target), typed)
     if host.is_dir(target):
         if options.force:
             host.set_access(target, mode, options.owner)
@@ -137,7 +139,7 @@ def _file(host: Host, source: str, target: str, options: Options) -> None:
     info = os.stat(source)
     if not stat.S_ISREG(info.st_mode):
         raise Failure(f"{source} is not a regular file")
-    mode = _mode(info, host.stat(target, options.follow), options.mode)
+    mode = _mode(source, host.stat(target, options.follow), options.mode)
 
     def validate(draft: str) -> None:
         placing.validate(host, options.validate, draft, not os.stat(draft).st_mode & 0o004)

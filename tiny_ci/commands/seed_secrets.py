@@ -5,23 +5,20 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from tiny_ci.config.problems import Problems
 from tiny_ci.config.text import decode
+from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Kind
 from tiny_ci.host import Host, kernel
 from tiny_ci.host.sparing import Sparing
 from tiny_ci.host.storage import seed_disks
 from tiny_ci.sources.nocloud_seeds import NAMES
 from tiny_ci.state import instances
+from tiny_ci.support import file_entries, secret_files
 from tiny_ci.userdata.reading import Reader
 
 BOOT_SEEDS = ("/boot", "/boot/firmware")  # where imaging tools put one
 CONFIG_DRIVE = ("user_data", "meta_data.json", "vendor_data.json", "vendor_data2.json")
-SECRET = re.compile(
-    r"(?<!lock[_-])passw(or)?d|admin_pass|passphrase|psk|token|secret|credential|private.?key"
-    r"|auth.?key|api.?key|ssh.import.id|(ssh|ecdsa)-\S+ AAAA|://[^/\s]*@"
-    r"|permissions\W+(0?o?[4-7][0-7]0|384|256|416|448)\b",
-    re.IGNORECASE,
-)
 
 
 def places(host: Host, folder: str) -> list[str]:
@@ -41,7 +38,11 @@ def _holds_secret(host: Host, path: str) -> bool:
     read = Reader(host, dict).read_file(path, raw)  # which unpacks it
     texts = [decode(raw), *(text for _, text in read.documents or ())]
     texts += [decode(script.raw) for script in read.scripts]
-    return any(SECRET.search(re.sub(r"(?m)^\s*#.*", "", text)) for text in texts)
+    for layer in read.layers:  # as a boot sees it, however it is folded, escaped or encoded
+        config, problems = Config(layer, Problems()), Problems()
+        files = (f for late in (False, True) for f in file_entries.read(config, problems, late))
+        texts += [repr(layer), *(decode(p.content or b"") for f in files for p in f.pieces)]
+    return any(map(secret_files.looks_secret, texts))
 
 
 def _secret_files(host: Host, place: str) -> Iterator[str]:
@@ -49,6 +50,10 @@ def _secret_files(host: Host, place: str) -> Iterator[str]:
     paths = [pattern.replace("%s", name) for name in NAMES]
     for version in host.names(f"{place}/openstack"):
         paths += [f"{place}/openstack/{version}/{name}" for name in CONFIG_DRIVE]
+    for path in paths:  # the list grows by the seed's own files that these include
+        text = host.text(path) if host.is_file(path) else ""
+        named = re.findall(rf"(?m)^\s*(?:file://)?({re.escape(place)}/\S+)", text)
+        paths += sorted({*named} - {*paths}) if "#include" in text else []
     return (path for path in paths if host.is_file(path) and _holds_secret(host, path))
 
 

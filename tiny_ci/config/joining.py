@@ -19,6 +19,7 @@ JOINED = (
     "ssh_authorized_keys", "ssh_import_id", "users", "groups", "write_files", "write_metadata",
     "bootcmd", "runcmd", "packages", "mounts",
 )  # fmt: skip
+ADDS_UP = (*JOINED, "chpasswd")
 OF_A_USER = ("ssh_authorized_keys", "ssh_import_id", "groups")
 # Each of these is one setting, which more items would spoil.
 WHOLE = ("mount_default_fields", *table.LIST_KEYS.values())
@@ -57,9 +58,26 @@ def _one_entry_each(old: list[Any], new: list[Any]) -> tuple[list[Any], list[Any
         if at is None:
             rest.append(entry)
             continue
-        both = [key for key in entry if key in old[at] and key.replace("-", "_") in OF_A_USER]
-        old[at] = {**old[at], **entry, **{key: join(key, old[at][key], entry[key]) for key in both}}
+        old[at] = _mappings(old[at], entry, OF_A_USER)
     return old, rest
+
+
+def _mappings(old: Layer, new: Layer, lists: Sequence[str]) -> Layer:
+    """These lists are joined, and any other key is replaced, in either of its spellings."""
+    merged, spelled = dict(old), {str(key).replace("-", "_"): key for key in old}
+    for key, value in new.items():
+        usual = str(key).replace("-", "_")
+        earlier = merged.pop(spelled.get(usual, key), None)
+        merged[key] = items("", earlier) + items("", value) if usual in lists and earlier else value
+    return merged
+
+
+def in_one_layer(key: str, old: Any, new: Any) -> Any:
+    """The value of a key of ADDS_UP that is given twice."""
+    if key in JOINED:
+        return join(key, old, new)
+    are_mappings = isinstance(old, dict) and isinstance(new, dict)
+    return _mappings(old, new, ("users", "list")) if are_mappings else new or old
 
 
 def _name(entry: Any) -> str:

@@ -66,8 +66,8 @@ def merge(old: Any, new: Any, how: Rules) -> Any:
 
 def parts(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
     """Without rules, lists of things to have or do are joined, and any other key is replaced."""
-    shared = (key for key in joining.JOINED if key in old and key in new)
-    joined = {key: joining.join(key, old[key], new[key]) for key in shared}
+    shared = (key for key in joining.ADDS_UP if key in old and key in new)
+    joined = {key: joining.in_one_layer(key, old[key], new[key]) for key in shared}
     return {**old, **new, **joined}
 
 

@@ -63,6 +63,20 @@ def validate(host: Host, argv: Sequence[str], draft: str, is_private: bool) -> N
         raise Failure(f"{os.path.basename(argv[0])} refuses it ({how}), so nothing is written")
 
 
+def closed_by_folders(stat: Callable[[str], os.stat_result | None], real: str) -> int:
+    """The rights of the classes that the folders above this resolved path keep out."""
+    closed = 0
+    while (real := os.path.dirname(real)).strip("/"):
+        if (info := stat(real)) and not info.st_mode & 0o001:
+            closed |= 0o007 if info.st_mode & 0o010 else 0o077
+    return closed
+
+
+def closed_by_mode(mode: int) -> int:
+    """The rights of the classes that cannot read a file of this mode."""
+    return sum(rights for rights in (0o070, 0o007) if not mode & rights & 0o044)
+
+
 def place(
     host: Host,
     path: str,
@@ -84,6 +98,14 @@ def place(
 
     last_step = before_replacing if backup or check else None
     return host.write(path, content, mode, owner, check=last_step, follow=follow)
+
+
+def backups(host: Host, path: str) -> list[str]:
+    import re
+
+    folder, name = os.path.split(host.resolve(path))
+    pattern = rf"{re.escape(name)}\.\d{{8}}T\d{{6}}Z(\.\d+)?"
+    return [os.path.join(folder, n) for n in host.names(folder, name) if re.fullmatch(pattern, n)]
 
 
 def _back_up(host: Host, path: str) -> None:

@@ -71,6 +71,17 @@ def effective(host: Host, keyword: str) -> tuple[str, str]:
     return next(((value, path) for key, value, path in settings(host) if key == wanted), ("", ""))
 
 
+def exceptions(host: Host) -> Iterator[tuple[str, str, str, str]]:
+    """Keyword, value, file and criteria of each setting in a `Match` block."""
+    blocks: dict[str, str] = {}
+    last = ""
+    for key, value, path in settings(host, in_match=True):
+        if key == "match":
+            blocks[path] = last = value
+        elif path in blocks or (blocks and (key, value, path) not in settings(host)):
+            yield key, value, path, blocks.get(path, last)  # a block may include a file
+
+
 def usual_key(kind: str) -> str:
     return f"{FOLDER}/ssh_host_{kind}_key"
 

@@ -110,8 +110,10 @@ def _store(wanted: Wanted, context: Context) -> None:
         _show(name, password, context)
     with context.making(logins.PASSWORD, [name], RANDOM if wanted.kind == RANDOM else ""):
         (passwords.set_hash if wanted.kind == HASH else passwords.set_plain)(host, name, password)
-    if not wanted.value.startswith(("!", "*")) or wanted.kind != HASH:
-        passwords.unlock(host, name)
+    if wanted.kind == HASH and wanted.value.startswith(("!", "*")):
+        passwords.lock(host, name, sshd.uses_pam)
+        return
+    passwords.unlock(host, name)
     if wanted.expire:
         passwords.expire(host, name)
 

@@ -76,10 +76,16 @@ def _with_unmentioned_password(wanted: Accounts, context: Context) -> list[str]:
 
 
 def _has_key(user: User, context: Context) -> bool:
-    config = context.config
-    from_datasource = context.record.public_keys and config["allow_public_ssh_keys"].flag(True)
-    shared = from_datasource or config["ssh_authorized_keys"].value or config["ssh_import_id"].value
-    return bool(user.keys or user.import_ids or (user.is_default and shared))
+    from tiny_ci.support import access
+
+    config, lines = context.config, list(user.keys)
+    if user.is_default:
+        lines += authorized_keys.read(config["ssh_authorized_keys"])
+        if config["allow_public_ssh_keys"].flag(True):
+            lines += "\n".join(context.record.public_keys).splitlines()
+    imports = user.import_ids or (user.is_default and config["ssh_import_id"].value)
+    keys = filter(None, map(authorized_keys.parse_line, lines))
+    return bool(imports) or any(map(access.gives_shell, keys))
 
 
 def _is_to_lock(user: User, wanted: Accounts, context: Context) -> bool | None:
@@ -149,9 +155,12 @@ def _make_user(wanted: Wanted, context: Context) -> None:
 
     make = partial(_make_account, user, create_groups, context)
     logins.change(context, f"account {user.name}", look, make)
-    if user_db.find(host, user.name):
+    if account := user_db.find(host, user.name):
         for group in user.groups:
             _add_member(group, user.name, context)
+        primary = user.primary_group  # `clean --all` takes a privileged one away
+        if primary in logins.PRIVILEGED_GROUPS and user_db.group_id(host, primary) != account.gid:
+            _add_member(primary, user.name, context)
         if user.expiredate or user.inactive:
             change = partial(accounts.change_expiry, host, NewUser(user.name) if is_new else user)
             logins.change(context, f"{user.name}'s expiry", expiry, change)

@@ -104,6 +104,9 @@ def _state(file: File, context: Context) -> object:
 def _write(file: File, context: Context) -> None:
     host = context.host
     mode, owner = file_entries.access(host, file.path, file.mode, file.owner)
+    for piece in file.pieces:
+        if piece.source and file.mode is None:
+            mode &= ~_closed_at_source(piece.source.uri, file.path, context)
     is_private = not mode & 0o004
     with ExitStack() as downloads:
         parts = [_content(piece, context, downloads) for piece in file.pieces]
@@ -114,8 +117,20 @@ def _write(file: File, context: Context) -> None:
                 appending.result(context, file.path, texts) if file.append else b"".join(texts)
             )
         check = partial(_validate, file, is_private, context) if file.validate else None
-        with context.making(secret_files.SHARED, [file.path] if is_private else []):
+        with context.making(secret_files.SHARED if is_private else secret_files.OPEN, [file.path]):
             placing.place(host, file.path, content, mode, owner, backup=file.backup, check=check)
+
+
+def _closed_at_source(uri: str, path: str, context: Context) -> int:
+    """As for `copy`: those who cannot read a local source get no access."""
+    from tiny_ci import fetch
+
+    host = context.host
+    real, info = host.find(fetch.local_path(uri)) if fetch.is_local(uri) else ("", None)
+    if not info:
+        return 0
+    by_folders = 0 if host.exists(path) else placing.closed_by_folders(host.stat, real)
+    return placing.closed_by_mode(info.st_mode) | by_folders
 
 
 def _validate(file: File, is_private: bool, context: Context, draft: str) -> None:

@@ -51,11 +51,13 @@ def _has_key(host: Host, account: user_db.Account, given: Collection[tuple[str, 
     is_strict = sshd_config.effective(host, "StrictModes")[0].lower() != "no"
     if is_strict and any(info and info.st_mode & 0o002 for info in places):
         return False
-    keys = (key for key in authorized_keys.keys_in(host, path) if key.blob in blobs)
-    return any("command=" not in key.options.lower() and _is_whole(key) for key in keys)
+    return any(gives_shell(key) for key in authorized_keys.keys_in(host, path) if key.blob in blobs)
 
 
-def _is_whole(key: authorized_keys.Key) -> bool:
+def gives_shell(key: authorized_keys.Key) -> bool:
+    """Whether the key is whole, and tied to no command."""
+    if "command=" in key.options.lower():
+        return False
     try:
         fields = dropbear.fields_of(binascii.a2b_base64(key.blob))
     except ValueError:

@@ -92,12 +92,15 @@ def check_keys(item: Config, known: list[str]) -> None:
             continue
         from difflib import get_close_matches
 
-        word = key.lower().replace("=", ":").replace(" ", ":").partition(":")[0]
+        typed = key.replace("=", ":").replace(" ", ":").partition(":")[0]
+        word = typed.lower()
         meant = [name for name, words in OTHER_WORDS.items() if word.startswith(words)]
         meant += get_close_matches(word, VITAL_KEYS, n=1, cutoff=0.75)
-        if meant and meant[0] in known:
+        if meant and typed in known:
+            item.problems.error(item, f"{typed!r} needs a colon and a blank, so nothing is written")
+        elif meant and meant[0] in known:
             hint = f"so nothing is written; did you mean {meant[0]!r}?"
-            item.problems.error(item, f"unknown key {word[:40]!r}, {hint}")
+            item.problems.error(item, f"unknown key {typed[:40]!r}, {hint}")
         else:
             item.problems.unknown_key(value, known)
 

@@ -16,6 +16,7 @@ PRIVILEGED_GROUPS = (
     "root", "sudo", "wheel", "admin", "adm", "staff", "shadow", "disk", "kmem", "docker", "lxd",
     "incus-admin", "libvirt", "systemd-journal", "google-sudoers",
 )  # fmt: skip
+NO_GROUP = 65534
 
 
 def is_kept(context: Context, thing: str, found: object) -> bool:
@@ -97,6 +98,12 @@ def close_account(host: Host, name: str) -> None:
     _remove_password(host, name, "")
     for group in PRIVILEGED_GROUPS:
         accounts.remove_member(host, group, name)
+    primary = user_db.group_name(host, str(user_db.require(host, name).gid))
+    if primary in PRIVILEGED_GROUPS and primary != name:
+        gid = user_db.group_id(host, "users") or NO_GROUP
+        account_files.set_field(host, user_db.PASSWD, name, 3, str(gid))
+        if user_db.require(host, name).gid == gid:
+            host.changed("account", f"user {name} from group {primary}", "removed")
 
 
 def _snap_account(_: Host, address: str, detail: str) -> list[tuple[str, str]]:

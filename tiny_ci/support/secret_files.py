@@ -11,7 +11,17 @@ from tiny_ci.host import Host
 from tiny_ci.state.ledger import digest
 
 PASSWORD = re.compile(r"://[^/\s]*@|password\s*=", re.IGNORECASE)
-NEW = "new"  # the detail of a SHARED file that was not there before
+SIGNS = (
+    r"(?i)(?<!lock[_-])(?<!set[_-])passw(or)?d|admin_pass|passphrase|psk|token|secret|credential"
+    r"|private.?key|auth.?key|api.?key|ssh.import.id|(ssh|ecdsa)-\S+\s+AAAA|://[^/\s]*@"
+    r"|permissions\W+(0?o?[4-7][0-7]0|384|256|416|448)\b"
+)
+NEW, THERE = "new", "there"  # the details of a SHARED or OPEN file: how it was before
+
+
+def looks_secret(text: str) -> bool:
+    """Whether it seems to hold a login or a secret, outside its comments."""
+    return bool(re.search(SIGNS, re.sub(r"(?m)^\s*#.*", "", text)))
 
 
 def write(context: Context, path: str, text: str, ours: bool = True) -> bool:
@@ -32,16 +42,16 @@ def holding_lines(
     context: Context, path: str, lines: Iterable[str]
 ) -> AbstractContextManager[None]:
     """For writing logins that `clean --all` is to take out of a file that it otherwise leaves."""
-    return context.making(LINE, [f"{path} {_mark(line)}" for line in lines])
+    return context.making(LINE, [f"{path} {line_mark(line)}" for line in lines])
 
 
-def _mark(line: str) -> str:
+def line_mark(line: str) -> str:
     return digest("".join(line.split()))
 
 
 def _remove_line(host: Host, subject: str, _: str) -> None:
     path, _, mark = subject.rpartition(" ")
-    keep_lines(host, path, lambda line: _mark(line) != mark)
+    keep_lines(host, path, lambda line: line_mark(line) != mark)
 
 
 def keep_lines(host: Host, path: str, is_kept: Callable[[str], bool]) -> None:
@@ -58,18 +68,26 @@ def keep_text(host: Host, path: str, text: str) -> None:
 
 def _remaining_file(host: Host, path: str, _: str) -> list[tuple[str, str]]:
     info = host.stat(path)
-    is_private = info and info.st_size and not info.st_mode & 0o004
-    return [(path, f"private file {path}")] if is_private else []
+    if not (info and info.st_size):
+        return []
+    if not info.st_mode & 0o004:
+        return [(path, f"private file {path}")]
+    return [(path, f"secret in {path}")] if seems_secret(path, host.text(path)) else []
 
 
-def cleared(host: Host, things: Iterable[tuple[str, str]]) -> set[tuple[str, str]]:
-    """The SHARED files whose secrets were lines that we knew, and took out."""
-    paths = {subject.rpartition(" ")[0] for kind, subject in things if kind == LINE.name}
+def seems_secret(path: str, text: str) -> bool:
+    return looks_secret(f"{path.rpartition('/')[2]}\n{text}")
+
+
+def cleared(host: Host, things: Iterable[tuple[str, str]], *kinds: Kind) -> set[tuple[str, str]]:
+    """The SHARED files whose secrets were lines of these kinds, which we took out."""
+    names = [kind.name for kind in kinds]
+    paths = {subject.rpartition(" ")[0] for kind, subject in things if kind in names}
     return {(SHARED.name, path) for path in paths if not PASSWORD.search(host.text(path))}
 
 
 def _was_there(host: Host, path: str) -> str:
-    return "there" if host.exists(path) else NEW
+    return THERE if host.exists(path) else NEW
 
 
 def remove_through_links(host: Host, path: str, _: str = "") -> bool:
@@ -82,3 +100,4 @@ KINDS = OURS, SHARED, LINE = (
     Kind("holds secret", remains=_remaining_file, found=_was_there),
     Kind("secret line", _remove_line),
 )
+OPEN = Kind("open file", found=_was_there)  # `clean` decides whether it holds a secret

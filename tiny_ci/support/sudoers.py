@@ -21,6 +21,9 @@ TITLE = "# User rules for {}\n"
 INCLUDE = re.compile(rf"^[#@]includedir\s+\"?{FOLDER}/?\"?\s*$", re.MULTILINE)
 KEYWORD_OR_ALIAS = re.compile(r"[A-Z][A-Z0-9_]*|Defaults.*|\w+_Alias")
 DOAS_RULE = r"(permit|deny)(\s+(nopass|nolog|persist|keepenv|setenv\s*\{{[^}}]*\}}))*\s+{}(\s.*)?"
+LINE = r"(?:.*\\\n)*.*\n?"  # with those that continue it
+NO_GRANT = r"\s*($|#(?!\d)|@|Defaults|\w+_Alias|deny\b)"
+STOCK = r"\s*(root\s|%(sudo|wheel|admin)\s(?!.*NOPASSWD))"  # every distro's MAIN has these
 
 
 def with_block(text: str, name: str, lines: list[str]) -> str:
@@ -129,11 +132,35 @@ def _remove_rules(host: Host, subject: str, path: str) -> None:
     text, name = host.text(path), subject.partition(" ")[0]
     while _block(text, name):  # cloud-init adds one for each instance
         text = with_block(text, name, [])
-    rest = re.sub(r"(?m)^# (Created|Added) by cloud-init .*", "", text.replace(HEADER, ""))
-    secret_files.keep_text(host, path, text if rest.strip() else "")
+    rest = re.sub(r"(?m)^# (Created|Added) by cloud-init .*\n?", "", text)
+    text = text if TITLE.partition("{")[0] in text else rest
+    secret_files.keep_text(host, path, text if rest.replace(HEADER, "").strip() else "")
 
 
-KINDS = RULES, RULES_FILE = (
+def granted(path: str, text: str) -> list[str]:
+    """The WRITTEN_RULE subjects of this text in this file."""
+    if path not in (MAIN, DOAS) and path.rpartition("/")[0] != FOLDER:
+        return []
+    spared = f"{NO_GRANT}|{STOCK}" if path == MAIN else NO_GRANT
+    return [_subject(path, line) for line in re.findall(LINE, text) if not re.match(spared, line)]
+
+
+def _subject(path: str, line: str) -> str:
+    return f"{path} {secret_files.line_mark(line)}"
+
+
+def _has_rule(host: Host, subject: str, _: str) -> bool:
+    path = subject.rpartition(" ")[0]
+    return subject in granted(path, host.text(path))
+
+
+def _remove_rule(host: Host, subject: str, _: str) -> None:
+    path = subject.rpartition(" ")[0]
+    kept = (line for line in re.findall(LINE, host.text(path)) if _subject(path, line) != subject)
+    secret_files.keep_text(host, path, "".join(kept))
+
+
+KINDS = RULES, WRITTEN_RULE = (
     Kind("sudo", _remove_rules, login=_rules_of),
-    Kind("sudo file", secret_files.remove_through_links, login=lambda h, path, _: h.text(path)),
+    Kind("written rule", _remove_rule, login=_has_rule),  # by `write_files`
 )

@@ -10,18 +10,20 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from tiny_ci import table
+from tiny_ci import limits, table
 from tiny_ci.config.problems import Problems
 from tiny_ci.engine.machine import Instance, Machine
 from tiny_ci.engine.run import Mode, Run, new_run, reader_for
 from tiny_ci.errors import Failure
-from tiny_ci.host import Host
+from tiny_ci.host import Host, placing
 from tiny_ci.host.accounts import user_db
+from tiny_ci.host.packages import package_db
 from tiny_ci.record import Record
 from tiny_ci.state import instances
 from tiny_ci.state.ledger import BAKED, UPGRADE, Key, digest
 from tiny_ci.support import file_entries, logins, secret_files, sudoers, user_entries
 from tiny_ci.support.kinds import KINDS, Made
+from tiny_ci.support.secret_files import NEW, SHARED
 from tiny_ci.support.ssh import authorized_keys
 from tiny_ci.upgrade import takeover
 from tiny_ci.upgrade.rehearsal import rehearse
@@ -35,6 +37,7 @@ ESSENTIAL = (
     user_db.GSHADOW,
 )  # fmt: skip
 FIRST_UID = 1000
+CONFIG_FOLDER = "/etc/cloud/"
 
 
 def stored(machine: Machine, folder: str) -> Instance | None:
@@ -54,7 +57,7 @@ def stored(machine: Machine, folder: str) -> Instance | None:
 
 
 def given(machine: Machine, instance: Instance) -> Made:
-    """The logins and private files that the instance's whole config gives."""
+    """The logins that the instance's whole config gives."""
     return _found(rehearse(machine, instance, ROWS)[0])
 
 
@@ -70,7 +73,8 @@ def of_image(machine: Machine) -> set[Key]:
 
 def of_boots(machine: Machine, instance: Instance) -> Made:
     """What the instance's own config made, as opposed to a file given to `apply`."""
-    host, ledger, found = machine.host, instance.ledger, given(machine, instance)
+    host, ledger = machine.host, instance.ledger
+    found = {**given(machine, instance), **dict(_written_secrets(machine, instance))}
     is_exact = (UPGRADE, "") not in ledger.notes
     own = {
         key: detail
@@ -80,19 +84,35 @@ def of_boots(machine: Machine, instance: Instance) -> Made:
     users = user_entries.read(new_run(machine, instance, Mode()).settings()).users
     if instances.is_inherited(host, instance.folder):
         own.update({**found, **dict(_from_pickle(host, instance.folder))})
-        people = (user_db.find(host, user.name) for user in users)
-        own.update({(logins.ACCOUNT.name, a.name): "" for a in people if a and a.uid >= FIRST_UID})
+        own.update({(logins.ACCOUNT.name, u.name): "" for u in users if _is_new(host, u)})
+        own.update(_modules_secrets(machine, instance))
         own.update({(sudoers.RULES.name, name): sudoers.FILE for name in sudoers.named(host)})
-    for (kind, subject), detail in list(own.items()):
-        if kind == logins.ACCOUNT.name:
-            del own[kind, subject]
-            if is_exact or any(user.name == subject for user in users):
-                own[authorized_keys.OPEN_ACCOUNT.name, subject] = ""
-        elif kind == secret_files.SHARED.name:
-            is_whole = secret_files.NEW in (detail, found.get((kind, subject)))
-            if is_whole and subject not in ESSENTIAL:
-                own[secret_files.OURS.name, subject] = ""
-    return {**{key: "" for key, _ in _written_logins(machine, instance)}, **own}
+    for name in [name for kind, name in own if kind == logins.ACCOUNT.name]:
+        del own[logins.ACCOUNT.name, name]
+        if is_exact or any(user.name == name for user in users):
+            own[authorized_keys.OPEN_ACCOUNT.name, name] = ""
+    new = {
+        path for (kind, path), was in {**own, **found}.items() if (kind, was) == (SHARED.name, NEW)
+    }
+    for path in new - package_db.owned(host, new) - {*ESSENTIAL}:
+        own[secret_files.OURS.name, path] = ""
+    written = {key: "" for key, _ in _written_logins(machine, instance)}
+    secrets = {key: "" for key in found if key[0] == SHARED.name}
+    return {**written, **secrets, **own}
+
+
+def _is_new(host: Host, user: user_entries.User) -> bool:
+    """Whether cloud-init can have made the account: the image's own have low ids."""
+    account = user_db.find(host, user.name)
+    uid = account.uid if account else 0
+    return uid > 0 and (uid >= FIRST_UID or user.new.system or user.new.uid == str(uid))
+
+
+def _modules_secrets(machine: Machine, instance: Instance) -> Made:
+    """cloud-init keeps a module's keys and passwords in the same files as we do."""
+    rows = [row for row in table.having(table.SECRETS) if instance.ledger.is_closed(row.name)]
+    made = rehearse(machine, instance, rows, table.SECRETS)[0].instance.ledger.made
+    return {key: detail for key, detail in made.items() if key[0] != logins.ACCOUNT.name}
 
 
 def state(host: Host, key: Key, detail: str) -> str:
@@ -117,28 +137,49 @@ def _from_pickle(host: Host, folder: str) -> Iterator[tuple[Key, str]]:
             yield (logins.PASSWORD.name, name), ""
 
 
-def _files(run: Run) -> list[file_entries.File]:
-    config = run.settings()
-    return [f for late in (False, True) for f in file_entries.read(config, Problems(), late)]
+def _files(machine: Machine, instance: Instance) -> Iterator[tuple[file_entries.File, str]]:
+    """Each file of `write_files`, with the text that the config gives it."""
+    config = new_run(machine, instance, Mode()).settings()
+    for file in (f for late in (False, True) for f in file_entries.read(config, Problems(), late)):
+        raw = b"".join(piece.content or b"" for piece in file.pieces)
+        if file.pieces[0].source and not file.append:
+            with suppress(OSError, Failure), machine.host.open(file.path) as download:
+                raw = download.read(limits.BYTES)
+        yield file, raw.decode(errors="surrogateescape")
 
 
 def _found(run: Run) -> Made:
-    host, found = run.machine.host, dict(run.instance.ledger.made)
-    for file in _files(run):
+    return {**run.instance.ledger.made, **dict(_written_logins(run.machine, run.instance))}
+
+
+def _written_secrets(machine: Machine, instance: Instance) -> Iterator[tuple[Key, str]]:
+    """The secret files of `write_files`. Those that are NEW may be removed."""
+    host, made = machine.host, instance.ledger.made
+    for file, text in _files(machine, instance):
         with suppress(OSError, Failure):
-            if (info := host.stat(file.path)) and not info.st_mode & 0o004:
-                text = b"".join(piece.content or b"" for piece in file.pieces)
-                is_whole = not file.append or host.read(file.path) == text
-                found[secret_files.SHARED.name, file.path] = secret_files.NEW if is_whole else ""
-    return {**found, **dict(_written_logins(run.machine, run.instance))}
+            real, info = host.find(path := file.path)
+            if not info or not host.is_file(path):
+                continue
+            before = made.get((secret_files.OPEN.name, path)) or made.get((SHARED.name, path))
+            # Without a record, a file may go only if it holds nothing but the config's text.
+            before = before or (NEW if host.text(path) == text else "")
+            if not info.st_mode & 0o004:
+                yield (SHARED.name, path), before
+            elif path.startswith(CONFIG_FOLDER) and secret_files.looks_secret(text):
+                yield (SHARED.name, path), ""  # its other settings are the image's by now
+            elif (
+                placing.closed_by_folders(host.stat, real)
+                and secret_files.seems_secret(path, text)
+                and not authorized_keys.is_read_by_sshd(host, path)
+            ):
+                yield (SHARED.name, path), before
 
 
 def _written_logins(machine: Machine, instance: Instance) -> Iterator[tuple[Key, str]]:
-    """The keys and sudo rules that the config gives as plain files."""
-    for file in _files(new_run(machine, instance, Mode())):
-        text = b"".join(piece.content or b"" for piece in file.pieces).decode(errors="replace")
-        if "authorized_keys" in file.path:
+    """The keys, and the sudo and doas rules, that the config gives as plain files."""
+    for file, text in _files(machine, instance):
+        if authorized_keys.is_read_by_sshd(machine.host, file.path):
             for key in filter(None, map(authorized_keys.parse_line, text.splitlines())):
                 yield (authorized_keys.KEY.name, f"{file.path} {key.blob}"), ""
-        elif os.path.dirname(file.path) == sudoers.FOLDER and not file.append:
-            yield (sudoers.RULES_FILE.name, file.path), ""
+        for subject in sudoers.granted(file.path, text):
+            yield (sudoers.WRITTEN_RULE.name, subject), ""

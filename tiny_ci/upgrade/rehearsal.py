@@ -31,15 +31,15 @@ class Step(NamedTuple):
 
 
 def rehearse(
-    machine: Machine, known: Instance, rows: Sequence[table.Row]
+    machine: Machine, known: Instance, rows: Sequence[table.Row], doing: str = table.LOGINS
 ) -> tuple[Run, list[Step]]:
-    """The run's ledger has as made only what these rows would make."""
+    """The run's ledger has as made only what these rows would make, if they have that trait."""
     host = Host(machine.host.root, dry=True)
     host.early = machine.host.early
     (report := Report(host)).close()  # it says nothing
     dry = machine._replace(host=host, report=report)
     run = new_run(dry, dry.instance(known.record)._replace(user_data=known.user_data), REHEARSAL)
-    ledger, tally = run.instance.ledger, _Steps()
+    ledger, tally = run.instance.ledger, _Steps(doing)
     for key in [key for key in ledger.made if key[0] != logins.ACCOUNT.name]:
         del ledger.made[key]
     for row in rows:
@@ -53,14 +53,15 @@ def rehearse(
 
 
 class _Steps(Tally):
-    def __init__(self) -> None:
+    def __init__(self, doing: str) -> None:
         super().__init__()
+        self.doing = doing
         self.steps: list[Step] = []
         self.notes: dict[Key, str] = {}  # since the last step
 
 
 class _Rehearsal(Context):
-    """Notes each entry, and does only those that give a login."""
+    """Notes each entry, and does only those that give a login, or those that write a secret."""
 
     _tally: _Steps
 
@@ -72,7 +73,7 @@ class _Rehearsal(Context):
         witness: Action[Wanted] | None = None,
     ) -> bool:
         traits = table.BY_NAME[self.name].traits
-        if table.LOGINS in traits:
+        if self._tally.doing in traits:
             super().attempt(entry, action, wanted)
         if table.IMPORTS_KEYS in traits:
             self.remember(logins.TOPIC, entry, logins.UNKNOWN)

@@ -55,7 +55,7 @@ class Contents:
         header = part.headers.get("merge-type") or part.headers.get("x-merge-type")
         how, data, mistakes = merge.take_rules(config, part.name, text, header)
         for key, value in () if how else Config(data, problems).pairs():
-            if key in joining.JOINED:
+            if key in joining.ADDS_UP:
                 continue
             self.joins.pop(key, None)
             if key != "launch_index" and self.config.get(key) not in (None, value.value):

@@ -34,7 +34,7 @@ def set_hash(host: Host, name: str, hashed: str) -> bool:
     if current == hashed or (is_locked and current.lstrip(LOCKS) == unlocked):
         return False
     _store(host, name, hashed, "password set")
-    _set_last_change(host, name, str(max(int(time.time() // 86400), 1)))
+    _set_last_change(host, name, str(_today()))
     return True
 
 
@@ -54,6 +54,7 @@ def set_plain(host: Host, name: str, password: str) -> bool:
 def lock(host: Host, name: str, sshd_uses_pam: Callable[[Host], bool]) -> bool:
     """sshd without PAM refuses even keys to an account whose field starts with `!`."""
     current = field(host, name)
+    _waive_change(host, name)
     if current.startswith("*"):
         return False
     unlocked, may_use_bang = current.lstrip(LOCKS), sshd_uses_pam(host)
@@ -61,6 +62,19 @@ def lock(host: Host, name: str, sshd_uses_pam: Callable[[Host], bool]) -> bool:
         return False
     _store(host, name, f"!{unlocked}" if unlocked and may_use_bang else f"*{unlocked}", "locked")
     return True
+
+
+def _waive_change(host: Host, name: str) -> None:
+    """A key login too must change an expired password, which nobody can do to a locked one."""
+    day, _, longest = [*(user_db.row(host, user_db.SHADOW, name) or [])[2:5], "", "", ""][:3]
+    is_aged = day.isdecimal() and longest.isdecimal() and int(day) + int(longest) <= _today()
+    if day == "0" or is_aged:
+        _set_last_change(host, name, "")
+        host.changed("account", f"user {name}", "password need not be changed")
+
+
+def _today() -> int:
+    return max(int(time.time() // 86400), 1)
 
 
 def unlock(host: Host, name: str) -> bool:

@@ -9,6 +9,7 @@ from tiny_ci.host import Host
 Installed = dict[str, set[str]]  # each name's versions: a kernel has several
 
 RPM_FOLDERS = ("/usr/lib/sysimage/rpm", "/var/lib/rpm")
+DPKG_INFO, PACMAN = "/var/lib/dpkg/info", "/var/lib/pacman/local"
 
 
 def dpkg(host: Host) -> Installed:
@@ -40,22 +41,39 @@ def debconf_answers(host: Host) -> dict[str, str]:
     return {stanza["Name"]: stanza["Value"] for stanza in stanzas if "Value" in stanza}
 
 
-def rpm(host: Host) -> Installed:
-    argv = ["rpm", "-qa", "--nodigest", "--nosignature", "--qf", r"%{NAME} %{VERSION}-%{RELEASE}\n"]
+def _ask_rpm(host: Host, *words: str) -> list[str]:
+    argv = ["rpm", "-qa", "--nodigest", "--nosignature", *words]
     if not host.running:
         folder = next((folder for folder in RPM_FOLDERS if host.names(folder)), None)
         if not folder or not host.has_tool("rpm"):  # asking would make a database
-            return {}
+            return []
         argv += ["--dbpath", host.root + host.resolve(folder)]
+    return host.tool(argv).out.splitlines()
+
+
+def owned(host: Host, paths: set[str]) -> set[str]:
+    """Those of these files that belong to a package."""
+    if not paths:
+        return set()
+    lists = [f"{DPKG_INFO}/{name}" for name in host.names(DPKG_INFO) if name.endswith(".list")]
+    lists += [f"{PACMAN}/{name}/files" for name in host.names(PACMAN)]
+    lines = [line for each in lists for line in host.text(each).splitlines()]
+    if host.which("rpm"):
+        lines += _ask_rpm(host, "--list")
+    listed = {f"/{line.lstrip('/')}".removeprefix("/usr") for line in lines}  # /lib is /usr/lib
+    return {path for path in paths if host.resolve(path).removeprefix("/usr") in listed}
+
+
+def rpm(host: Host) -> Installed:
     found: Installed = {}
-    for line in host.tool(argv).out.splitlines():
+    for line in _ask_rpm(host, "--qf", r"%{NAME} %{VERSION}-%{RELEASE}\n"):
         name, _, version = line.partition(" ")
         found.setdefault(name, set()).add(version)
     return found
 
 
 def pacman(host: Host) -> Installed:
-    parts = (entry.rsplit("-", 2) for entry in host.names("/var/lib/pacman/local"))
+    parts = (entry.rsplit("-", 2) for entry in host.names(PACMAN))
     return {part[0]: {"-".join(part[1:])} for part in parts if len(part) == 3}
 
 

@@ -102,6 +102,16 @@ def path_for(host: Host, account: user_db.Account) -> str:
     return paths_for(host, account)[0]
 
 
+def is_read_by_sshd(host: Host, path: str) -> bool:
+    """Whether the keys in this file may log in, as any user."""
+    listed = [
+        v for k, v, _ in sshd_config.settings(host, in_match=True) if k == "authorizedkeysfile"
+    ]
+    patterns = (os.path.join("%h", each) for value in listed for each in value.split())
+    fits = (re.fullmatch(re.sub("%[huU]", ".+", re.escape(each)), path) for each in patterns)
+    return "authorized_keys" in path or any(fits)
+
+
 def keys_in(host: Host, path: str) -> list[Key]:
     return list(filter(None, map(parse_line, host.text(path).split("\n"))))
 

@@ -8,7 +8,7 @@ from tiny_ci.engine.context import Context, Kind
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host, checkers, services, sshd_config
 from tiny_ci.host.sshd_config import DROP_IN, FIRST_DROP_IN, MAIN, VENDOR_MAIN, effective
-from tiny_ci.support import secret_files
+from tiny_ci.support import logins, secret_files
 from tiny_ci.support.ssh import overrides
 
 PASSWORDS, KEYBOARD = "PasswordAuthentication", "KbdInteractiveAuthentication"
@@ -21,17 +21,40 @@ def uses_pam(host: Host) -> bool:
 
 def allow_passwords(allow: bool, context: Context) -> None:
     host, wanted = context.host, {PASSWORDS: "yes" if allow else "no"}
+    methods = [PASSWORDS]
     if not allow and uses_pam(host) and host.which("sshd"):
         # PAM asks for the password by this other method too, and it is on unless turned off.
         if _needs_keyboard(host):
             context.notice("keyboard-interactive stays on, since AuthenticationMethods needs it")
-        elif effective(host, KEYBOARD)[0].lower() != "no":
-            wanted[KEYBOARD] = "no"
+        else:
+            methods.append(KEYBOARD)
+            if effective(host, KEYBOARD)[0].lower() != "no":
+                wanted[KEYBOARD] = "no"
     changes = [_set_option(context, keyword, value) for keyword, value in wanted.items()]
     context.remember(overrides.RIVALS, "", "\n".join(["", *overrides.overridden(host)]) + "\n")
     _verify(host, wanted)
     if any(changes):
         reload(context)
+    _refuse_exceptions(methods, allow, context)
+
+
+def _refuse_exceptions(methods: list[str], allow: bool, context: Context) -> None:
+    """A `Match` block beats the setting, and `sshd -T` does not show it."""
+    for key, value, path, criteria in sshd_config.exceptions(context.host):
+        keyword = next((each for each in methods if each.lower() == key), "")
+        names = criteria.replace(",", " ").split()
+        # Where passwords are allowed, a block may refuse them to others than those who got one.
+        matters = not allow or any(
+            name in ("*", "all") or context.made(logins.PASSWORD, name) is not None
+            for name in names
+        )
+        is_asked = any(
+            each.is_mapping and each["path"].value == path
+            for each in context.config["write_files"].items()
+        )
+        if keyword and (value.lower() == "yes") != allow and matters and not is_asked:
+            said = f"sshd still has {keyword} {value} under `Match {criteria}` in {path}"
+            raise Failure(said, "remove that line, or leave ssh_pwauth out")
 
 
 def _needs_keyboard(host: Host) -> bool:

@@ -6,8 +6,8 @@ import os
 from collections.abc import Sequence
 
 from tiny_ci import __version__
-from tiny_ci.boot import ordering, stages
-from tiny_ci.boot.stages import Boot
+from tiny_ci.boot import ordering, running, stages
+from tiny_ci.boot.steps import Boot
 from tiny_ci.config.problems import ERROR
 from tiny_ci.engine import leftovers, runner
 from tiny_ci.engine.machine import Machine, open_machine
@@ -139,7 +139,7 @@ def _jobs_that_need_not_wait(boot: Boot, stage: units.Stage) -> list[runner.Job]
         return None
     jobs = []
     try:
-        for job in stages.due_jobs(boot, stage):
+        for job in running.due_jobs(boot, stage):
             if runner.waits_for(job):
                 return None
             jobs.append(job)

@@ -2,77 +2,26 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
 
 from tiny_ci import __version__, limits, table, upgrade
-from tiny_ci.boot import identity, networking, reapply
-from tiny_ci.config.problems import ERROR, NOTICE, WARNING, Problems
+from tiny_ci.boot import identity, networking, reapply, running
+from tiny_ci.boot.steps import Boot, record_work, step
+from tiny_ci.config.problems import ERROR, WARNING, Problems
 from tiny_ci.engine import leftovers, runner
 from tiny_ci.engine.context import Context
-from tiny_ci.engine.machine import Instance, Machine, cache_system_config
-from tiny_ci.engine.run import Mode, Run, new_run, read_files
-from tiny_ci.errors import MustWait, ShuttingDown, describe
+from tiny_ci.engine.machine import Instance, cache_system_config
+from tiny_ci.engine.run import Run, read_files
+from tiny_ci.errors import MustWait, describe
 from tiny_ci.host import kernel
 from tiny_ci.record import NONE_ID, UserData
 from tiny_ci.state import instance_data, instances, output, units
 from tiny_ci.state.layout import Layout
-from tiny_ci.state.ledger import CONSUME, FAILED, FILE, NOTE, OUTCOME
+from tiny_ci.state.ledger import CONSUME, FILE, NOTE, OUTCOME
 from tiny_ci.state.report import timestamp
-from tiny_ci.state.status import Status
 from tiny_ci.support.ssh import key_check, overrides
 
-if TYPE_CHECKING:
-    Step = Callable[["Boot"], "Boot | None"]
-
-SECONDS_FOR_NETWORK = SECONDS_FOR_DOWNLOADS = 60
 WITHDRAWN = ("earlier logins", "")  # a note in the ledger
-
-
-class Boot(NamedTuple):
-    """What one process knows so far. A step that learns more returns a new one."""
-
-    machine: Machine
-    status: Status
-    first: units.Stage  # the one that this process was started for
-    stage: units.Stage  # the one that is running
-    by_unit: bool
-    is_new_boot: bool  # not a stage that is run again
-    paths: Sequence[str] = ()  # of --file
-    force: bool = False
-    obstacle: str = ""  # why no step may run
-    mode: Mode = Mode()
-    instance: Instance | None = None
-    no_datasource: bool = False
-    has_read_user_data: bool = False
-    given: Sequence[UserData] = ()
-    jobs: list[runner.Job] | None = None  # the stage's, if they were prepared ahead
-    at_end: Sequence[Callable[[], object]] = ()
-
-    @property
-    def run(self) -> Run:
-        return new_run(self.machine, self.instance, self.mode, self.given)
-
-
-def step(doing: str) -> Callable[[Step], Callable[[Boot], Boot]]:
-    """A step that fails is reported, and the boot goes on: the owner still needs a way in."""
-
-    def guard(work: Step) -> Callable[[Boot], Boot]:
-        def guarded(boot: Boot) -> Boot:
-            try:
-                return work(boot) or boot
-            except ShuttingDown:
-                record_work(boot)
-                raise
-            except Exception as error:
-                boot.machine.report.log_traceback()
-                boot.machine.report.problem(ERROR, f"cannot {doing}: {describe(error)}")
-                return boot
-
-        return guarded
-
-    return guard
 
 
 def run_steps(boot: Boot) -> Boot:
@@ -131,7 +80,7 @@ def find_instance(boot: Boot) -> Boot:
     except MustWait:
         if boot.stage is units.LOCAL:
             return boot
-        _wait_for_network(boot, to_fetch=True)
+        running.wait_for_network(boot, to_fetch=True)
         instance = identity.identify(boot.machine, online=True, force=boot.force)
     if not instance:
         boot.machine.report.log("No instance datasource found.", "INFO")
@@ -181,7 +130,7 @@ def read_user_data(boot: Boot) -> Boot:
     def wait(to_fetch: bool) -> None:
         if boot.stage is units.LOCAL:
             raise MustWait
-        _wait_for_network(boot, to_fetch)
+        running.wait_for_network(boot, to_fetch)
 
     try:
         return _read_user_data(boot, instance, wait)._replace(has_read_user_data=True)
@@ -230,7 +179,7 @@ def run_early_modules(boot: Boot) -> None:
         run = boot.run
         for row, frequency in runner.listed(run.settings(), table.INIT):
             if table.EARLY in row.traits and runner.is_due(run, row, frequency):
-                _execute(boot, runner.prepare(run, row, table.ALWAYS))
+                running.execute(boot, runner.prepare(run, row, table.ALWAYS))
 
 
 @step("configure the network")
@@ -242,7 +191,7 @@ def configure_network(boot: Boot) -> None:
 @step("send the host name to the DHCP server")
 def send_host_name(boot: Boot) -> None:
     if networking.send_host_name(boot.run):
-        _wait_for_network(boot, to_fetch=False)
+        running.wait_for_network(boot, to_fetch=False)
 
 
 @step("show the network")
@@ -288,134 +237,6 @@ def warn_if_state_is_lost(boot: Boot) -> None:
         )
 
 
-def due_jobs(boot: Boot, stage: units.Stage) -> Iterator[runner.Job]:
-    run, problems = boot.run, Problems()
-    rows = runner.listed(run.settings(problems), stage.group)
-    if stage is boot.stage:
-        run.report(problems)
-    return runner.jobs(run._replace(asked=reapply.changed_keys(run)), rows)
-
-
-@step("run the modules")
-def run_modules(boot: Boot) -> Boot:
-    if not boot.instance:
-        if not boot.machine.host.exists(units.NO_DATASOURCE):
-            boot.machine.report.problem(
-                ERROR, "No instance datasource found; run `tiny-ci init` first"
-            )
-        return boot
-    # All are imported now, before a command of the user's can upgrade Python under us.
-    due = due_jobs(boot, boot.stage)
-    jobs = boot.jobs or list(due)
-    if boot.stage is units.FINAL:
-        jobs = _postponed_jobs(boot, (table.FINAL,)) + jobs
-    boot = _run_jobs(boot._replace(jobs=None), jobs)
-    if jobs := _postponed_jobs(boot, (table.NETWORK, table.SERVICES)):
-        boot.run.commit()
-        boot.machine.host.write_volatile(units.RELEASED, "")
-        boot = _run_jobs(boot, jobs)
-    return boot
-
-
-def _postponed_jobs(boot: Boot, reasons: tuple[str, ...]) -> list[runner.Job]:
-    left, run = leftovers.postponed(boot.machine.host), boot.run
-    rows = runner.listed(run.settings(), table.INIT) if left else []
-    return [runner.prepare(run, *each) for each in rows if left.get(each[0].name) in reasons]
-
-
-def _run_jobs(boot: Boot, jobs: list[runner.Job]) -> Boot:
-    at_end = list(boot.at_end)
-    met = {""} if boot.stage is boot.first else {"", table.NETWORK, table.SERVICES}
-    for job in jobs:
-        is_postponed = job.row.name in leftovers.postponed(boot.machine.host)
-        if is_postponed or runner.is_due(job.run, job.row, job.frequency):  # it may be listed twice
-            need = table.NETWORK if is_postponed else runner.waits_for(job)
-            # Services may follow the network, so they are waited for once, and after it.
-            if need not in met and table.NETWORK in (need, *map(runner.waits_for, jobs)):
-                need = table.NETWORK
-                wait_for_network(boot)
-            if need not in met:
-                wait_for_services(boot)
-            met |= {need, table.SERVICES} if need else set()
-            at_end += _execute(boot, _within_stage(boot, job)).at_end
-    return boot._replace(at_end=at_end)
-
-
-def _within_stage(boot: Boot, job: runner.Job) -> runner.Job:
-    """Ordinary services and sshd wait for the network stage, which limits what a job can do."""
-    if boot.stage is not units.NETWORK or boot.first is not units.NETWORK:
-        return job
-    from tiny_ci.host import readiness
-
-    lacks: tuple[str, ...] = ()
-    if _holds_services(boot) and job.row.needs:
-        is_late = readiness.needs_services(boot.machine.host)
-        lacks = (table.SERVICES, table.NETWORK) if is_late else (table.SERVICES,)
-    mode = job.run.mode._replace(lacks=lacks, deadline=time.monotonic() + SECONDS_FOR_DOWNLOADS)
-    return job._replace(run=job.run._replace(mode=mode))
-
-
-def _holds_services(boot: Boot) -> bool:
-    host = boot.machine.host
-    is_in_unit = boot.by_unit and boot.first is units.NETWORK and host.live
-    return is_in_unit and not host.exists(units.RELEASED)
-
-
-@step("check that services have waited")
-def warn_if_services_came_first(boot: Boot) -> None:
-    host, report = boot.machine.host, boot.machine.report
-    cause = host.text(units.RELEASED).strip() if boot.first is units.NETWORK else ""
-    if cause and boot.by_unit and boot.instance and boot.instance.ledger.closing:
-        report.problem(WARNING, f"services started before the files and users were made: {cause}")
-
-
-@step("keep the earlier run's problems")
-def keep_earlier_problems(boot: Boot) -> None:
-    """Running a stage again does not clear what it has not done again."""
-    instance, report = boot.instance, boot.machine.report
-    ledgers = (instance.ledger, instance.once_ledger) if instance else ()
-    for level, text, module in boot.status.earlier_problems():
-        is_unfinished = any(
-            e.message == text for each in ledgers for e in each.unfinished().values()
-        )
-        if is_unfinished or (level in (WARNING, NOTICE) and module not in report.modules_run):
-            report.module = module
-            report.problem(level, text)
-    report.module = ""
-
-
-def _execute(boot: Boot, job: runner.Job) -> runner.Outcome:
-    outcome = runner.execute(job)
-    if outcome.state == FAILED or outcome.changes:
-        boot.machine.report.say(outcome.heading if boot.by_unit else "\n".join(outcome.lines()))
-    return outcome
-
-
-@step("wait for the network")
-def wait_for_network(boot: Boot) -> None:
-    _wait_for_network(boot, to_fetch=False)
-
-
-@step("wait for the services")
-def wait_for_services(boot: Boot) -> None:
-    if boot.stage is units.FINAL and boot.by_unit and boot.machine.host.live:
-        from tiny_ci.boot import waiting
-
-        waiting.for_services(boot.machine.host, boot.machine.report.say)
-
-
-def _wait_for_network(boot: Boot, to_fetch: bool) -> None:
-    host = boot.machine.host
-    if host.live and not host.early:
-        from tiny_ci.boot import waiting
-        from tiny_ci.host import resolver
-
-        limit = boot.run.settings()["tiny_ci"]["network_wait"].seconds(SECONDS_FOR_NETWORK)
-        said = waiting.for_network(host, limit, to_fetch, _holds_services(boot))
-        boot.machine.report.log(said, "INFO")
-        resolver.follow_networkd(host)  # its unit may be a moment behind
-
-
 @step("check the host keys")
 def check_host_keys(boot: Boot) -> None:
     if boot.stage is units.NETWORK or boot.no_datasource or boot.obstacle:
@@ -446,13 +267,6 @@ def check_logins(boot: Boot) -> None:
         from tiny_ci.support import shells
 
         shells.settle(Context(run, "users_groups"), name, bool(ledger.unfinished()))
-
-
-@step("record the work")
-def record_work(boot: Boot) -> None:
-    if boot.machine.host.unflushed:
-        boot.machine.report.keep_details()
-    boot.run.commit()
 
 
 @step("close the boot")
@@ -498,9 +312,9 @@ STEPS: dict[units.Stage, tuple[Callable[[Boot], Boot], ...]] = {
         show_network,
         publish_config,
         warn_if_state_is_lost,
-        run_modules,
-        warn_if_services_came_first,
-        keep_earlier_problems,
+        running.run_modules,
+        running.warn_if_services_came_first,
+        running.keep_earlier_problems,
         check_host_keys,
         withdraw_logins,
         record_work,
@@ -510,17 +324,17 @@ STEPS: dict[units.Stage, tuple[Callable[[Boot], Boot], ...]] = {
     units.CONFIG: (
         recover_instance,
         read_given_files,
-        run_modules,
-        keep_earlier_problems,
+        running.run_modules,
+        running.keep_earlier_problems,
         withdraw_logins,
         record_work,
     ),
-    units.INIT_MODULES: (recover_instance, read_given_files, run_modules, record_work),
+    units.INIT_MODULES: (recover_instance, read_given_files, running.run_modules, record_work),
     units.FINAL: (
         recover_instance,
         read_given_files,
-        run_modules,
-        keep_earlier_problems,
+        running.run_modules,
+        running.keep_earlier_problems,
         check_logins,
         withdraw_logins,
         record_work,

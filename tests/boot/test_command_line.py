@@ -99,7 +99,10 @@ def test_a_cleaned_machine_boots_as_a_new_one_and_asks_nothing(machine):
     machine.out(f"rm /etc/systemd/system/{FIRSTBOOT}")
 
     failed = machine.run("tiny-ci clean")
-    assert (failed.returncode, failed.stderr) == (1, "error: first exited with 3\n")
+    assert (failed.returncode, failed.stderr) == (
+        1,
+        "error: /etc/cloud/clean.d/first exited with 3\n",
+    )
     machine.out("rm /etc/cloud/clean.d/first")
     assert "still there: account debian" in machine.out("tiny-ci clean --all")
 

@@ -104,7 +104,8 @@ def test_a_cleaned_machine_boots_as_a_new_one_and_asks_nothing(machine):
         "error: /etc/cloud/clean.d/first exited with 3\n",
     )
     machine.out("rm /etc/cloud/clean.d/first")
-    assert "still there: account debian" in machine.out("tiny-ci clean --all")
+    machine.out("tiny-ci clean --all")
+    assert machine.out("id -nG debian; ls -d /home/debian") == "debian\n/home/debian\n"
 
     machine.write("srv/given", "runcmd: [echo no instance >> /srv/log]")
     machine.out("tiny-ci apply /srv/given; tiny-ci apply /srv/given")

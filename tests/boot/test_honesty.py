@@ -101,6 +101,24 @@ runcmd:
     )
 
 
+def test_a_false_guard_is_no_failure_but_what_it_guards_can_be(machine):
+    items = [
+        "[ -f /absent ] && rm /absent",
+        "echo $? > /srv/saw",
+        "command -v absent > /dev/null 2>&1 && absent | cat\n",
+        "test -d /srv && false",
+        "cp /absent /srv && true",
+        "[ 'a && b' = 'a && b' ] && echo same >> /srv/saw",
+    ]
+    machine.seed("#cloud-config\n" + json.dumps({"runcmd": items}))
+
+    machine.boot()
+
+    named = json.loads(machine.out("cloud-init status --format=json"))["failed_commands"]
+    assert [text.split(": ")[1] for text in named] == ["runcmd[3]", "runcmd[4]"]
+    assert machine.read("srv/saw") == "1\nsame\n"
+
+
 def test_a_stage_run_by_hand_keeps_the_errors_of_what_it_did_not_redo(machine):
     machine.seed("#cloud-config\nbootcmd: [echo >> /srv/bootcmd]\nruncmd: ['false']\n")
     machine.boot()

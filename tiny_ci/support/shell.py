@@ -11,10 +11,18 @@ from tiny_ci.engine.context import Context, Items
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
 
-# It reports an item's number and exit code, and leaves `$?`, `set -e` and `set -x` undisturbed.
-REPORTER = """\
-tiny_ci_report() { set -- "$1" "$?"; echo "$1 $2" >> "${TINY_CI_ITEMS-/dev/null}"; return "$2"; }"""
+# It reports an item's number and exit code, or the code that it is given. It leaves `$?`, `set -e`
+# and `set -x` undisturbed.
+REPORTER = (
+    'tiny_ci_report() { set -- "$1" "$?" "${2-$?}"; '
+    'echo "$1 $3" >> "${TINY_CI_ITEMS-/dev/null}"; return "$2"; }'
+)
 REPORT = "{{ tiny_ci_report {} && :; }} 2>/dev/null"
+# As in `[ -f a ] && rm a`, where it is no failure if the test is false.
+GUARDED = (
+    r"(\s*(?:\[|test|grep -q\w*|command -v) [^&|;#(`\\\n]*(?:>&[12] *)?&&)"
+    r"((?!.*\|\|)[^;\n]*\n?)"
+)
 # Without any of these, and with its quotes closed, a line is a whole command.
 MAY_GO_ON = re.compile(r"[\n\\`(){}#]|<<|(&&|\|)\s*$|\b(if|for|while|until|case|select|function)\b")
 QUOTES_CLOSED = re.compile(r"""([^'"]|'[^']*'|"[^"]*")*""")
@@ -45,7 +53,12 @@ def _with_reports(commands: Config, host: Host) -> tuple[str, list[Config]]:
         if not re.search(r"(?m)^\s*[^\s#]", text):  # only comments
             open_items = []
         elif _is_whole(text, host):
-            lines.append(REPORT.format(len(firsts)))
+            arguments = number = str(len(firsts))
+            guarded = re.fullmatch(GUARDED, text) if "&&" in text else None
+            if guarded and QUOTES_CLOSED.fullmatch(guarded[1]):
+                lines[-1] = f"{guarded[1]} tiny_ci_{number}= &&{guarded[2]}"
+                arguments += f" ${{tiny_ci_{number}-0}}"
+            lines.append(REPORT.format(arguments))
             firsts.append(open_items[0])
             open_items = []
     return "\n".join([*lines, ""]), firsts + open_items[:1]

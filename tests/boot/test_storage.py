@@ -217,6 +217,27 @@ swap: {size: 8M}
     assert "swap" not in machine.read("/etc/fstab")
 
 
+def test_a_mount_follows_its_edited_entry(machine):
+    def seed(options, source):
+        entries = f"[[tmpfs, /srv/ram, tmpfs, '{options}'], [/srv/{source}, /srv/data, none, bind]]"
+        return f"#cloud-config\nmounts: {entries}\n"
+
+    for name in "abc":
+        machine.write(f"srv/{name}/name", name)
+    machine.seed(seed("size=1m,noexec", "a"))
+    machine.write("srv/b.yaml", seed("size=2m,nosuid", "b"))
+    machine.write("srv/c.yaml", seed("size=2m,nosuid", "c"))
+    machine.boot()
+
+    machine.out("echo kept > /srv/ram/file; tiny-ci apply /srv/b.yaml")
+    busy = machine.run("cd /srv/data; tiny-ci apply /srv/c.yaml")
+
+    options = set(machine.out("findmnt -n -o OPTIONS /srv/ram").strip().split(","))
+    assert options & {"size=2048k", "nosuid", "noexec"} == {"size=2048k", "nosuid"}
+    assert machine.out("cat /srv/ram/file /srv/data/name") == "kept\nb"
+    assert (busy.returncode, "mounted by its earlier line" in busy.stderr) == (1, True)
+
+
 def test_a_mistyped_tmpfs_option_does_not_stop_the_next_boot(machine):
     machine.seed(
         "#cloud-config\nmounts: [[tmpfs, /srv/bad, tmpfs, sise=1m], [none, /srv/a, tmpfs]]"

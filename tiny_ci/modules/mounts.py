@@ -55,9 +55,9 @@ def run(settings: Settings, context: Context) -> None:
         mount_secrets.write(context, line, settings.credentials)
     fstab.state(host, kept + lines)
     mount_secrets.remove_unused(context, before)
+    earlier = {line.place: line for line in before if line.has(fstab.TAG)}
     for line in fstab.in_mount_order(lines):
-        at_boot = context.mode.resumes and line.plus(fstab.TAG) in before
-        context.attempt(line.place, partial(_activate, at_boot), line)
+        context.attempt(line.place, partial(_activate, earlier.get(line.place)), line)
     if settings.swap and context.attempt("swap", _swap_file, settings.swap):
         fstab.state(host, [*kept, *lines, _swap_line(settings.swap)])
     if host.live and services.is_booted(host) and fstab.read(host) != before:
@@ -69,7 +69,7 @@ def mount_waiting(context: Context) -> None:
     for line in fstab.read(context.host):
         has_waited = context.recall(NO_HELPER, line.place)
         can_mount = has_waited and context.host.has_tool(f"mount.{line.type}")
-        if can_mount and context.attempt(line.place, partial(_activate, False), line):
+        if can_mount and context.attempt(line.place, partial(_activate, None), line):
             context.remember(NO_HELPER, line.place, None)
 
 
@@ -183,12 +183,13 @@ def _is_absent(line: Line, host: Host) -> bool:
     return host.running and line.is_block and not blocks.find(host, line.device)
 
 
-def _activate(at_boot: bool, line: Line, context: Context) -> None:
+def _activate(earlier: Line | None, line: Line, context: Context) -> None:
+    """`earlier` is the line that we had in fstab for the same place."""
     host = context.host
     if line.has("noauto"):
         return
     host.require_running()
-    if blocks.is_up(host, line):
+    if blocks.is_up(host, line) and not (earlier and _takes_down(host, earlier, line)):
         return
     if line.is_remote:
         context.require(table.NETWORK)
@@ -202,7 +203,23 @@ def _activate(at_boot: bool, line: Line, context: Context) -> None:
     else:
         if line.type != "swap" and not host.exists(line.point):
             host.mkdir(line.point)  # the one made before lies under another new mount
-        blocks.bring_up(host, line, at_boot)
+        blocks.bring_up(host, line, context.mode.resumes and earlier == line.plus(fstab.TAG))
+
+
+def _takes_down(host: Host, earlier: Line, line: Line) -> bool:
+    """Have a mount follow its edited line. True if it is unmounted, to be mounted anew."""
+    if line.type == "swap" or earlier[:4] == line.plus(fstab.TAG)[:4]:
+        return False
+    if line.is_block and earlier.is_block:
+        stays = blocks.find(host, line.device) == blocks.find(host, earlier.device)
+    else:  # what is in memory would be lost
+        stays = line.type in ALWAYS_THERE and line.type == earlier.type
+    argv, done = (["mount", "-o", "remount"], "remounted") if stays else (["umount"], "deactivated")
+    try:
+        host.run([*argv, "--", line.point], change=("mount", line.place, done))
+    except Failure as error:
+        raise Transient(f"it is mounted by its earlier line: {error}", "reboot") from None
+    return not stays
 
 
 def _swap_line(file: Swap) -> Line:

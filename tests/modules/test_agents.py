@@ -112,6 +112,15 @@ def test_salts_key_is_private_and_where_the_minion_reads_it(image):
     assert image.mode("/etc/salt/pki/minion/minion.pem") == 0o600
 
 
+def test_clean_removes_chefs_attributes_and_names_salts_settings(image):
+    image.boot(CHEF % "initial_attributes: {token: a}" + "\nsalt_minion: {conf: {pass: b}}\n")
+
+    run = image.cli("clean", "--all")
+
+    assert image.read("/etc/chef/firstboot.json") is None
+    assert "/etc/salt/minion" in run.out + run.err
+
+
 def test_mcollectives_key_is_private_and_named_in_its_settings(image):
     image.add("/etc/mcollective/server.cfg", "securityprovider = psk\n[a]\nb = c\n")
 

@@ -115,11 +115,13 @@ def run(settings: Settings, context: Context) -> None:
         host.mkdir(folder)
     is_spent = settings.delete_validation and host.exists(settings.client["client_key"])
     if settings.validation_cert.strip() not in ("", "system") and not is_spent:
-        from tiny_ci.support import secret_files
-
-        secret_files.write(context, key_file, settings.validation_cert)
+        _write_secret(context, key_file, settings.validation_cert)
     host.write(settings.config_path, _client_rb(settings, context))
-    host.write(settings.firstboot_path, codec.dumps(settings.node) + "\n", 0o600)
+    node = codec.dumps(settings.node) + "\n"
+    if settings.node.keys() - {"run_list"}:  # attributes may hold passwords
+        _write_secret(context, settings.firstboot_path, node)
+    else:
+        host.write(settings.firstboot_path, node, 0o600)
     installs = _must_install(settings, context)
     if installs:
         _install(settings, context)
@@ -129,6 +131,12 @@ def run(settings: Settings, context: Context) -> None:
         # A daemon registers some time after it starts, and needs the key until then.
         if has_run and settings.delete_validation and host.exists(settings.client["client_key"]):
             host.remove(key_file)
+
+
+def _write_secret(context: Context, path: str, text: str) -> None:
+    from tiny_ci.support import secret_files
+
+    secret_files.write(context, path, text)
 
 
 def _client_rb(settings: Settings, context: Context) -> str:

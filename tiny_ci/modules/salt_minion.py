@@ -50,7 +50,7 @@ def run(settings: Settings, context: Context) -> None:
     provision.manager(context).install([settings.package])
     changed = False
     for path, value in settings.files.items():
-        changed |= host.write(path, document.dump(value), 0o600)
+        changed |= secret_files.write(context, path, document.dump(value), ours=False)
     if settings.public_key and settings.private_key:
         host.mkdir(settings.pki_dir, 0o700)
         changed |= host.write(f"{settings.pki_dir}/minion.pub", settings.public_key)

@@ -17,10 +17,8 @@ SECONDS_FOR_NETWORK = SECONDS_FOR_DOWNLOADS = 60
 
 
 def due_jobs(boot: Boot, stage: units.Stage) -> Iterator[runner.Job]:
-    run, problems = boot.run, Problems()
-    rows = runner.listed(run.settings(problems), stage.group)
-    if stage is boot.stage:
-        run.report(problems)
+    run = boot.run
+    rows = runner.listed(run.settings(), stage.group)
     return runner.jobs(run._replace(asked=reapply.changed_keys(run)), rows)
 
 
@@ -32,9 +30,12 @@ def run_modules(boot: Boot) -> Boot:
                 ERROR, "No instance datasource found; run `tiny-ci init` first"
             )
         return boot
+    run, problems = boot.run, Problems()
+    if table.LIST_KEYS[boot.stage.group] in run.config:
+        runner.listed(run.settings(problems), boot.stage.group)
+        run.report(problems)
     # All are imported now, before a command of the user's can upgrade Python under us.
-    due = due_jobs(boot, boot.stage)
-    jobs = boot.jobs or list(due)
+    jobs = boot.jobs or list(due_jobs(boot, boot.stage))
     if boot.stage is units.FINAL:
         jobs = _postponed_jobs(boot, (table.FINAL,)) + jobs
     boot = _run_jobs(boot._replace(jobs=None), jobs)
@@ -54,8 +55,9 @@ def _postponed_jobs(boot: Boot, reasons: tuple[str, ...]) -> list[runner.Job]:
 def _run_jobs(boot: Boot, jobs: list[runner.Job]) -> Boot:
     at_end = list(boot.at_end)
     met = {""} if boot.stage is boot.first else {"", table.NETWORK, table.SERVICES}
+    postponed = leftovers.postponed(boot.machine.host)
     for job in jobs:
-        is_postponed = job.row.name in leftovers.postponed(boot.machine.host)
+        is_postponed = postponed.pop(job.row.name, "")
         if is_postponed or runner.is_due(job.run, job.row, job.frequency):  # it may be listed twice
             need = table.NETWORK if is_postponed else runner.waits_for(job)
             # Services may follow the network, so they are waited for once, and after it.

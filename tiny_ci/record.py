@@ -23,7 +23,7 @@ class Record:
         self.zone = ""
         self.launch_index: int | None = None
         self.public_keys: list[str] = []
-        self.user_data: bytes | None = b""  # None: it could not be downloaded
+        self.user_data: bytes | None = b""  # None: it could not be read
         self.vendor_data: list[bytes] = []
         self.vendor_data2: list[bytes] = []
         self.network_config = ""  # version 1 or 2, OpenStack's, or ifupdown's

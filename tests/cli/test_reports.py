@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import tarfile
 
 import pytest
@@ -174,3 +175,10 @@ def test_every_command_has_help_with_an_example_and_one_line_for_a_mistake(image
 
     assert (helped.code, "\nexample:\n" in helped.out) == (0, True)
     assert (bool(mistake.code), len(mistake.err.splitlines())) == (True, 1)
+
+
+def test_the_last_update_is_a_real_date(image):
+    image.boot("")
+    os.utime(image.path("/var/lib/cloud/data/status.json"), (1_800_000_000, 1_800_000_000))
+
+    assert image.status()["last_update"] == "Fri, 15 Jan 2027 08:00:00 +0000"

@@ -13,7 +13,8 @@ def test_it_runs_whatever_the_semaphore_says_and_prints_the_result(image):
 
     assert (run.code, run.err, image.read("/etc/a")) == (0, "", "one")
     assert run.out == (
-        "Using the stored user-data of instance i-1\n"
+        "Using the stored user-data of instance i-1, not a file that `apply` was given; "
+        "--file names one\n"
         "write_files: changed\n  file /etc/a (updated)\n"
     )
     assert image.cli("single", "-n", "write_files").out.endswith("write_files: unchanged\n")
@@ -28,6 +29,25 @@ def test_called_as_cloud_init_it_obeys_the_semaphore(image):
 
     image.cli("single", "--name=write_files", "--frequency=always", called="cloud-init")
     assert image.read("/etc/a") == "one"
+
+
+@pytest.mark.parametrize(
+    ("frequency", "texts"),
+    [("always", ["one", "one"]), ("instance", ["edited", "edited"]), ("once", ["one", "edited"])],
+)
+def test_a_given_frequency_is_obeyed(image, frequency, texts):
+    image.boot(A_FILE)
+
+    for text in texts:
+        image.add("/etc/a", "edited")
+        run = image.cli("single", "--name=write_files", f"--frequency={frequency}")
+
+        assert (run.code, image.read("/etc/a")) == (0, text)
+        assert ("write_files: skipped" in run.out) == (text == "edited")
+
+
+def test_a_key_given_for_a_name_suggests_its_module(image):
+    assert "did you mean 'users_groups'?" in image.cli("single", "--name", "users").err
 
 
 def test_it_warns_of_an_edited_seed_and_takes_a_file_in_either_place(image):

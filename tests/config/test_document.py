@@ -57,3 +57,12 @@ def test_an_open_bracket_is_named_in_a_whole_sentence(image):
 def test_no_break_space_is_named(image, text):
     problems = read(image, f"#cloud-config\n{text}\n").problems
     assert "no-break space" in problems[0][1]
+
+
+def test_a_markdown_fence_is_named(image):
+    image.add("/srv/net.yaml", "```yaml\nversion: 2\n```\n")
+
+    run = image.cli("schema", "-t", "network-config", "-c", image.path("/srv/net.yaml"))
+
+    assert "net.yaml:1: not valid YAML" in run.err + run.out
+    assert "remove the ``` lines" in run.err + run.out

@@ -26,7 +26,7 @@ AS_CLOUD_INIT = by_hand.BY_HAND._replace(resumes=True, saves_commands=True)
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-n", "--name", required=True, help="the module; see `tiny-ci modules --list`")
-    add("--frequency", choices=FREQUENCIES, help="as cloud-init: the semaphore to obey")
+    add("--frequency", choices=FREQUENCIES, help="skip it if it has run that often")
     add("--trace", action="store_true", help="show each command as it runs")
     add("--restore", action="store_true", help="lock passwords by default, and obey `overwrite`")
     add("--force", action="store_true", help="go on without a datasource")
@@ -37,6 +37,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     row = _row(args.name)
+    frequency = FREQUENCIES.get(args.frequency, row.frequency)
+    if frequency == table.ALWAYS and not args.as_cloud_init:
+        args.frequency, frequency = None, row.frequency  # that is what it does unasked
     with by_hand.locked_machine(Host(args.root), args.debug) as machine:
         machine.report.start_log()
         request = _request(machine, row, args)
@@ -44,10 +47,9 @@ def run(args: argparse.Namespace) -> int:
             return 1
         try:
             if args.as_cloud_init:
-                due = runner.jobs(request, [(row, FREQUENCIES.get(args.frequency, row.frequency))])
-                outcomes = list(map(runner.execute, due))
+                outcomes = list(map(runner.execute, runner.jobs(request, [(row, frequency)])))
             else:
-                outcomes = [_run_now(request, row, args.files)]
+                outcomes = [_run_now(request, row, frequency, args.files)]
         finally:
             request.commit()
     for action in (action for outcome in outcomes for action in outcome.at_end):
@@ -60,7 +62,8 @@ def _row(name: str) -> table.Row:
     if name in table.NOT_SUPPORTED:
         raise Failure(f"module {name} is not supported by tiny-ci")
     if name not in table.BY_NAME:
-        guess = get_close_matches(name, table.BY_NAME, n=1)
+        by_key = [row.name for row in table.ROWS if name in row.keys]
+        guess = by_key or get_close_matches(name, table.BY_NAME, n=1)
         hint = f"did you mean {guess[0]!r}?" if guess else "see `tiny-ci modules --list`"
         raise Failure(f"there is no module {name!r}", hint)
     return table.BY_NAME[name]
@@ -69,7 +72,7 @@ def _row(name: str) -> table.Row:
 def _request(machine: Machine, row: table.Row, args: argparse.Namespace) -> Run:
     needs_instance = not (args.force or (args.files and not args.as_cloud_init))
     instance = by_hand.stored_instance(machine) if machine.known or needs_instance else None
-    mode = AS_CLOUD_INIT if args.as_cloud_init else SINGLE
+    mode = AS_CLOUD_INIT if args.as_cloud_init else SINGLE._replace(resumes=bool(args.frequency))
     given = read_files(new_run(machine, instance, mode), args.files)
     for file in given:
         machine.report.all(file.problems)
@@ -84,18 +87,22 @@ def _request(machine: Machine, row: table.Row, args: argparse.Namespace) -> Run:
     return request._replace(mode=mode)
 
 
-def _run_now(request: Run, row: table.Row, files: list[str]) -> runner.Outcome:
+def _run_now(request: Run, row: table.Row, frequency: str, files: list[str]) -> runner.Outcome:
     report, instance = request.machine.report, request.instance
     if files:
         below = ", over the stored user-data" if request.has_instance else ""
         report.say(f"Using {', '.join(files)}{below}")
     else:
-        report.say(f"Using the stored user-data of instance {instance.record.instance_id}")
+        stored = f"the stored user-data of instance {instance.record.instance_id}"
+        report.say(f"Using {stored}, not a file that `apply` was given; --file names one")
         if sources.edited(
             identity.lookup(request.machine, instance, online=False), instance.record
         ):
             hint = "give it with --file to use it"
             report.problem(WARNING, f"the seed has been edited since it was stored; {hint}")
-    outcome = runner.execute(runner.prepare(request, row, row.frequency))
+    if request.mode.resumes and runner.ledger_for(request, frequency).is_closed(row.name):
+        outcome = runner.Outcome(row.name, runner.SKIPPED, f"it has run {frequency}", [])
+    else:
+        outcome = runner.execute(runner.prepare(request, row, frequency))
     report.say("\n".join(outcome.lines()))
     return outcome

@@ -72,7 +72,7 @@ def _of_datasource(machine: Machine, mode: Mode) -> Run:
     stored = new_run(machine, machine.known, mode)
     record = _read_again(stored)
     if record.user_data is None:
-        raise Failure("the user-data could not be downloaded", "try again, or give a FILE")
+        raise Failure("the user-data could not be read", "try again, or give a FILE")
     if machine.known and record.instance_id != machine.known.record.instance_id:
         text = f"the datasource names a new instance, {record.instance_id}; only a boot becomes it"
         machine.report.problem(NOTICE, text)

@@ -37,6 +37,8 @@ def explained(error: Exception, text: str, name: str) -> ConfigError:
     for number, row in enumerate(text.split("\n", line)[before:line], before + 1):
         if NO_BREAK_SPACE in row:
             line, hint = number, RETYPE_IT
+        elif row.lstrip().startswith("```"):
+            line, hint = number, "remove the ``` lines round it"
     return ConfigError(
         f"{name}:{line}: not valid YAML ({problem})",
         hint or "check the indentation, colons and quotes on and before this line",

@@ -6,6 +6,7 @@ from typing import Any
 
 from tiny_ci.host import Host, services
 from tiny_ci.state import lock, status, units
+from tiny_ci.state.layout import RUN
 from tiny_ci.state.report import timestamp
 
 NOT_STARTED, RUNNING, DONE, ERROR, DISABLED = "not started", "running", "done", "error", "disabled"
@@ -35,7 +36,7 @@ def summary(host: Host, waiting: bool = False, is_strict: bool = False) -> dict[
         phase = DISABLED
     elif dead and not ended and (stages or waiting or dead.endswith("failed")):
         phase, errors = DONE, [*errors, dead]
-    times = [t for stage in stages.values() for t in (stage["start"], stage["finished"]) if t]
+    saved = host.stat(f"{RUN}/{status.STATUS}") if stages else None
     is_degraded = warnings or (failed and is_strict)
     extended = f"error - {phase}" if errors else f"degraded {phase}" if is_degraded else phase
     return {
@@ -43,7 +44,7 @@ def summary(host: Host, waiting: bool = False, is_strict: bool = False) -> dict[
         "status": ERROR if errors else phase,
         "extended_status": extended,
         "boot_status_code": code,
-        "last_update": timestamp(max(times)) if times else "",
+        "last_update": timestamp(saved.st_mtime) if saved else "",
         "detail": _detail(v1, code),
         "datasource": (v1.get("datasource") or "").partition(" ")[0][len("DataSource") :].lower(),
         "stage": v1.get("stage"),

@@ -54,7 +54,7 @@ class Reader:
 
         if record.user_data is None:
             self.complete = False
-            self.problems.append((ERROR, f"{USER}: it could not be downloaded"))
+            self.problems.append((ERROR, f"{USER}: it could not be read"))
         is_allowed = settings()["allow_userdata"].flag(True)
         if record.user_data and not is_allowed:
             self.problems.append((NOTICE, f"{USER}: ignored, because allow_userdata is false"))

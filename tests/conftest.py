@@ -7,6 +7,14 @@ from tests.support.image import Image
 from tests.support.web import Web
 
 PROXY_SETTINGS = ("http_proxy", "https_proxy", "ftp_proxy", "all_proxy", "no_proxy")
+IN_MEMORY, ROOM = "/dev/shm", 1 << 30
+
+
+def pytest_configure():
+    """Every stage flushes its root's filesystem, which on a disk is most of a test's time."""
+    found = os.statvfs(IN_MEMORY) if os.access(IN_MEMORY, os.W_OK) else None
+    if found and not found.f_flag & os.ST_NOEXEC and found.f_bavail * found.f_frsize > ROOM:
+        os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", IN_MEMORY)
 
 
 @pytest.fixture(autouse=True)

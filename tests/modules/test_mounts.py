@@ -2,6 +2,7 @@ import os
 import re
 import stat
 import subprocess
+import tempfile
 from types import SimpleNamespace
 
 import pytest
@@ -87,6 +88,14 @@ def test_mounts_that_wait_for_each_other_are_still_written(image):
     assert sorted(row.split()[1] for row in rows(image)) == ["/a", "/b", "/c"]
 
 
+@pytest.fixture
+def scratch():
+    """A filesystem in a file, whose path must not start with /dev as `tmp_path` may."""
+    with tempfile.NamedTemporaryFile() as file:
+        subprocess.run(["mkfs.ext4", "-q", file.name, "4M"], check=True, capture_output=True)
+        yield file.name
+
+
 @pytest.mark.parametrize(
     ("before", "at_boot", "places"),
     [
@@ -100,29 +109,26 @@ def test_mounts_that_wait_for_each_other_are_still_written(image):
     ],
 )
 def test_apply_adds_the_scratch_disk_only_where_nothing_earlier_differs(
-    image, before, at_boot, places
+    image, scratch, before, at_boot, places
 ):
-    scratch = image.root.parent / "scratch"
-    subprocess.run(["mkfs.ext4", "-q", scratch, "4M"], check=True, capture_output=True)
-
     class WithDisk(Host):
         def stat(self, path, follow=True):
-            is_disk = path in (str(scratch), "/dev/scratch")
+            is_disk = path in (scratch, "/dev/scratch")
             node = SimpleNamespace(st_mode=stat.S_IFBLK, st_rdev=os.makedev(8, 16))
             return node if is_disk else super().stat(path, follow)
 
     image.path("/sys/dev/block").mkdir(parents=True)
     image.path("/sys/dev/block/8:16").symlink_to("sdb")
-    image.add("/etc/fstab", before.replace("SCRATCH", str(scratch)))
+    image.add("/etc/fstab", before.replace("SCRATCH", scratch))
     record, host = Record("NoCloud", "i-1"), WithDisk(str(image.root))
-    record.devices = {"ephemeral0": str(scratch)}
+    record.devices = {"ephemeral0": scratch}
     run = image.run(record, host, applying.APPLY)
     host.running = True  # but not live, so nothing is mounted
     config = Config(mounts.merge({}, {"mounts": at_boot}), Problems())
 
     mounts.run(mounts.parse(config, config.problems), Context(run, "mounts"))
 
-    fields = (row.replace(str(scratch), "SCRATCH").split() for row in rows(image))
+    fields = (row.replace(scratch, "SCRATCH").split() for row in rows(image))
     assert {point: device for device, point, *_ in fields} == places
     mounted = [change.subject for change in host.changes if change.kind == "mount"]
     assert mounted == [point for point, device in places.items() if device == "SCRATCH"]

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from tiny_ci import sources
 from tiny_ci.errors import describe
+from tiny_ci.record import Record
 from tiny_ci.sources import Lookup
 
 NOVA = ("openstack nova", "openstack compute")
@@ -76,6 +77,22 @@ def probe(lookup: Lookup, name: str) -> tuple[bool, str]:
     except Exception as error:  # it must not hide the other sources
         return False, BROKEN + describe(error)
     return bool(why), why or "nothing identifies the platform"
+
+
+def default_id(lookup: Lookup, known: Record | None, constant: str) -> str:
+    """The instance id of a seed that gives none. The same VM keeps the one that it has."""
+    uuid = lookup.dmi("product_uuid").lower()
+    if known:
+        is_older = "machine" not in known.proof and known.instance_id == constant
+        if is_older or known.proof.get("machine") == uuid:
+            return known.instance_id
+    return uuid or constant
+
+
+def settled(lookup: Lookup, record: Record) -> Record:
+    """What a source's answer means for this machine."""
+    record.proof["machine"] = lookup.dmi("product_uuid").lower()
+    return record
 
 
 def ec2_platform(lookup: Lookup) -> str:

@@ -34,11 +34,17 @@ def confirm(lookup: Lookup, record: Record) -> bool:
     same_place = lookup.settings("NoCloud")["seedfrom"].text() == record.proof.get("setting")
     if "usb" in record.proof and same_place and nocloud_seeds.lacks_its_disk(lookup, seeds, record):
         return True
-    return is_as_stored(seeds, lookup, record)
+    if seeds and same_place and nocloud_seeds.lacks_its_credentials(seeds, record):
+        return True
+    is_by_uuid = record.instance_id == record.proof.get("machine")
+    is_clone = is_by_uuid and record.instance_id != lookup.dmi("product_uuid").lower()
+    return not is_clone and is_as_stored(seeds, lookup, record)
 
 
 def edited(lookup: Lookup, record: Record) -> bool:
     seeds = nocloud_seeds.stored_seeds(lookup, record)
+    if nocloud_seeds.lacks_its_credentials(seeds, record):
+        return False
     return any(seed.files for seed in seeds) and not is_as_stored(seeds, lookup, record)
 
 

@@ -10,8 +10,8 @@ from tiny_ci.config.text import decode
 from tiny_ci.config.values import Config
 from tiny_ci.errors import ConfigError, Failure, Transient, describe
 from tiny_ci.record import Record
-from tiny_ci.sources import Lookup, metadata, nocloud_seeds
-from tiny_ci.sources.nocloud_seeds import META, NETWORK, USER, VENDOR, Seed
+from tiny_ci.sources import Lookup, detection, metadata, nocloud_seeds
+from tiny_ci.sources.nocloud_seeds import CREDENTIALS, META, NETWORK, USER, VENDOR, Seed
 
 DEFAULT_ID = "nocloud"
 # The statuses that mean "no such file". A bucket that may not be listed answers 403.
@@ -68,19 +68,32 @@ def read(lookup: Lookup) -> Record | None:
         if _is_disabled(parsed):
             return None
     seeds = [one.seed for one in parsed]
-    if not any(seed.files or seed.keys for seed in seeds):
+    is_empty = not any(seed.files or seed.keys for seed in seeds)
+    if is_empty or nocloud_seeds.lacks_its_credentials(seeds, lookup.known):
         return None
     giver = next((one for one in parsed if one.instance_id), None)
-    record.instance_id = _instance_id(lookup.known, giver) if giver else DEFAULT_ID
-    if giver and giver.instance_id != record.instance_id:
-        record.proof["given id"] = giver.instance_id
-    _refuse_damage(lookup, record, parsed, giver)
+    _identify(lookup, record, parsed, giver)
     if giver and giver.seed.kind in nocloud_seeds.NEAR:
         record.proof["near"] = nocloud_seeds.marks(
             [s for s in seeds if s.kind in nocloud_seeds.NEAR]
         )
     _fill(lookup, record, parsed)
     return record
+
+
+def _identify(lookup: Lookup, record: Record, parsed: list[Parsed], giver: Parsed | None) -> None:
+    known, others = lookup.known, [one.seed for one in parsed if one.seed.place != CREDENTIALS]
+    record.instance_id = _instance_id(known, giver) if giver else DEFAULT_ID
+    if giver and giver.instance_id != record.instance_id:
+        record.proof["given id"] = giver.instance_id
+    if len(others) < len(parsed):
+        record.proof["without credentials"] = nocloud_seeds.marks(others)
+        own = known and ("without credentials" in known.proof or known.instance_id == DEFAULT_ID)
+        if not giver and all(one.config.ok and not one.broken for one in parsed):
+            record.instance_id = detection.default_id(lookup, known if own else None, DEFAULT_ID)
+            if record.instance_id != DEFAULT_ID:
+                return
+    _refuse_damage(lookup, record, parsed, giver)
 
 
 def _instance_id(known: Record | None, giver: Parsed) -> str:

@@ -15,6 +15,7 @@ META, USER, VENDOR, NETWORK = NAMES = ("meta-data", "user-data", "vendor-data", 
 SHORT_KEYS = {"s": "seedfrom", "i": "instance-id", "h": "local-hostname"}
 # An instance id from one of these holds, whatever the later seeds say.
 NEAR = ("dmi", "cmdline", "seed-dir")
+CREDENTIALS, SYSTEM_CREDENTIALS = "systemd-credentials", "/run/credentials/@system"
 
 
 class Seed:
@@ -100,7 +101,30 @@ def near_seeds(lookup: Lookup) -> list[Seed]:
 
 
 def image_seeds(lookup: Lookup) -> list[Seed]:
-    return [*near_seeds(lookup), *inline_seeds(lookup)]
+    return [*near_seeds(lookup), *inline_seeds(lookup), *credential_seeds(lookup)]
+
+
+def credential_seeds(lookup: Lookup) -> list[Seed]:
+    """The system's own, not a unit's copies, so that a stage run by hand sees them too."""
+    host = lookup.host
+    if not lookup.has_folder(SYSTEM_CREDENTIALS) or (
+        not host.running and host.exists("/proc/self")
+    ):
+        return []
+    try:
+        seed = Seed("credentials", CREDENTIALS).load(
+            lookup, "", f"{SYSTEM_CREDENTIALS}/cloud-init.%s"
+        )
+    except PermissionError:  # `detect`, run by a user
+        return []
+    if seed.files and not {META, USER} & {*seed.files, *seed.unread}:
+        lookup.passed_over[CREDENTIALS] = "add cloud-init.user-data or .meta-data, even if empty"
+    return [seed] if _is_whole(lookup, seed) else []
+
+
+def lacks_its_credentials(seeds: list[Seed], record: Record | None) -> bool:
+    """Whether `seeds` are only what is left of the record's, on a boot with no credentials."""
+    return bool(record and record.proof.get("without credentials") == marks(seeds))
 
 
 def disk_seeds(lookup: Lookup, seeds: list[Seed]) -> list[Seed]:

@@ -42,7 +42,7 @@ class Search:
             if why.startswith(detection.BROKEN):
                 self.failures.append(f"datasource {name} {why}")
             elif found and name != "None" and (record := self._ask(name)):
-                return record
+                return detection.settled(self.lookup, record)
             # Another would give the machine another id. cloud-init's names go on: `Ec2Local`.
             is_in_doubt = len(self.failures) > before or self.lookup.obstacle
             if is_in_doubt and self.known and self.known.source.startswith(name):

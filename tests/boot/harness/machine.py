@@ -138,6 +138,7 @@ class Machine:
         self.lowers = images.layers(agent, project, packages, without, suite)
         self.mocks: list[Mock] = []
         self.veths: list[tuple[str, str]] = []
+        self.options: list[str] = []  # more of systemd-nspawn's, for the boots to come
         self.while_on = ExitStack()
         self.nspawn: subprocess.Popen[bytes] | None = None
         self.pid1 = 0
@@ -242,6 +243,7 @@ class Machine:
         # nspawn mounts /sys before it joins the namespace, so it has to start in there.
         argv = ["nsenter", f"--net={self.network.path}", *container.nspawn(self.root, cgroup)]
         argv += ["--capability=CAP_NET_ADMIN"]  # over its own namespace, as --private-network gives
+        argv += self.options
         argv += [f"--network-namespace-path={self.network.path}", "--boot", "--", *cmdline.split()]
         with open(self.home / "console", "wb") as console:
             self.nspawn = subprocess.Popen(

@@ -9,7 +9,7 @@ import os
 import sys
 from typing import Any, NoReturn
 
-from tiny_ci import __version__
+from tiny_ci import CLOUD_INIT_VERSION, __version__
 
 COMMANDS = {
     "status": "show how this boot has gone",
@@ -110,7 +110,9 @@ def _main_parser(prog: str, path: str) -> Parser:
         description="Set up a Linux machine from cloud-init's inputs.",
         epilog=f"commands:\n{listing}\n\nexample:\n  tiny-ci status --long",
     )
-    version = f"{path if os.path.basename(path) == prog else prog} {__version__}"
+    # One word, as a distro's is, for the tools that take the second or the last and compare it.
+    number = __version__ if prog == "tiny-ci" else f"{CLOUD_INIT_VERSION}+tiny-ci.{__version__}"
+    version = f"{path if os.path.basename(path) == prog else prog} {number}"
     parser.add_argument("-v", "--version", action="version", version=version)
     parser.add_argument("-d", dest="debug", action="store_true", help="the same as --debug")
     parser.add_argument("--force", action="store_true", help="go on without a datasource")

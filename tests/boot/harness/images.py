@@ -44,6 +44,12 @@ apt-get update --error-on=any -o Acquire::Languages=none
 apt-get install -y --purge --no-install-recommends -o Dpkg::Options::=--force-unsafe-io {changes}
 rm /usr/sbin/policy-rc.d
 """
+# For `PACKAGE/PATH`: one file of a package that would take long to install.
+ONE_FILE_SCRIPT = """\
+cd /var/cache/apt
+apt-get download {package}
+dpkg-deb --fsys-tarfile {package}_*.deb | tar -xC / ./{path}
+"""
 
 
 def cached(name: str, build: Callable[[Path], Path]) -> Path:
@@ -100,7 +106,10 @@ def apt_install(root: Path, changes: list[str]) -> None:
     """Reach the mirror as mmdebstrap does: by this computer's resolver and proxy."""
     names = ("http_proxy", "https_proxy", "no_proxy")
     proxies = [f"{name}={os.environ[name]}" for name in names if name in os.environ]
-    script = APT_SCRIPT.format(proxies=shlex.join(proxies), changes=shlex.join(changes))
+    whole = [change for change in changes if "/" not in change]
+    script = APT_SCRIPT.format(proxies=shlex.join(proxies), changes=shlex.join(whole))
+    for package, _, path in (change.partition("/") for change in changes if "/" in change):
+        script += ONE_FILE_SCRIPT.format(package=package, path=path)
     options = [
         "--bind-ro=/etc/resolv.conf",
         "--bind-ro=/etc/hosts",

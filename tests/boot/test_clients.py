@@ -1,0 +1,78 @@
+"""Other projects' programs, as Debian ships them, that look at cloud-init."""
+
+import json
+
+import pytest
+
+from tiny_ci import __version__
+
+COLLECTIONS = "usr/lib/python3/dist-packages/ansible_collections"
+FACTS_MODULE = f"ansible/{COLLECTIONS}/community/general/plugins/modules/cloud_init_data_facts.py"
+PACKAGES = ("waagent", "incus-base", "ansible-core", FACTS_MODULE)
+# Left to start, they would call their vendors.
+UNITS = ("walinuxagent", "incus", "incus-startup", "lxcfs")
+WAAGENT = """sed -i 's/^Provisioning.Agent=.*/Provisioning.Agent=auto/' /etc/waagent.conf
+python3 -c 'from azurelinuxagent.common import conf
+from azurelinuxagent.pa.provision import get_provision_handler
+conf.load_conf_from_file("/etc/waagent.conf")
+print(type(get_provision_handler()).__name__)'
+"""
+# The wait is the one that the module's documentation gives. The boot is held until it begins.
+PLAYBOOK = """
+- hosts: localhost
+  gather_facts: false
+  tasks:
+    - community.general.cloud_init_data_facts: {filter: status}
+      register: during
+    - ansible.builtin.copy: {dest: /run/go, content: "{{ during | to_json }}"}
+    - community.general.cloud_init_data_facts:
+      register: res
+      until: >-
+        res.cloud_init_data_facts.status.v1.stage is defined
+        and not res.cloud_init_data_facts.status.v1.stage
+      retries: 50
+      delay: 1
+    - ansible.builtin.copy: {dest: /run/after, content: "{{ res | to_json }}"}
+"""
+
+
+def with_clients(make_machine, **options):
+    machine = make_machine(packages=PACKAGES, **options)
+    for unit in UNITS:
+        machine.path(f"etc/systemd/system/{unit}.service").symlink_to("/dev/null")
+    return machine
+
+
+@pytest.fixture
+def machine(make_machine):
+    return with_clients(make_machine)
+
+
+def test_ansible_waits_for_a_boot_and_waagent_and_version_checks_see_cloud_init(machine):
+    wait = "touch /run/held; until test -e /run/go; do sleep 0.1; done; sleep 1; touch /run/last"
+    machine.seed(f"#cloud-config\nruncmd: ['{wait}']\n")
+    machine.write("srv/wait.yml", PLAYBOOK)
+    machine.start()
+    machine.out(
+        "until test -e /run/held; do sleep 0.1; done\n"
+        "LC_ALL=C.UTF-8 ansible-playbook /srv/wait.yml && test -e /run/last",
+        180,
+    )
+    during, after = (
+        json.loads(machine.read(f"run/{name}"))["cloud_init_data_facts"] for name in ("go", "after")
+    )
+    assert during["status"]["v1"]["stage"] == "modules-final"
+    assert after["status"]["v1"]["modules-final"]["finished"]
+    assert after["result"]["v1"]["errors"] == []
+    assert after["result"]["v1"]["datasource"].startswith("DataSourceNoCloud")
+
+    assert machine.out(WAAGENT) == "CloudInitProvisionHandler\n"
+
+    assert machine.out("tiny-ci --version") == f"/usr/bin/tiny-ci {__version__}\n"
+    program, version = machine.out("cloud-init --version").split()
+    assert (program, version) == ("/usr/bin/cloud-init", f"25.1.4+tiny-ci.{__version__}")
+    machine.out(f"""set -e
+        dpkg --compare-versions {version} ge 25.1; dpkg --compare-versions {version} lt 25.2
+        printf '%s\\n' 25.1.4 {version} 25.2 | sort -CV
+        python3 -c 'from packaging.version import Version as V; assert V("{version}") >= V("25.1")'
+    """)

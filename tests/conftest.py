@@ -4,6 +4,7 @@ import pytest
 
 from tests.support import guard
 from tests.support.image import Image
+from tests.support.launched import launch  # noqa: F401
 from tests.support.web import Web
 
 PROXY_SETTINGS = ("http_proxy", "https_proxy", "ftp_proxy", "all_proxy", "no_proxy")

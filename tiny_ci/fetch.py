@@ -27,6 +27,12 @@ class NotFound(Failure):
     """There is nothing at the URL."""
 
 
+class Unavailable(Transient):
+    """No try succeeded. The server may have said how many seconds to wait before another."""
+
+    retry_after = 0.0
+
+
 class Reply(NamedTuple):
     status: int
     body: bytes
@@ -119,7 +125,7 @@ class Fetcher:
 
     def _retry(self, request: _Request, spool: bool) -> tuple[int, BinaryIO]:
         """urllib3's Retry counts and times the tries. Inside urlopen it would miss a cut body."""
-        from urllib3.exceptions import InvalidHeader, MaxRetryError
+        from urllib3.exceptions import MaxRetryError
         from urllib3.util import Retry
 
         end = time.monotonic() + (self.max_wait or float("inf"))
@@ -129,15 +135,13 @@ class Fetcher:
             try:
                 return attempt.run(request, end), attempt.file
             except _Failed as error:
-                failure, wait = Transient(f"{shown(request.url)}: {error}"), self.pause
+                failure = Unavailable(f"{shown(request.url)}: {error}")
+                failure.retry_after = _retry_after(error.reply.headers) if error.reply else 0
+                wait = max(self.pause, min(failure.retry_after, MAX_RETRY_AFTER))
                 try:
                     retry = retry.increment()
-                    asked = retry.get_retry_after(error.reply) if error.reply else 0
-                    wait = max(wait, min(asked or 0, MAX_RETRY_AFTER))
                 except MaxRetryError:
                     raise failure from None
-                except InvalidHeader:
-                    pass
             if time.monotonic() + wait >= end:
                 raise failure
             time.sleep(wait)
@@ -304,6 +308,20 @@ class _Attempt:
                 raise _too_large(url)
             if self.file.tell() // CHUNK > before // CHUNK:
                 self.progress, self.size = time.monotonic(), self.file.tell()
+
+
+def _retry_after(headers: Mapping[str, str]) -> float:
+    """A date counts by the server's clock, since ours may not be set yet."""
+    from email.utils import mktime_tz, parsedate_tz
+
+    asked = headers.get("Retry-After", "").strip()
+    if asked.isdecimal():
+        return float(asked)
+    try:
+        until, now = parsedate_tz(asked), parsedate_tz(headers.get("Date", ""))
+        return max(mktime_tz(until) - (mktime_tz(now) if now else time.time()), 0) if until else 0
+    except (ValueError, OverflowError, IndexError):
+        return 0
 
 
 def _split(url: str) -> Any:

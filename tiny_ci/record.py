@@ -37,6 +37,7 @@ class Record:
         self.seed_paths: list[str] = []  # the folders and devices that it was read from
         self.remote = False  # reading it again needs the network
         self.announces = False  # the platform waits to hear from a new instance
+        self.missing: list[str] = []  # the fields that an outage has so far kept from us
         self.whole = True  # False: the stored record is lost, and only its id is known
 
     @classmethod
@@ -50,6 +51,11 @@ class Record:
         """What a user can edit in a seed."""
         vendor = self.vendor_data, self.vendor_data2
         return self.user_data, vendor, self.network_config, self.hostname, self.public_keys
+
+    @property
+    def is_cloud(self) -> bool:
+        """Whether a platform's metadata service gave it. Such a one is asked on every boot."""
+        return self.remote and self.source != "NoCloud"
 
     @property
     def heading(self) -> str:
@@ -82,3 +88,4 @@ class UserData(NamedTuple):
     handled: Sequence[str] = ()  # the sources with a part handler that runs on every boot
     paths: dict[str, str] | None = None  # where each script was saved, by its part's trail
     joins: Sequence[dict[str, Any]] = ()  # for each layer, its lists that join those below it
+    has_templates: bool = True  # so it may read otherwise when the meta-data changes

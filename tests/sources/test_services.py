@@ -5,19 +5,20 @@ import socketserver
 import threading
 import time
 from http.server import ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 
 from tests.support import clouds
 from tests.support.clouds import KEY, MAC, UUID
 from tests.support.web import Handler, Reply
-from tiny_ci import network, sources
+from tiny_ci import fetch, network, sources
 from tiny_ci.config import locate
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure, MustWait, Transient
 from tiny_ci.host import Host
-from tiny_ci.sources import azure, ec2, gce, hetzner, openstack
+from tiny_ci.sources import azure, ec2, gce, hetzner, search, service
 
 DATA = "#cloud-config\n{}\n"
 every_cloud = pytest.mark.parametrize("kind", clouds.ALL)
@@ -44,7 +45,7 @@ class Platform:
         return self.lookup
 
     def read(self, known=None, online=True):
-        record = sources.source(self.cloud.name).read(self.look(known, online))
+        record = search.read(self.look(known, online), self.cloud.name)
         if record.network_config:
             assert network.check(record.network_config, "network-config") == []
         return record
@@ -66,9 +67,8 @@ def on(image, serve):
 
 def test_default_addresses_are_the_vendors():
     assert ec2.URLS == ("http://169.254.169.254", "http://[fd00:ec2::254]")
-    assert openstack.IPV6_URL.format("eth0") == "http://[fe80::a9fe:a9fe%25eth0]"
+    assert service.LINK_LOCAL6.format("eth0") == "http://[fe80::a9fe:a9fe%25eth0]"
     assert gce.URL == "http://metadata.google.internal/computeMetadata/v1"
-    assert hetzner.URL == "http://169.254.169.254/hetzner/v1/metadata"
     assert azure.WIRESERVER == "http://168.63.129.16"
 
 
@@ -119,7 +119,8 @@ def test_an_outage_ends_at_max_wait(on, kind):
 @pytest.mark.parametrize("body", ['{"a": ', "[1]", "<html>"])
 def test_a_malformed_reply_is_a_plain_failure(on, kind, body):
     platform = on(kind())
-    platform.cloud.files[kind.meta_path] = body
+    is_ec2 = kind is clouds.Ec2  # which can do without its identity document
+    platform.cloud.files[f"{kind.top}instance-id" if is_ec2 else kind.meta_path] = body
     with pytest.raises(Failure, match=r"JSON|YAML|no instance id"):
         platform.read()
 
@@ -153,16 +154,9 @@ def test_a_lasting_fault_in_an_optional_file_costs_only_that_file(on, kind, path
     assert (level, path.rpartition("/")[2] in text) == ("warning", True)
 
 
-@pytest.mark.parametrize(
-    ("kind", "path"),
-    [
-        (clouds.NoCloud, "/seed/vendor-data"),
-        (clouds.OpenStack, f"{clouds.OpenStack.top}vendor_data.json"),
-    ],
-)
-def test_vendor_data_in_an_outage_is_left_to_the_next_boot(on, kind, path):
-    platform = on(kind(DATA), max_wait=0.2)
-    platform.cloud.files[path] = 503
+def test_a_seeds_vendor_data_in_an_outage_is_left_to_the_next_boot(on):
+    platform = on(clouds.NoCloud(DATA), max_wait=0.2)
+    platform.cloud.files["/seed/vendor-data"] = 503
     record = platform.read()
     assert (record.user_data, record.public_keys) == (None, [KEY])
 
@@ -194,19 +188,101 @@ def test_metadata_bypasses_the_proxy_and_follows_no_redirect_elsewhere(on, serve
         (clouds.Hetzner, "product_serial"),
     ],
 )
-def test_dmi_confirms_the_instance_until_it_or_the_cards_change(on, kind, field):
-    platform = on(kind())
-    assert not sources.confirm(platform.look(), platform.read())
+def test_dmi_tells_how_long_a_service_is_waited_for(on, kind, field):
+    platform = on(kind(), max_wait=300)
     platform.dmi(**{field: kind.instance_id.upper()})
     record = platform.read()
-    platform.web.requests.clear()
-    assert sources.confirm(platform.look(), record)
+
+    def wait(known):
+        return service.Service(platform.look(known), kind.name).max_wait
+
+    assert not sources.confirm(platform.look(record), record)
+    assert (wait(None), wait(record)) == (300, 10)
+    del platform.config["datasource"][kind.name]["max_wait"]
+    assert (wait(None), wait(record)) == (120, 10)
     platform.dmi(**{field: "another"})
-    assert not sources.confirm(platform.look(), record)
-    platform.dmi(**{field: kind.instance_id.upper()})
-    platform.card("eth1", MAC)
-    assert not sources.confirm(platform.look(), record)
-    assert platform.web.requests == []
+    assert wait(record) == 120
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """The service's pauses, which take no time."""
+    taken = []
+    clock = SimpleNamespace(sleep=taken.append, monotonic=lambda: sum(taken))
+    monkeypatch.setattr(service, "time", clock)
+    return taken
+
+
+@pytest.mark.parametrize("kind", clouds.ALL)
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"Retry-After": "7"}, 7),
+        ({"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"}, 60),
+        ({"Retry-After": "Thu, 01 Jan 1970 00:00:00 GMT"}, 0.02),
+        ({"Retry-After": "soon"}, 0.02),
+        ({"Retry-After": "3600"}, 60),
+    ],
+)
+def test_retry_after_is_obeyed_within_max_wait(on, pauses, kind, headers, seconds):
+    platform = on(kind(DATA), max_wait=60)
+    platform.cloud.faults[kind.user_data_path] = [Reply(429, headers=headers)]
+    assert (platform.read().user_data, pauses) == (DATA.encode(), [seconds])
+
+
+def test_a_date_in_retry_after_counts_by_the_servers_clock():
+    at = "Mon, 01 Jan 2001 00:00:{} GMT".format
+    assert fetch._retry_after({"Date": at("10"), "Retry-After": at("14")}) == 4
+
+
+@pytest.mark.parametrize("kind", clouds.ALL[1:])
+@pytest.mark.parametrize(("answer", "most"), [(503, 10), (Reply(503, "", {"Retry-After": 99}), 0)])
+def test_a_known_machine_waits_only_briefly(on, pauses, kind, answer, most):
+    platform = on(kind(DATA), sec_between_retries=1)
+    del platform.config["datasource"][kind.name]["max_wait"]
+    known = platform.read()
+    platform.web.answers = lambda request: answer
+    with pytest.raises(Transient, match="503"):
+        platform.read(known)
+    assert most - 1 <= sum(pauses) <= most
+
+
+def test_a_known_machine_asks_for_no_more_once_its_time_is_up(on, pauses):
+    platform = on(clouds.Ec2(DATA), max_wait=10)
+    known = platform.read()
+    platform.cloud.faults[clouds.Ec2.user_data_path] = [lambda: pauses.append(20) or DATA]
+    assert vars(platform.read(known)) == vars(known)
+    assert platform.web.paths[-1] == clouds.Ec2.user_data_path
+
+
+def test_optional_paths_share_one_short_wait(on, pauses):
+    platform = on(clouds.OpenStack(DATA), max_wait=120, sec_between_retries=1)
+    for name in ("vendor_data.json", "vendor_data2.json", "network_data.json"):
+        platform.cloud.files[clouds.OpenStack.top + name] = 500
+    assert (platform.read().user_data, sum(pauses)) == (DATA.encode(), 5 - 1)
+
+
+@pytest.mark.parametrize("path", ["/openstack", clouds.OpenStack.meta_path])
+def test_openstack_is_asked_until_it_knows_the_port(on, path):
+    platform = on(clouds.OpenStack(DATA))
+    platform.cloud.faults[path] = [404, "", 404]
+    known = platform.read()
+    platform.cloud.faults[clouds.OpenStack.user_data_path] = [404]
+    assert (known.public_keys, platform.read(known).user_data) == ([KEY], DATA.encode())
+
+
+def test_an_ipv6_address_is_on_a_card_and_not_on_its_bridge(on, image):
+    platform = on(clouds.Hetzner())
+    platform.card("ens3", MAC)
+    for bridge in ("br0", "virbr0"):
+        for name, text in {"address": MAC, "type": "1", "uevent": "DEVTYPE=bridge"}.items():
+            image.add(f"/sys/class/net/{bridge}/{name}", f"{text}\n")
+    assert platform.look().interfaces() == {MAC: "ens3"}
+    assert service.link_local6(platform.look()) == ["http://[fe80::a9fe:a9fe%25ens3]"]
+    assert hetzner.urls(platform.look()) == [
+        "http://169.254.169.254/hetzner/v1/metadata",
+        "http://[fe80::a9fe:a9fe%25ens3]/hetzner/v1/metadata",
+    ]
 
 
 def test_ec2_describes_the_instance_and_leaves_credentials_alone(on, image):
@@ -268,13 +344,22 @@ def test_ec2_routes_a_second_interface_by_its_own_table(on):
         "device-number": "1",
         "local-ipv4s": "10.1.16.5\n10.1.16.6",
         "subnet-ipv4-cidr-block": "10.1.16.0/20",
+        "ipv4-prefix": "10.1.17.0/28",
+        "ipv6s": "2001:db8:0:1::5",
+        "ipv6-prefix": "2001:db8:0:1:a::/80",
+        "subnet-ipv6-cidr-blocks": "2001:db8:0:1::/64",
     }.items():
         platform.cloud.files[f"{clouds.Ec2.top}network/interfaces/macs/{second}/{name}"] = text
     devices = json.loads(platform.read().network_config)["ethernets"]
     assert [d["dhcp4-overrides"]["route-metric"] for d in devices.values()] == [100, 200]
     assert devices["ens6"]["addresses"] == ["10.1.16.6/20"]
     assert devices["ens6"]["routes"][0] == {"to": "0.0.0.0/0", "via": "10.1.16.1", "table": 101}
-    assert devices["ens6"]["routing-policy"][0] == {"from": "10.1.16.5", "table": 101}
+    assert devices["ens6"]["routes"][2:] == [
+        {"to": "::/0", "via": "fe80:ec2::1", "table": 101},
+        {"to": "2001:db8:0:1::/64", "table": 101},
+    ]
+    owned = ["10.1.16.5", "10.1.16.6", "10.1.17.0/28", "2001:db8:0:1::5", "2001:db8:0:1:a::/80"]
+    assert devices["ens6"]["routing-policy"] == [{"from": each, "table": 101} for each in owned]
 
 
 @pytest.mark.parametrize(
@@ -471,8 +556,15 @@ class Web6(ThreadingHTTPServer):
     address_family = socket.AF_INET6
 
 
-@pytest.mark.parametrize(("kind", "host"), [(clouds.Ec2, "::1"), (clouds.OpenStack, "::1%251")])
-def test_a_service_is_reached_by_ipv6_when_ipv4_is_refused(on, kind, host):
+@pytest.mark.parametrize(
+    ("kind", "host", "path"),
+    [
+        (clouds.Ec2, "::1", ""),
+        (clouds.OpenStack, "::1%251", ""),
+        (clouds.Hetzner, "::1%251", clouds.Hetzner.meta_path),
+    ],
+)
+def test_a_service_is_reached_by_ipv6_when_ipv4_is_refused(on, kind, host, path):
     platform = on(kind(DATA))
     try:
         server = Web6(("::1", 0), Handler)
@@ -483,8 +575,8 @@ def test_a_service_is_reached_by_ipv6_when_ipv4_is_refused(on, kind, host):
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         closed.bind(("127.0.0.1", 0))
         platform.config["datasource"][kind.name]["metadata_urls"] = [
-            f"http://127.0.0.1:{closed.getsockname()[1]}",
-            f"http://[{host}]:{server.server_port}",
+            f"http://127.0.0.1:{closed.getsockname()[1]}{path}",
+            f"http://[{host}]:{server.server_port}{path}",
         ]
         record = platform.read()
         server.shutdown()

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIFIatWblieCh8k66HevZ8f76IsD6kuXW5tPy4yBk8znA owner"
 UUID = "0b1c2d3e-1122-4344-8000-00000000aa01"
@@ -113,6 +114,13 @@ class OpenStack(Cloud):
             f"{self.top}vendor_data.json": "{}",
             f"{self.top}network_data.json": json.dumps(network),
         }
+
+    def answer(self, request):
+        found = super().answer(request)
+        if request.path == self.meta_path and str(found).endswith('"}'):  # as Nova does
+            seed = base64.b64encode(os.urandom(12)).decode()
+            return json.dumps({**json.loads(found), "random_seed": seed})
+        return found
 
 
 class GCE(Cloud):

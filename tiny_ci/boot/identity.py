@@ -65,6 +65,11 @@ def identify(machine: Machine, online: bool, force: bool = False) -> Instance | 
     return instance
 
 
+def can_do_without_network(machine: Machine) -> bool:
+    known = machine.known
+    return bool(known and lookup(machine, known, False).can_do_without(known.record.source))
+
+
 def _check(
     machine: Machine, known: Instance, looking: sources.Lookup, force: bool
 ) -> Record | None:
@@ -76,6 +81,7 @@ def _check(
         follows = False
         looking.problems.notice("", "reapply follows no seed while manual_cache_clean is set")
     stale = not stored.whole or stored.user_data is None
+    stale = stale or bool(stored.missing and not (known.user_data and known.user_data.complete))
     stale = stale or (follows and (stored.remote or sources.edited(looking, stored)))
     stale = stale or (stored.remote and "boot" in config["updates"]["network"]["when"].lines())
     if not stale and (trusted or sources.confirm(looking, stored)):
@@ -107,8 +113,10 @@ def _updated(known: Instance, record: Record, follows: bool) -> Record:
         record.user_data = stored.user_data
     if not stored.whole or stored.user_data is None:
         return record
-    if record.user_data is None:
+    if record.user_data is None and not record.is_cloud:
         return stored
+    if record.user_data is None:
+        record.user_data = stored.user_data
     if "near" in record.proof and not follows:  # as in cloud-init, only a new id counts
         record.user_data, record.vendor_data = stored.user_data, stored.vendor_data
     return stored if vars(record) == vars(stored) else record
@@ -135,8 +143,16 @@ def _store(machine: Machine, record: Record, same: Instance | None) -> None:
             host.write(path, content, 0o660)
         except (Failure, OSError) as error:
             report.problem(ERROR, f"datasource {record.source}: {describe(error)}")
-    keep_parsed = same is not None and _is_being_taken_over(same)
+    keep_parsed = same is not None and (_is_being_taken_over(same) or _reads_the_same(same, record))
     instances.adopt(host, layout, record, known.record if known else None, keep_parsed)
+
+
+def _reads_the_same(known: Instance, record: Record) -> bool:
+    """A cloud's new address or key is no reason to fetch the user-data's includes again."""
+    if not record.is_cloud or not known.user_data or known.user_data.has_templates:
+        return False
+    inputs = ("user_data", "vendor_data", "vendor_data2", "config", "launch_index")
+    return all(vars(record)[field] == vars(known.record)[field] for field in inputs)
 
 
 def _must_announce(machine: Machine, record: Record, instance: Instance | None) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from tiny_ci import sources
 from tiny_ci.boot import identity
 from tiny_ci.config.problems import ERROR, WARNING, Problems
 from tiny_ci.config.values import Config
@@ -111,16 +110,16 @@ def winner(run: Run) -> tuple[str, Any]:
 
 def read_again(run: Run, online: bool) -> None:
     """Bring the stored network config up to date with the datasource's."""
-    from tiny_ci.sources import detection
+    from tiny_ci.sources import detection, search
 
     record, lookup = run.instance.record, identity.lookup(run.machine, run.instance, online)
     if not record.whole:
         return
     if record.remote and not detection.is_chosen(lookup, record.source):
         raise Failure(f"datasource {record.source} is not asked: nothing identifies the platform")
-    fresh = sources.source(record.source).read(lookup)
+    fresh = search.read(lookup, record.source)
     is_same = fresh and fresh.instance_id == record.instance_id
-    if is_same and fresh.network_config != record.network_config:
+    if fresh and is_same and fresh.network_config != record.network_config:
         record.network_config = fresh.network_config
         cache.save(run.machine.host, f"{run.instance.folder}/{instances.RECORD}", vars(record))
 
@@ -173,11 +172,23 @@ def _is_due(run: Run, state: dict[str, Any], given: Any) -> bool:
     if not given and not run.instance.record.whole:
         return False  # the config is unknown, which is not to say that there is none
     if EACH_BOOT & set(network_state.events(run.settings(), run.instance.record)):
-        return True
+        return not run.instance.record.is_cloud or state.get("inputs") != _inputs(run, state, given)
     if not state.get("done") or state.get("instance") != run.instance.record.instance_id:
         return True
     follows_edits = _awaits_mending(state) or run.settings()["tiny_ci"]["reapply"].flag()
     return follows_edits and digest(given) != state.get("digest")
+
+
+def _inputs(run: Run, state: dict[str, Any], given: Any) -> str:
+    """A digest of all that rendering depends on. While it holds, a reboot parses nothing."""
+    from tiny_ci.network import renderers
+
+    host, image = run.machine.host, run.machine.system.config
+    cards = [(link.name, link.mac) for link in links.every(host) if link.has("device")]
+    files = [host.read(path) for path in state.get("files", ())]
+    outcome = [state.get(key) for key in ("done", "stranded")]
+    renderer = renderers.choose(host, Config(image, Problems()))
+    return digest((given, run.instance.record.instance_id, image, cards, files, outcome, renderer))
 
 
 def _reach_the_datasource(run: Run, state: dict[str, Any], origin: str, given: Any) -> None:
@@ -212,6 +223,9 @@ def _render(run: Run, state: dict[str, Any], origin: str, given: Any) -> Tally:
     if changes:
         host.flush()  # the files must be on disk before the record of them
     instance = run.instance.record.instance_id if run.has_instance else ""
-    state.update(done=done and run.has_instance, instance=instance, digest=digest(given))
+    done = done and run.has_instance and "network_config" not in run.instance.record.missing
+    state.update(done=done, instance=instance, digest=digest(given))
+    if done and run.instance.record.is_cloud and not _awaits_mending(state):
+        state["inputs"] = _inputs(run, state, given)
     network_setup.store(setup.context, state)
     return setup.tally

@@ -14,6 +14,7 @@ from tiny_ci.state import units
 from tiny_ci.state.ledger import FAILED
 
 SECONDS_FOR_NETWORK = SECONDS_FOR_DOWNLOADS = 60
+SECONDS_IF_BRIEF = 5
 
 
 def due_jobs(boot: Boot, stage: units.Stage) -> Iterator[runner.Job]:
@@ -134,13 +135,16 @@ def wait_for_services(boot: Boot) -> None:
         waiting.for_services(boot.machine.host, boot.machine.report.say)
 
 
-def wait_for_network(boot: Boot, to_fetch: bool) -> None:
+def wait_for_network(boot: Boot, to_fetch: bool, is_brief: bool = False) -> None:
     host = boot.machine.host
     if host.live and not host.early:
         from tiny_ci.boot import waiting
-        from tiny_ci.host import resolver
+        from tiny_ci.host import readiness, resolver
 
         limit = boot.run.settings()["tiny_ci"]["network_wait"].seconds(SECONDS_FOR_NETWORK)
+        limit = min(limit, SECONDS_IF_BRIEF) if is_brief else limit
         said = waiting.for_network(host, limit, to_fetch, _holds_services(boot))
+        if is_brief and not readiness.has_default_route():
+            host.discard(readiness.WAITED)  # a module that needs the network still gets its wait
         boot.machine.report.log(said, "INFO")
         resolver.follow_networkd(host)  # its unit may be a moment behind

@@ -80,7 +80,8 @@ def find_instance(boot: Boot) -> Boot:
     except MustWait:
         if boot.stage is units.LOCAL:
             return boot
-        running.wait_for_network(boot, to_fetch=True)
+        is_brief = identity.can_do_without_network(boot.machine)
+        running.wait_for_network(boot, to_fetch=True, is_brief=is_brief)
         instance = identity.identify(boot.machine, online=True, force=boot.force)
     if not instance:
         boot.machine.report.log("No instance datasource found.", "INFO")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from itertools import count
+from typing import Any
 
 from tiny_ci.config import keys
 from tiny_ci.config.problems import ERROR, NOTICE, WARNING
@@ -33,12 +34,10 @@ class BootReader(Reader):
     def __init__(self, run: Run, wait: Callable[[bool], object]) -> None:
         self.run, self.machine, self.wait = run, run.machine, wait
         host, (record, earlier, folder, *_) = run.machine.host, run.instance
-        super().__init__(
-            host,
-            lambda: instance_data.variables(host, record, self.machine.system.config),
-            record.launch_index,
-            folder,
-        )
+        super().__init__(host, self._variables, record.launch_index, folder)
+        self.has_templates = bool(self.machine.system.templates)
+        # What an outage kept back must find its modules still open.
+        self.complete = not set(record.missing) - {"network_config", "extra"}
         self.context = Context(run, "boothook")
         self.boothooks: list[str] = []
         self.handled: list[str] = []
@@ -52,7 +51,13 @@ class BootReader(Reader):
             self._read_system_config_again()
         self._fetch_kernel_config()
         found = self.read_record(self.run.instance.record, self.machine.system.config)
+        found = found._replace(has_templates=self.has_templates)
         return found._replace(boothooks=self.boothooks, handled=self.handled, paths=self.paths)
+
+    def _variables(self) -> dict[str, Any]:
+        self.has_templates = True
+        record = self.run.instance.record
+        return instance_data.variables(self.host, record, self.machine.system.config)
 
     def replay_handlers(self, source: str) -> None:
         """On a later boot, from the parts that the first one saved."""

@@ -8,6 +8,9 @@ the network.
 - `confirm(lookup, record) -> bool` says that the stored record holds, where DMI cannot.
 - `edited(lookup, record) -> bool` says that the seed differs from the stored record.
 - `announce(lookup, config)` tells the platform that a new instance is up.
+
+A cloud's `read` runs on every boot. It fetches the user-data inside `Service.downloading`, and each
+thing that an instance can do without inside `Service.part`, so that a fault costs only that.
 """
 
 from __future__ import annotations
@@ -143,6 +146,13 @@ class Lookup:
         """The name of each Ethernet interface, by its MAC address."""
         host = self.host
         names = [name for name in host.names(NET) if host.text(f"{NET}/{name}/type") == "1\n"]
+        # A bridge has its card's address, and so has an accelerated twin. The card comes last.
+        names.sort(
+            key=lambda n: (
+                bool(host.link(f"{NET}/{n}/device")),
+                not host.exists(f"{NET}/{n}/master"),
+            )
+        )
         return {host.text(f"{NET}/{name}/address").strip(): name for name in names}
 
     def cards(self) -> list[str]:
@@ -162,10 +172,22 @@ class Lookup:
         return known if known and known.instance_id == record.instance_id else None
 
     def vouch(self, record: Record, field: str) -> None:
-        """Let later boots confirm the record offline, if this DMI field holds its id."""
+        """Let later boots know the machine offline, if this DMI field holds the record's id."""
         value = self.dmi(field)
         if record.instance_id.lower() in (value.lower(), byte_swapped(value.lower())):
             record.proof.update(dmi=[field, value], cards=self.cards())
+
+    def is_same_machine(self) -> bool | None:
+        """Whether DMI is as it was for the known instance; None if it cannot tell."""
+        field, value = self.known.proof.get("dmi", ("", "")) if self.known else ("", "")
+        return self.dmi(field) == value if field else None
+
+    def can_do_without(self, name: str) -> bool:
+        """Whether the machine has this cloud's data already, so that an outage costs it little."""
+        known = self.known
+        if not known or known.source != name or not known.is_cloud or known.user_data is None:
+            return False
+        return self.is_same_machine() is not False
 
 
 def byte_swapped(uuid: str) -> str:
@@ -195,6 +217,8 @@ def _holds(lookup: Lookup, record: Record) -> bool:
     # An image that was built from a seed may since have been told to use its cloud.
     wanted = lookup.named or lookup.listed
     if wanted and not any(name.lower().startswith(record.source.lower()) for name in wanted):
+        return False
+    if record.is_cloud:
         return False
     if "dmi" in record.proof:
         field, value = record.proof["dmi"]

@@ -8,10 +8,10 @@ from ipaddress import IPv4Network
 from typing import Any
 
 from tiny_ci.config.values import Config
-from tiny_ci.errors import Failure, Skip
+from tiny_ci.errors import Failure, Skip, Transient
 from tiny_ci.record import Record
 from tiny_ci.sources import Lookup, detection, metadata
-from tiny_ci.sources.service import LINK_LOCAL, Service, from_json, identified
+from tiny_ci.sources.service import LINK_LOCAL, Service, from_json, identified, part
 
 URLS = (LINK_LOCAL, "http://[fd00:ec2::254]")
 VERSIONS = ("2021-03-23", "2018-09-24", "2016-09-02", "2009-04-04", "latest")
@@ -23,9 +23,18 @@ WANTED = re.compile(
     r"ami-id|ami-launch-index|instance-(id|type)|mac|ipv6|(local-|public-)?hostname"
     r"|(local|public)-ipv4|(placement|block-device-mapping|public-keys|tags)/.*"
     r"|network/(interfaces/(macs/([^/]+/(device-number|network-card|local-ipv4s|ipv6s"
-    r"|subnet-ipv4-cidr-block)?)?)?)?"
+    r"|subnet-ipv4-cidr-block|subnet-ipv6-cidr-blocks|ipv[46]-prefix)?)?)?)?"
 )
+MAY_BECOME_EMPTY = ("tags/", "public-hostname", "public-ipv4", "ipv6")
 DEEPEST = 5
+ROUTER6 = "fe80:ec2::1"  # in every subnet
+# The field of the record that each of these entries fills.
+FIELDS = {
+    "public-keys": "public_keys",
+    "local-hostname": "hostname",
+    "block-device-mapping": "devices",
+    "network": "network_config",
+}
 
 
 def read(lookup: Lookup) -> Record:
@@ -33,13 +42,18 @@ def read(lookup: Lookup) -> Record:
     if service.max_wait <= 0:
         raise Skip("its max_wait is not above 0")
     _connect(service, platform)
-    version = _version(service)
-    tree = crawl(service, f"/{version}/meta-data/")
-    path = f"/{version}/dynamic/instance-identity/document"
-    raw = service.optional(path) if platform not in detection.LIKE_EC2 else b""
-    document = Config(from_json(raw, "the identity document") if raw else {}, lookup.problems)
-    found = Config(tree, lookup.problems)
-    record = Record("Ec2", document["instanceId"].line() or found["instance-id"].line())
+    version, instance_id = _version(service)
+    record = identified(Record("Ec2", instance_id))
+    with service.downloading(record):
+        record.user_data = service.user_data(record, f"/{version}/user-data")
+    stored = Config((lookup.stored(record) or record).extra, lookup.problems)
+    tree = _tree(service, record, f"/{version}/meta-data/", stored["meta-data"].value or {})
+    identity = stored["dynamic"]["instance-identity"]["document"].value or {}
+    with service.part(record):
+        path = f"/{version}/dynamic/instance-identity/document"
+        if platform not in detection.LIKE_EC2 and (raw := service.optional(path)):
+            identity = from_json(raw, "the identity document")
+    found, document = Config(tree, lookup.problems), Config(identity, lookup.problems)
     record.zone, record.region = document["availabilityZone"].line(), document["region"].line()
     # A VPC with several search domains gives them all, with blanks between.
     record.hostname = found["local-hostname"].line().partition(" ")[0]
@@ -51,12 +65,10 @@ def read(lookup: Lookup) -> Record:
         "meta-data": tree,
         "dynamic": {"instance-identity": {"document": document.value}},
     }
-    record.network_config = _network(lookup, found["network"]["interfaces"]["macs"])
+    record.network_config = _network(lookup, record, found["network"]["interfaces"]["macs"])
     record.network_events.append("hotplug")
-    with service.downloading(record):
-        record.user_data = service.optional(f"/{version}/user-data")
     lookup.vouch(record, "board_asset_tag")
-    return identified(record, platform or ("aws" if raw else "unknown"))
+    return identified(record, platform or ("aws" if identity else "unknown"))
 
 
 def _connect(service: Service, platform: str) -> None:
@@ -67,7 +79,7 @@ def _connect(service: Service, platform: str) -> None:
 
     def renew() -> None:
         service.headers = dict(TOKEN_LIFE)
-        reply = service.find([service.base] if service.base else urls, "PUT", TOKEN_PATH)
+        reply = service.find([service.base] if service.base else urls, "PUT", TOKEN_PATH, True)
         if reply.status == 403:
             raise Failure("the metadata service is switched off", "enable it for this instance")
         if reply.status in NO_TOKEN_SERVICE and platform != "aws" and not service.renew:
@@ -79,26 +91,55 @@ def _connect(service: Service, platform: str) -> None:
     renew()
 
 
-def _version(service: Service) -> str:
+def _version(service: Service) -> tuple[str, str]:
+    """The newest that the service has, and the instance's id."""
     for version in VERSIONS:
-        if service.optional(f"/{version}/meta-data/instance-id"):
-            return version
+        path = f"/{version}/meta-data/instance-id"
+        if (reply := service.request("GET", path, needed=True)).status != 404:
+            instance_id = service.body(reply, path).decode(errors="replace").strip()
+            if re.fullmatch(r"[\w.:-]+", instance_id):  # or an error page would be a new instance
+                return version, instance_id
+            break
     raise Failure("the metadata has no instance id")
 
 
-def crawl(service: Service, top: str, folder: str = "") -> dict[str, Any]:
+def _tree(service: Service, record: Record, top: str, stored: dict[str, Any]) -> dict[str, Any]:
+    """Each entry fails alone, and then stays as it is stored. The keys come first."""
+    entries = [f"{name}/" if name != "local-hostname" else name for name in FIELDS]
+    tree = dict(stored)
+    with part(service.lookup, record):
+        entries = service.required(top).decode(errors="replace").splitlines()
+        tree = {name: value for name, value in stored.items() if {name, f"{name}/"} & {*entries}}
+    for entry in sorted(entries, key=lambda entry: not entry.startswith("public-keys")):
+        fields = [FIELDS[name]] if (name := entry.rstrip("/")) in FIELDS else []
+        is_keys = name == "public-keys"  # they are worth the whole wait
+        with part(service.lookup, record, *fields) if is_keys else service.part(record, *fields):
+            tree.update(_entries(service, top, "", [entry], stored))
+    return tree
+
+
+def _entries(
+    service: Service, top: str, folder: str, entries: list[str], stored: Any
+) -> dict[str, Any]:
     tree: dict[str, Any] = {}
-    for entry in service.optional(top + folder).decode(errors="replace").splitlines():
+    for entry in entries:
         name, path = entry.rstrip("/"), folder + entry
         if folder == "public-keys/" and "=" in entry:
             index, _, name = entry.partition("=")
             path = f"{folder}{index}/openssh-key"
         elif path == "public-keys":  # some clouds list it with no slash
             path += "/"
-        if name.strip(".") and WANTED.fullmatch(path) and path.count("/") < DEEPEST:
-            tree[name] = (
-                crawl(service, top, path) if path[-1] == "/" else _leaf(service, top + path)
-            )
+        if not (name.strip(".") and WANTED.fullmatch(path) and path.count("/") < DEEPEST):
+            continue
+        before = stored.get(name) if isinstance(stored, dict) else None
+        if path.endswith("/"):
+            below = service.optional(top + path).decode(errors="replace").splitlines()
+            tree[name] = _entries(service, top, path, below, before)
+        else:
+            tree[name] = _leaf(service, top + path)
+        is_key = path.endswith("/openssh-key")
+        if not tree[name] and (before or is_key) and not path.startswith(MAY_BECOME_EMPTY):
+            raise Transient(f"meta-data/{path} is listed, but empty")
     return tree
 
 
@@ -107,17 +148,21 @@ def _leaf(service: Service, path: str) -> str | list[str]:
     return lines if len(lines) > 1 else "".join(lines)
 
 
-def _network(lookup: Lookup, macs: Config) -> str:
+def _network(lookup: Lookup, record: Record, macs: Config) -> str:
     """One plain interface gets the fallback, which names no address and so suits a clone too."""
     present = lookup.interfaces()
     cards = [(mac, card) for mac, card in macs.pairs() if mac in present]
     cards.sort(key=lambda c: (c[1]["network-card"].integer(), c[1]["device-number"].integer()))
     full = lookup.settings("Ec2")["apply_full_imds_network_config"].flag(True)
     ethernets = {}
-    for rank, (mac, card) in enumerate(cards if full else ()):
+    for rank, (mac, card) in enumerate(cards if full else cards[:1]):
         device: dict[str, Any] = {"match": {"macaddress": mac}, "set-name": present[mac]}
-        ethernets[present[mac]] = {**device, **_device(card, rank, len(cards) > 1)}
-    if len(ethernets) <= 1 and not any("addresses" in device for device in ethernets.values()):
+        ethernets[present[mac]] = {**device, **_device(card, rank, full and len(cards) > 1)}
+        if not full:
+            ethernets[present[mac]].pop("addresses", None)
+    is_plain = len(ethernets) <= 1 and not any("addresses" in d for d in ethernets.values())
+    # An empty config would not take the place of a stored one.
+    if not ethernets or (is_plain and not (lookup.stored(record) or record).network_config):
         return ""
     return json.dumps({"version": 2, "ethernets": ethernets}, indent=1)
 
@@ -132,12 +177,20 @@ def _device(card: Config, rank: int, several: bool) -> dict[str, Any]:
     prefix = block.partition("/")[2] or "24"
     if more := [f"{a}/{prefix}" for a in fours[1:]] + [f"{a}/128" for a in sixes[1:]]:
         device["addresses"] = more
-    if rank and block:
-        # AWS drops a reply that leaves by another interface. A subnet's router is its first host.
-        table, router = 100 + rank, str(IPv4Network(block, strict=False)[1])
-        device["routes"] = [
-            {"to": "0.0.0.0/0", "via": router, "table": table},
-            {"to": block, "table": table},
-        ]
-        device["routing-policy"] = [{"from": address, "table": table} for address in fours]
-    return device
+    return {**device, **_own_table(card, 100 + rank)} if rank else device
+
+
+def _own_table(card: Config, table: int) -> dict[str, Any]:
+    """AWS drops a reply that leaves by another interface than its address belongs to."""
+    routes, sources = [], []
+    if block := card["subnet-ipv4-cidr-block"].line():
+        router = str(IPv4Network(block, strict=False)[1])
+        routes += [{"to": "0.0.0.0/0", "via": router}, {"to": block}]
+        sources += card["local-ipv4s"].lines() + card["ipv4-prefix"].lines()
+    if sixes := card["ipv6s"].lines() + card["ipv6-prefix"].lines():
+        routes += [{"to": "::/0", "via": ROUTER6}]
+        routes += [{"to": block} for block in card["subnet-ipv6-cidr-blocks"].lines()]
+        sources += sixes
+    rules = [{"from": source, "table": table} for source in sources]
+    routes_there = [{**route, "table": table} for route in routes]
+    return {"routes": routes_there, "routing-policy": rules} if rules else {}

@@ -25,12 +25,14 @@ def _connect(lookup: Lookup) -> Service:
 
 def read(lookup: Lookup) -> Record:
     service = _connect(lookup)
-    record = identified(Record("GCE", service.text("/instance/id")))
+    record = identified(Record("GCE", _text(service, "id")))
     if not record.instance_id.isdecimal():  # or any error page would be a new instance
         raise Failure("the metadata has no instance id")
-    record.zone = service.text("/instance/zone").rpartition("/")[2]
-    record.region = record.zone.rpartition("-")[0]
-    record.hostname = service.text("/instance/hostname").partition(".")[0]
+    with service.part(record, "zone", "region"):
+        record.zone = _text(service, "zone").rpartition("/")[2]
+        record.region = record.zone.rpartition("-")[0]
+    with service.part(record, "hostname"):
+        record.hostname = _text(service, "hostname").partition(".")[0]
     own, project = (_attributes(service, scope) for scope in ("instance", "project"))
     lines = [own["sshKeys"], own["ssh-keys"]]
     if not own["block-project-ssh-keys"].as_flag and not own["sshKeys"].given:
@@ -50,9 +52,13 @@ def read(lookup: Lookup) -> Record:
     return record
 
 
+def _text(service: Service, name: str) -> str:
+    return service.required(f"/instance/{name}").decode(errors="replace").strip()
+
+
 def _attributes(service: Service, scope: str) -> Config:
-    raw = service.optional(f"/{scope}/attributes/?recursive=true")
-    return Config(from_json(raw or b"{}", f"{scope}/attributes"), service.lookup.problems)
+    raw = service.required(f"/{scope}/attributes/?recursive=true")
+    return Config(from_json(raw, f"{scope}/attributes"), service.lookup.problems)
 
 
 def _keys(lookup: Lookup, lines: list[str]) -> list[str]:

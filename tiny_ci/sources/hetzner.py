@@ -4,54 +4,73 @@ from __future__ import annotations
 
 import json
 
-from tiny_ci.config import document
 from tiny_ci.config.text import decode, encode
 from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure
 from tiny_ci.record import Record
 from tiny_ci.sources import Lookup, metadata
-from tiny_ci.sources.service import LINK_LOCAL, Service, identified
+from tiny_ci.sources.service import LINK_LOCAL, Service, identified, link_local6
+from tiny_ci.state.ledger import digest
 
-URL = f"{LINK_LOCAL}/hetzner/v1/metadata"
+PATH = "/hetzner/v1/metadata"
 PRIVATE = "private-networks"
+
+
+def urls(lookup: Lookup) -> list[str]:
+    return [base + PATH for base in (LINK_LOCAL, *link_local6(lookup))]
 
 
 def read(lookup: Lookup) -> Record:
     service = Service(lookup, "Hetzner")
-    top = service.urls(URL)[0].removesuffix("/metadata")
-    found = _yaml(lookup, service.get(f"{top}/metadata"), "metadata")
-    record = identified(Record("Hetzner", found["instance-id"].line() if found.is_mapping else ""))
+    tops = [url.removesuffix("/metadata") for url in service.urls(*urls(lookup))]
+    raw = service.body(service.find(tops, "GET", "/metadata", needed=True), "/metadata")
+    record = _described(lookup, raw)
     if lookup.dmi("sys_vendor") == "Hetzner" and lookup.dmi("product_serial") != record.instance_id:
         raise Failure("the metadata is for another server than DMI names")
-    record.hostname = found["hostname"].word()
-    metadata.fill(record, found)
-    record.metadata["local-hostname"] = record.hostname
-    record.vendor_data = list(filter(None, [encode(found["vendor_data"].text())]))
-    private = lookup.optional(
-        lambda: _yaml(lookup, service.optional(f"{top}/metadata/{PRIVATE}"), PRIVATE),
-        Config(None, lookup.problems),
-    )
-    record.network_config = _network(lookup, found["network-config"], private)
-    record.network_events += ["boot", "hotplug"]
     with service.downloading(record):
-        record.user_data = service.optional(
-            service.settings["userdata_url"].line(f"{top}/userdata")
-        )
-    record.subplatform = f"metadata ({service.shown(top)})"
+        path = service.settings["userdata_url"].line("/userdata")
+        record.user_data = service.user_data(record, path)
+    before = (lookup.stored(record) or record).proof
+    mark, macs = before.get("private", ("", []))
+    with service.part(record):
+        private = service.optional(f"/metadata/{PRIVATE}")
+        if private and digest(private) != mark:
+            found = _yaml(lookup, private, PRIVATE).items()
+            mark, macs = digest(private), [each["mac_address"].text().lower() for each in found]
+    record.proof["private"] = [mark, macs]
+    public = Config(record.metadata, lookup.problems)["network-config"]
+    record.network_config = _network(lookup, public, macs) if public.given else ""
     lookup.vouch(record, "product_serial")
     return record
 
 
+def _described(lookup: Lookup, raw: bytes) -> Record:
+    """YAML is slow to load, so the text that gave the stored record is not parsed again."""
+    known = lookup.known
+    is_same = known and known.proof.get("metadata") == digest(raw)
+    found = Config(known.metadata, lookup.problems) if known and is_same else None
+    found = found or _yaml(lookup, raw, "metadata")
+    record = identified(Record("Hetzner", found["instance-id"].line() if found.is_mapping else ""))
+    record.proof["metadata"] = digest(raw)
+    record.hostname = found["hostname"].word()
+    metadata.fill(record, found)
+    record.metadata["local-hostname"] = record.hostname
+    record.vendor_data = list(filter(None, [encode(found["vendor_data"].text())]))
+    record.network_events += ["boot", "hotplug"]
+    return record
+
+
 def _yaml(lookup: Lookup, raw: bytes, name: str) -> Config:
+    from tiny_ci.config import document
+
     return Config(document.load(decode(raw), name), lookup.problems)
 
 
-def _network(lookup: Lookup, public: Config, private: Config) -> str:
+def _network(lookup: Lookup, public: Config, private: list[str]) -> str:
     """As JSON of what was typed, so that an unquoted MAC address stays one."""
     entries, present = [entry.value for entry in public["config"].items()], lookup.interfaces()
     listed = [entry["mac_address"].text().lower() for entry in public["config"].items()]
-    for network in private.items():
-        mac = network["mac_address"].text().lower()
+    for mac in private:
         if mac in present and mac not in listed:
             card = {"type": "physical", "name": present[mac], "mac_address": mac}
             entries.append({**card, "subnets": [{"type": "dhcp"}]})

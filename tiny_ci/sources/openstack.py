@@ -3,39 +3,62 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
 
 from tiny_ci.config.text import decode, encode
 from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure
 from tiny_ci.record import Record
 from tiny_ci.sources import Lookup, metadata
-from tiny_ci.sources.service import LINK_LOCAL, Service, from_base64, from_json, identified
+from tiny_ci.sources.service import (
+    LINK_LOCAL,
+    Service,
+    from_base64,
+    from_json,
+    identified,
+    link_local6,
+    part,
+)
 
-IPV6_URL = "http://[fe80::a9fe:a9fe%25{}]"
+TOP = "/openstack"
 VERSIONS = (
     "2018-08-27", "2017-02-22", "2016-10-06", "2016-06-30", "2015-10-15", "2013-10-17",
     "2013-04-04", "2012-08-10",
 )  # fmt: skip
 Read = Callable[[str], bytes]  # a file of the tree, empty if it is missing
+Part = Callable[..., AbstractContextManager[None]]  # takes a record and its fields
 
 
 def read(lookup: Lookup) -> Record | None:
     service = Service(lookup, "OpenStack")
-    by_ipv6 = [IPV6_URL.format(name) for name in lookup.interfaces().values()][:1]
-    listing = service.find(service.urls(LINK_LOCAL, *by_ipv6), "GET", "/openstack")
-    version = newest(service.body(listing, "/openstack").decode(errors="replace").split())
-
-    def file(name: str) -> bytes:
-        return service.optional(f"/openstack/{version}/{name}")
-
-    record = describe(lookup, "OpenStack", file)
+    service.passing = (404,)  # Neutron's answer until it knows which instance asks
+    listing = service.find(service.urls(LINK_LOCAL, *link_local6(lookup)), "GET", TOP, needed=True)
+    version = newest(service.body(listing, TOP).decode(errors="replace").split())
+    record = _describe(lookup, "OpenStack", service.required(f"{TOP}/{version}/meta_data.json"))
     if metadata.is_disabled(Config(record.metadata, lookup.problems)["meta"]["dsmode"]):
         return None
+    service.passing = ()
     with service.downloading(record):
-        add_user_data(lookup, record, file)
-    record.devices = {**record.devices, **lookup.optional(lambda: _devices(service), {})}
+        record.user_data = _user_data(service, record, f"{TOP}/{version}/user_data")
+
+    def file(name: str) -> bytes:
+        return service.optional(f"{TOP}/{version}/{name}", needed=True)
+
+    _add_network(lookup, record, file, service.part)
+    _add_vendor_data(record, file, service.part)
+    with service.part(record, "devices"):
+        record.devices = {**record.devices, **_devices(service)}
     metadata.find_devices(record, lookup.host)
     return record
+
+
+def _user_data(service: Service, record: Record, path: str) -> bytes:
+    found, stored = service.user_data(record, path), service.lookup.stored(record)
+    if found or not (stored and stored.user_data):
+        return found
+    service.required(TOP)  # the 404 may have been Neutron's
+    return service.user_data(record, path)
 
 
 def _devices(service: Service) -> dict[str, str]:
@@ -51,7 +74,13 @@ def newest(offered: list[str]) -> str:
 
 
 def describe(lookup: Lookup, source: str, file: Read) -> Record:
-    if not (raw := file("meta_data.json")):
+    record = _describe(lookup, source, file("meta_data.json"))
+    _add_network(lookup, record, file, partial(part, lookup))
+    return record
+
+
+def _describe(lookup: Lookup, source: str, raw: bytes) -> Record:
+    if not raw:
         raise Failure("meta_data.json is missing or empty")
     found = Config(from_json(raw, "meta_data.json"), lookup.problems)
     record = identified(Record(source, found["uuid"].line()))
@@ -59,32 +88,33 @@ def describe(lookup: Lookup, source: str, file: Read) -> Record:
     metadata.fill(record, found)
     record.metadata["local-hostname"] = record.hostname
     if seed := found["random_seed"].text():
-        record.metadata["random_seed"] = lookup.optional(
+        # Nova makes another for each request, which is no reason to store the record again.
+        before = (lookup.stored(record) or Record(source, "")).metadata.get("random_seed")
+        record.metadata["random_seed"] = before or lookup.optional(
             lambda: from_base64(seed, "random_seed"), b""
         )
-    if lookup.settings(source)["apply_network_config"].flag(True):
-        before = (lookup.stored(record) or record).network_config
-        record.network_config = lookup.optional(lambda: _network(record, file), before)
     lookup.vouch(record, "product_uuid")
     return record
 
 
-def _network(record: Record, file: Read) -> str:
-    if not (raw := file("network_data.json")):
-        return ""
-    record.extra["network_json"] = network = from_json(raw, "network_data.json")
-    return decode(raw) if network.get("links") else ""
+def _add_network(lookup: Lookup, record: Record, file: Read, optional: Part) -> None:
+    if lookup.settings(record.source)["apply_network_config"].flag(True):
+        with optional(record, "network_config", "extra"):
+            if raw := file("network_data.json"):
+                record.extra["network_json"] = network = from_json(raw, "network_data.json")
+                record.network_config = decode(raw) if network.get("links") else ""
 
 
 def add_user_data(lookup: Lookup, record: Record, file: Read) -> None:
-    before = lookup.stored(record) or record
     record.user_data = file("user_data")
-    record.vendor_data = lookup.optional(
-        lambda: _vendor_data(file, "vendor_data.json"), before.vendor_data
-    )
-    record.vendor_data2 = lookup.optional(
-        lambda: _vendor_data(file, "vendor_data2.json"), before.vendor_data2
-    )
+    _add_vendor_data(record, file, partial(part, lookup))
+
+
+def _add_vendor_data(record: Record, file: Read, optional: Part) -> None:
+    with optional(record, "vendor_data"):
+        record.vendor_data = _vendor_data(file, "vendor_data.json")
+    with optional(record, "vendor_data2"):
+        record.vendor_data2 = _vendor_data(file, "vendor_data2.json")
 
 
 def _vendor_data(file: Read, name: str) -> list[bytes]:

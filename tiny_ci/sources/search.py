@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from tiny_ci import sources
 from tiny_ci.config.problems import ERROR, NOTICE, WARNING
 from tiny_ci.errors import MustWait, Skip, describe
@@ -35,7 +37,7 @@ class Search:
         self.must_wait = False
 
     def first_answer(self) -> Record | None:
-        for name, found, why in detection.verdicts(self.lookup):
+        for name, found, why in self._verdicts():
             self.unsupported += [name] * (why == detection.UNSUPPORTED)
             self.tried += [name] * found
             before = len(self.failures)
@@ -51,11 +53,19 @@ class Search:
             raise MustWait
         return None
 
+    def _verdicts(self) -> Iterable[tuple[str, bool, str]]:
+        """While DMI shows the same machine on its cloud, no other seed is looked for."""
+        known, lookup = self.known, self.lookup
+        is_in_place = known and known.is_cloud and lookup.is_same_machine()
+        if known and is_in_place and detection.is_chosen(lookup, known.source):
+            return [(known.source, True, "")]
+        return detection.verdicts(lookup)
+
     def _ask(self, name: str) -> Record | None:
         self.report.event("start", f"search-{name}", f"searching for {name}")
-        record, self.lookup.failed_download = None, ""
+        record = None
         try:
-            record = sources.source(name).read(self.lookup)
+            record = read(self.lookup, name)
         except MustWait:
             self.must_wait = True
         except Skip as reason:
@@ -65,6 +75,16 @@ class Search:
         outcome = "found" if record else "no"
         self.report.event("finish", f"search-{name}", f"SUCCESS: {outcome} data from {name}")
         return record
+
+
+def read(lookup: sources.Lookup, name: str) -> Record | None:
+    lookup.failed_download = ""
+    record: Record | None = sources.source(name).read(lookup)
+    if record and record.is_cloud:
+        from tiny_ci.sources import service
+
+        service.complete(lookup, record)
+    return record
 
 
 def _name_ignored_settings(lookup: sources.Lookup) -> None:

@@ -9,7 +9,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from tiny_ci.errors import Failure, Transient, describe
+from tiny_ci.errors import Failure, Transient, describe, may_pass
+from tiny_ci.host import links
 from tiny_ci.record import Record
 from tiny_ci.sources import Lookup
 
@@ -18,7 +19,13 @@ if TYPE_CHECKING:
 
 LINK_LOCAL = "http://169.254.169.254"
 TIMEOUT, RETRIES, PAUSE, MAX_WAIT = 10, 5, 1, 120
-MAX_WAIT_IF_KNOWN = 20  # sshd waits too, and such a machine can do without
+LINK_LOCAL6 = "http://[fe80::a9fe:a9fe%25{}]"
+# sshd waits too, and a machine that has its data can do without: a seed's server, or its cloud.
+MAX_WAIT_IF_KNOWN, BRIEF_WAIT = 20, 10
+GRACE = 3  # seconds after a brief wait, in which the paths that are left get one try
+OPTIONAL_WAIT = 5  # seconds of retries, for all the optional parts together
+# What a reply may lack without taking it from the stored record.
+KEPT = ("hostname", "public_keys", "region", "zone", "devices", "vendor_data", "vendor_data2")
 FIRST_PROBE = 1  # seconds, doubled each round: an address that is silent must not hide the next
 
 
@@ -31,11 +38,14 @@ class Service:
         self.timeout = max(self.settings["timeout"].seconds(TIMEOUT), 0.01)
         self.pause = max(self.settings["sec_between_retries"].seconds(PAUSE), 0.01)
         self.tries = self.settings["retries"].integer(RETRIES) + 1
-        is_known = lookup.known and lookup.known.source == name
-        self.max_wait = self.settings["max_wait"].seconds(
-            MAX_WAIT_IF_KNOWN if is_known else MAX_WAIT
-        )
-        self.deadline = time.monotonic() + self.max_wait
+        self.is_brief = lookup.can_do_without(name)
+        is_known_seed = not direct and lookup.known and lookup.known.source == name
+        usual = BRIEF_WAIT if self.is_brief else MAX_WAIT_IF_KNOWN if is_known_seed else MAX_WAIT
+        self.max_wait = self.settings["max_wait"].seconds(usual)
+        if self.is_brief and lookup.is_same_machine():
+            self.max_wait = min(self.max_wait, BRIEF_WAIT)
+        self.deadline = time.monotonic() + (self.max_wait if self.max_wait > 0 else BRIEF_WAIT)
+        self.retries_end, self.optional_wait = self.deadline, float(OPTIONAL_WAIT)
         self.fetcher = fetch.Fetcher(lookup.host, tries=1, metadata=direct)
         self.base = ""
         self.headers: dict[str, str] = {}
@@ -47,41 +57,47 @@ class Service:
         given = self.settings["metadata_urls"].lines() or self.settings["metadata_url"].lines()
         return [url.rstrip("/") for url in given or defaults]
 
-    def find(self, urls: Sequence[str], method: str, path: str) -> Reply:
+    def find(self, urls: Sequence[str], method: str, path: str, needed: bool = False) -> Reply:
         """Make the first of `urls` that answers the base, and give its reply."""
         patience = FIRST_PROBE if len(urls) > 1 and self.max_wait > 0 else self.timeout
         while True:
             failures = []
             for self.base in urls:
                 try:
-                    return self._once(method, path, None, min(patience, self.timeout))
+                    return self._once(method, path, None, min(patience, self.timeout), needed)
                 except Transient as error:
-                    failures.append(str(error))
-            if not self._may_retry():
-                raise Transient("; ".join(failures))
+                    failures.append(error)
+            if self.max_wait <= 0 or not self._may_retry(failures):
+                raise Transient("; ".join(map(str, failures)))
             patience *= 2
 
-    def request(self, method: str, path: str, body: bytes | None = None) -> Reply:
+    def request(
+        self, method: str, path: str, body: bytes | None = None, needed: bool = False
+    ) -> Reply:
+        """If a reply is `needed`, an empty one is tried again."""
         tried = 0
         while True:
             tried += 1
             try:
-                reply = self._once(method, path, body, self.timeout)
+                reply = self._once(method, path, body, self.timeout, needed)
                 if reply.status != 401 or not self.renew or tried >= max(self.tries, 2):
                     return reply
                 self.renew()
-            except Transient:
-                # With no max_wait, `retries` is the bound.
-                if self.max_wait <= 0 and tried < self.tries:
-                    time.sleep(self.pause)
-                elif not self._may_retry():
+            except Transient as error:
+                if self.max_wait <= 0:  # `retries` is the bound
+                    self.retries_end = time.monotonic() + MAX_WAIT if tried < self.tries else 0
+                if not self._may_retry([error]):
                     raise
+
+    def required(self, path: str) -> bytes:
+        """A document that is never empty."""
+        return self.optional(path, (), needed=True)
 
     def get(self, path: str) -> bytes:
         return self.optional(path, ())
 
-    def optional(self, path: str, absent: Collection[int] = (404,)) -> bytes:
-        reply = self.request("GET", path)
+    def optional(self, path: str, absent: Collection[int] = (404,), needed: bool = False) -> bytes:
+        reply = self.request("GET", path, needed=needed)
         return b"" if reply.status in absent else self.body(reply, path)
 
     def text(self, path: str) -> str:
@@ -102,26 +118,104 @@ class Service:
         except Failure as error:
             record.user_data, self.lookup.failed_download = None, describe(error)
 
-    def _once(self, method: str, path: str, body: bytes | None, timeout: float) -> Reply:
+    def user_data(self, record: Record, path: str) -> bytes:
+        """Only a status says that there is none any more. An empty body may be a fault."""
+        reply, stored = self.request("GET", path), self.lookup.stored(record)
+        if reply.status == 200 and not reply.body and stored and stored.whole and stored.user_data:
+            hint = "to have none, delete it or make it `#cloud-config`"
+            raise Failure(f"{self._shown(path)}: the reply is empty", hint)
+        return b"" if reply.status == 404 else self.body(reply, path)
+
+    @contextmanager
+    def part(self, record: Record, *fields: str) -> Iterator[None]:
+        """As the function `part`, and the boot does not wait long for it."""
+        start = time.monotonic()
+        self.retries_end = min(self.deadline, start + self.optional_wait)
+        try:
+            with part(self.lookup, record, *fields):
+                yield
+        finally:
+            self.retries_end = self.deadline
+            self.optional_wait -= time.monotonic() - start
+
+    def _once(
+        self, method: str, path: str, body: bytes | None, timeout: float, needed: bool
+    ) -> Reply:
         from tiny_ci.fetch import NotFound, Reply
 
-        self.fetcher.timeout = timeout
+        left = self.deadline - time.monotonic()
+        if self.is_brief and left < -GRACE:
+            raise Transient(f"{self.shown(self.base)}: no time is left to ask for the rest")
+        self.fetcher.timeout = min(timeout, max(left, 1)) if self.is_brief else timeout
         try:
-            reply = self.fetcher.request(method, self.base + path, self.headers, body)
+            reply = self.fetcher.request(method, self._url(path), self.headers, body)
         except NotFound:  # FTP has no statuses
             reply = Reply(404, b"")
         if reply.status in self.passing:
             raise Transient(self._answered(reply, path))
+        if needed and reply.status < 300 and not reply.body.strip():
+            raise Transient(f"{self._shown(path)}: the reply is empty")
         return reply
 
-    def _answered(self, reply: Reply, path: str) -> str:
-        return f"{self.shown(self.base + path)}: the server answered {reply.status}"
+    def _url(self, path: str) -> str:
+        return self.base + path if path.startswith("/") or "://" not in path else path
 
-    def _may_retry(self) -> bool:
-        if time.monotonic() + self.pause >= self.deadline:
+    def _shown(self, path: str) -> str:
+        return self.shown(self._url(path))
+
+    def _answered(self, reply: Reply, path: str) -> str:
+        return f"{self._shown(path)}: the server answered {reply.status}"
+
+    def _may_retry(self, failures: Sequence[Transient]) -> bool:
+        """Wait as long as the server asks. Past the limit, only a new machine tries once more."""
+        left = self.retries_end - time.monotonic()
+        wait = max(self.pause, *(getattr(each, "retry_after", 0) for each in failures))
+        is_vital = not self.is_brief and self.retries_end == self.deadline
+        if (self.pause if is_vital else wait) >= left:
             return False
-        time.sleep(self.pause)
+        time.sleep(min(wait, left))
         return True
+
+
+@contextmanager
+def part(lookup: Lookup, record: Record, *fields: str) -> Iterator[None]:
+    """A failure inside costs only these fields of the record, which keep their stored values.
+
+    If there are none and the fault may pass, the modules stay open for a later boot.
+    """
+    try:
+        yield
+    except (Failure, OSError) as error:
+        if (stored := lookup.stored(record)) and stored.whole:
+            vars(record).update({field: vars(stored)[field] for field in fields})
+            record.missing += [field for field in fields if field in stored.missing]
+        elif may_pass(error):
+            record.missing += fields
+        outcome = "the next boot asks again" if may_pass(error) else "it is ignored"
+        lookup.problems.warn("", f"{describe(error)}; {outcome}")
+
+
+def complete(lookup: Lookup, record: Record) -> None:
+    """Give a cloud's record what its replies lack and an earlier boot stored."""
+    if "dmi" not in record.proof and (uuid := lookup.dmi("product_uuid")):
+        record.proof["dmi"] = ["product_uuid", uuid]
+    if not (stored := lookup.stored(record)) or not stored.whole:
+        return
+    has_network = lookup.settings(record.source)["apply_network_config"].flag(True)
+    for field in (*KEPT, "network_config") if has_network else KEPT:
+        if vars(stored)[field] and not vars(record)[field]:
+            vars(record)[field] = vars(stored)[field]
+            text = f"gives no {field.replace('_', ' ')} now, so what it gave before stays"
+            lookup.problems.notice("", f"datasource {record.source} {text}")
+
+
+def link_local6(lookup: Lookup) -> list[str]:
+    """The service's IPv6 address on each card; or, without hardware, on the first interface."""
+    host = lookup.host
+    found = [link for link in links.physical(host) if link.read("type") == "1"]
+    cards = [link for link in found if host.link(f"{links.FOLDER}/{link.name}/device")]
+    cards.sort(key=lambda link: not link.is_up)
+    return [LINK_LOCAL6.format(link.name) for link in cards or found[:1]]
 
 
 def from_json(raw: bytes, name: str, kind: type = dict) -> Any:

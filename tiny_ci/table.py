@@ -13,6 +13,7 @@ LOGINS = "logins"  # it gives ways to log in, which `apply` does not bring back 
 IMPORTS_KEYS = "imports keys"  # it gives logins too, but fetches them
 SECRETS = "secrets"  # it may write a key or a password to a file
 ACTION = "action"  # it does something, rather than state a result
+NOT_AGAIN = "not again"  # a new root does not get it, nor an ACTION: it erases, or runs commands
 SAVES_SCRIPT = "saves a script"  # by its own name, among those of the RUNS_SCRIPTS row
 RUNS_SCRIPTS = "runs scripts"  # those of the user-data
 
@@ -28,6 +29,11 @@ class Row:
         self.keys = [key for key in keys.split() if key != "*"]
         self.needs_no_key = "*" in keys
         self.file = file or name
+
+    @property
+    def is_redone(self) -> bool:
+        """Whether a new root gets this row's work again."""
+        return NOT_AGAIN not in self.traits and ACTION not in self.traits
 
 
 HOST_NAME = "* hostname fqdn preserve_hostname prefer_fqdn_over_hostname create_hostname_file"
@@ -51,13 +57,13 @@ CONSOLE_KEYS = "ssh ssh_fp_console_blacklist ssh_key_console_blacklist"
 # fmt: off
 ROWS = (
     Row("migrator",               INIT,   ALWAYS,   "* migrate"),
-    Row("seed_random",            INIT,   INSTANCE, "* random_seed", NETWORK),
-    Row("bootcmd",                INIT,   ALWAYS,   "bootcmd", NETWORK),
+    Row("seed_random",            INIT,   INSTANCE, "* random_seed", NETWORK, NOT_AGAIN),
+    Row("bootcmd",                INIT,   ALWAYS,   "bootcmd", NETWORK, NOT_AGAIN),
     Row("write_files",            INIT,   INSTANCE, "write_files", NETWORK),
     Row("write_metadata",         INIT,   INSTANCE, "write_metadata"),
     Row("growpart",               INIT,   ALWAYS,   "* growpart"),
     Row("resizefs",               INIT,   ALWAYS,   "* resize_rootfs growpart"),
-    Row("disk_setup",             INIT,   INSTANCE, "disk_setup fs_setup", SERVICES),
+    Row("disk_setup",             INIT,   INSTANCE, "disk_setup fs_setup", SERVICES, NOT_AGAIN),
     Row("mounts",                 INIT,   INSTANCE, "* mounts swap mount_default_fields", NETWORK),
     Row("set_hostname",           INIT,   ALWAYS,   HOST_NAME, EARLY, file="hostname"),
     Row("update_hostname",        INIT,   ALWAYS,   HOST_NAME, file="hostname"),
@@ -86,19 +92,19 @@ ROWS = (
 
     Row("package_update_upgrade_install", FINAL, INSTANCE, PACKAGES, NETWORK, file="packages"),
     Row("write_files_deferred",   FINAL,  INSTANCE, "write_files", NETWORK),
-    Row("puppet",                 FINAL,  INSTANCE, "puppet", NETWORK, SECRETS),
-    Row("chef",                   FINAL,  ALWAYS,   "chef", NETWORK, SECRETS),
-    Row("ansible",                FINAL,  INSTANCE, "ansible", NETWORK),
-    Row("mcollective",            FINAL,  INSTANCE, "mcollective", NETWORK, SECRETS),
-    Row("salt_minion",            FINAL,  INSTANCE, "salt_minion", NETWORK, SECRETS),
-    Row("reset_rmc",              FINAL,  INSTANCE, "*", SERVICES, file="rmc"),
+    Row("puppet",                 FINAL,  INSTANCE, "puppet", NETWORK, SECRETS, NOT_AGAIN),
+    Row("chef",                   FINAL,  ALWAYS,   "chef", NETWORK, SECRETS, NOT_AGAIN),
+    Row("ansible",                FINAL,  INSTANCE, "ansible", NETWORK, NOT_AGAIN),
+    Row("mcollective",            FINAL,  INSTANCE, "mcollective", NETWORK, SECRETS, NOT_AGAIN),
+    Row("salt_minion",            FINAL,  INSTANCE, "salt_minion", NETWORK, SECRETS, NOT_AGAIN),
+    Row("reset_rmc",              FINAL,  INSTANCE, "*", SERVICES, NOT_AGAIN, file="rmc"),
     Row("refresh_rmc_and_interface", FINAL, ALWAYS, "*", SERVICES, file="rmc"),
-    Row("rightscale_userdata",    FINAL,  INSTANCE, "*", NETWORK),
-    Row("scripts_vendor",         FINAL,  INSTANCE, "* vendor_data", NETWORK, file="scripts"),
-    Row("scripts_per_once",       FINAL,  ONCE,     "*", NETWORK, file="scripts"),
-    Row("scripts_per_boot",       FINAL,  ALWAYS,   "*", NETWORK, file="scripts"),
-    Row("scripts_per_instance",   FINAL,  INSTANCE, "*", NETWORK, file="scripts"),
-    Row("scripts_user",           FINAL,  INSTANCE, "*", NETWORK, RUNS_SCRIPTS, file="scripts"),
+    Row("rightscale_userdata",    FINAL,  INSTANCE, "*", NETWORK, NOT_AGAIN),
+    Row("scripts_vendor", FINAL, INSTANCE, "* vendor_data", NETWORK, NOT_AGAIN, file="scripts"),
+    Row("scripts_per_once",       FINAL,  ONCE,     "*", NETWORK, NOT_AGAIN, file="scripts"),
+    Row("scripts_per_boot",       FINAL,  ALWAYS,   "*", NETWORK, NOT_AGAIN, file="scripts"),
+    Row("scripts_per_instance",   FINAL,  INSTANCE, "*", NETWORK, NOT_AGAIN, file="scripts"),
+    Row("scripts_user", FINAL, INSTANCE, "*", NETWORK, RUNS_SCRIPTS, NOT_AGAIN, file="scripts"),
     Row("ssh_authkey_fingerprints", FINAL, INSTANCE, "* no_ssh_fingerprints authkey_hash"),
     Row("keys_to_console",        FINAL,  INSTANCE, f"* {CONSOLE_KEYS}"),
     Row("install_hotplug",        FINAL,  INSTANCE, "* updates"),

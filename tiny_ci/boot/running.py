@@ -10,6 +10,7 @@ from tiny_ci.boot import reapply
 from tiny_ci.boot.steps import Boot, step
 from tiny_ci.config.problems import ERROR, NOTICE, WARNING, Problems
 from tiny_ci.engine import leftovers, runner
+from tiny_ci.engine.run import Run
 from tiny_ci.state import units
 from tiny_ci.state.ledger import FAILED
 
@@ -20,7 +21,19 @@ SECONDS_IF_BRIEF = 5
 def due_jobs(boot: Boot, stage: units.Stage) -> Iterator[runner.Job]:
     run = boot.run
     rows = runner.listed(run.settings(), stage.group)
-    return runner.jobs(run._replace(asked=reapply.changed_keys(run)), rows)
+    own = runner.jobs(run._replace(asked=reapply.changed_keys(run)), rows)
+    return _with_applied_files(run, stage, list(own)) if boot.is_on_new_root else own
+
+
+def _with_applied_files(
+    run: Run, stage: units.Stage, own: list[runner.Job]
+) -> Iterator[runner.Job]:
+    """They follow the instance's own config, but precede the last stage's scripts."""
+    from tiny_ci.boot import applied_files
+
+    later = (at for at, job in enumerate(own) if stage is units.FINAL and not job.row.is_redone)
+    at = next(later, len(own))
+    return iter([*own[:at], *applied_files.jobs(run, stage.group), *own[at:]])
 
 
 @step("run the modules")

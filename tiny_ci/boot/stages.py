@@ -15,7 +15,7 @@ from tiny_ci.engine.run import Run, read_files
 from tiny_ci.errors import MustWait, describe
 from tiny_ci.host import kernel
 from tiny_ci.record import NONE_ID, UserData
-from tiny_ci.state import instance_data, instances, output, units
+from tiny_ci.state import instance_data, instances, output, roots, units
 from tiny_ci.state.layout import Layout
 from tiny_ci.state.ledger import CONSUME, FILE, NOTE, OUTCOME
 from tiny_ci.state.report import timestamp
@@ -52,6 +52,28 @@ def start_new_boot(boot: Boot) -> Boot:
     host.write_volatile(units.ENABLED, "")
     cache_system_config(boot.machine)
     return boot._replace(instance=None)
+
+
+@step("set up this root")
+def recognise_root(boot: Boot) -> Boot:
+    """First for the stored instance, whose network config may lead to its datasource."""
+    machine, instance = boot.machine, boot.instance or boot.machine.known
+    if not instance or instance.folder == boot.recognised:
+        return boot
+    host, ledger, known = machine.host, instance.ledger, machine.known
+    name, last = roots.token(host), ledger.notes.get(roots.CURRENT)
+    if name == last or ledger.unreadable or machine.layout.state != machine.layout.cloud:
+        pass
+    elif last or ledger.entries or host.names(ledger.sem_folder, "config_"):
+        if last or roots.can_be_replaced(host, machine.layout):
+            from tiny_ci.boot import new_root
+
+            new_root.enter(machine, instance)
+    elif known and name == known.ledger.notes.get(roots.CURRENT):
+        roots.adopt(ledger, name, roots.STALE in known.ledger.notes)
+    else:  # a root that lists logins has missed a `clean` on another
+        roots.adopt(ledger, roots.mark(host), bool(name) and host.exists(roots.LOGINS))
+    return boot._replace(recognised=instance.folder)
 
 
 @step("do the local stage's work")
@@ -176,7 +198,7 @@ def _run_hooks_again(run: Run, stored: UserData, wait: Callable[[bool], None]) -
 @step("run the modules that precede the network")
 def run_early_modules(boot: Boot) -> None:
     """So that a new instance's first DHCP request carries its host name."""
-    if boot.instance and _is_new(boot, boot.instance):
+    if boot.instance and (_is_new(boot, boot.instance) or boot.is_on_new_root):
         run = boot.run
         for row, frequency in runner.listed(run.settings(), table.INIT):
             if table.EARLY in row.traits and runner.is_due(run, row, frequency):
@@ -258,6 +280,34 @@ def withdraw_logins(boot: Boot) -> None:
             boot.instance.ledger.set(NOTE, WITHDRAWN, "done")
 
 
+@step("name the new root")
+def announce_new_root(boot: Boot) -> None:
+    if boot.is_on_new_root:
+        from tiny_ci.boot import new_root
+
+        new_root.announce(boot.run)
+
+
+@step("withdraw this root's earlier logins")
+def withdraw_roots_logins(boot: Boot) -> None:
+    if boot.instance and roots.STALE in boot.instance.ledger.notes:
+        from tiny_ci.boot import old_logins
+
+        old_logins.withdraw(boot.run)
+
+
+@step("keep what a new root will need")
+def keep_for_next_root(boot: Boot) -> None:
+    """Also after an earlier stage that made logins, since a command may start an update."""
+    host, is_last = boot.machine.host, boot.stage is units.FINAL
+    if not boot.instance or not (is_last or "/etc" in host.unflushed):
+        return
+    if boot.is_on_new_root or roots.can_be_replaced(host, boot.machine.layout):
+        from tiny_ci.boot import next_root
+
+        next_root.prepare(boot.run, is_last)
+
+
 @step("check the logins")
 def check_logins(boot: Boot) -> None:
     if not boot.instance:
@@ -296,7 +346,9 @@ STEPS: dict[units.Stage, tuple[Callable[[Boot], Boot], ...]] = {
     units.LOCAL: (
         take_over_state,
         start_new_boot,
+        recognise_root,
         find_instance,
+        recognise_root,
         read_user_data,
         run_early_modules,
         configure_network,
@@ -306,6 +358,7 @@ STEPS: dict[units.Stage, tuple[Callable[[Boot], Boot], ...]] = {
     units.NETWORK: (
         make_up_for_local_stage,
         find_instance,
+        recognise_root,
         configure_network,
         read_user_data,
         read_given_files,
@@ -313,11 +366,14 @@ STEPS: dict[units.Stage, tuple[Callable[[Boot], Boot], ...]] = {
         show_network,
         publish_config,
         warn_if_state_is_lost,
+        announce_new_root,
         running.run_modules,
         running.warn_if_services_came_first,
         running.keep_earlier_problems,
         check_host_keys,
         withdraw_logins,
+        withdraw_roots_logins,
+        keep_for_next_root,
         record_work,
         send_host_name,
         report_to_datasource,
@@ -328,6 +384,7 @@ STEPS: dict[units.Stage, tuple[Callable[[Boot], Boot], ...]] = {
         running.run_modules,
         running.keep_earlier_problems,
         withdraw_logins,
+        keep_for_next_root,
         record_work,
     ),
     units.INIT_MODULES: (recover_instance, read_given_files, running.run_modules, record_work),
@@ -338,6 +395,7 @@ STEPS: dict[units.Stage, tuple[Callable[[Boot], Boot], ...]] = {
         running.keep_earlier_problems,
         check_logins,
         withdraw_logins,
+        keep_for_next_root,
         record_work,
         close_boot,
         report_to_datasource,

@@ -11,7 +11,7 @@ from tiny_ci.engine.machine import Instance, Machine
 from tiny_ci.engine.run import Mode, Run, new_run
 from tiny_ci.errors import ShuttingDown, describe
 from tiny_ci.record import UserData
-from tiny_ci.state import units
+from tiny_ci.state import roots, units
 from tiny_ci.state.status import Status
 
 if TYPE_CHECKING:
@@ -33,10 +33,15 @@ class Boot(NamedTuple):
     mode: Mode = Mode()
     instance: Instance | None = None
     no_datasource: bool = False
+    recognised: str = ""  # the folder of the instance whose ledger is known to describe this root
     has_read_user_data: bool = False
     given: Sequence[UserData] = ()
     jobs: list[runner.Job] | None = None  # the stage's, if they were prepared ahead
     at_end: Sequence[Callable[[], object]] = ()
+
+    @property
+    def is_on_new_root(self) -> bool:
+        return bool(self.instance and roots.NEW in self.instance.ledger.notes)
 
     @property
     def run(self) -> Run:

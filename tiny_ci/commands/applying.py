@@ -6,10 +6,9 @@ import os
 from collections.abc import Generator, Iterator
 
 from tiny_ci import table
-from tiny_ci.boot import identity, networking
+from tiny_ci.boot import applied_files, identity, networking, next_root
 from tiny_ci.commands.by_hand import BY_HAND
 from tiny_ci.config.problems import NOTICE, WARNING
-from tiny_ci.config.stack import stack
 from tiny_ci.engine import runner
 from tiny_ci.engine.machine import Machine
 from tiny_ci.engine.run import Mode, Run, new_run, reader_for
@@ -18,8 +17,7 @@ from tiny_ci.host.accounts import user_db
 from tiny_ci.host.fs.dry_run import DryRunDisk
 from tiny_ci.record import Record
 from tiny_ci.sources import search
-from tiny_ci.state import instances
-from tiny_ci.support import user_entries
+from tiny_ci.state import instances, roots
 
 # It adds to the machine as it is, and leaves nothing for a later boot to do.
 APPLY = BY_HAND._replace(
@@ -58,13 +56,9 @@ def _of_file(machine: Machine, mode: Mode, path: str) -> Run:
     with open(path, "rb") as file:
         given = reader_for(stored).read_file(path, file.read())
     machine.report.all(given.problems)
-    keys = frozenset(stack(*given.layers))
-    under_file = stored.config
-    if machine.known or "users" not in keys:
-        under_file = stack(user_entries.instance_default(stored.settings()), stored.config)
-    run = new_run(machine, machine.known, mode, [given])
-    _name_unlisted_keys(run, keys)
-    return run._replace(asked=keys, under_file=under_file, scripts=given.scripts)
+    run = applied_files.over_stored(stored, given)
+    _name_unlisted_keys(run, run.asked)
+    return run
 
 
 def _of_datasource(machine: Machine, mode: Mode) -> Run:
@@ -104,6 +98,10 @@ def execute(run: Run) -> Generator[runner.Outcome]:
             yield networking.apply_now(run)
         for job in _in_boot_order(run):
             yield runner.execute(job)
+        host = run.machine.host
+        if run.has_instance and not host.dry and roots.can_be_replaced(host, run.machine.layout):
+            applied_files.store(run)
+            next_root.prepare(run)
     finally:
         run.commit()
 

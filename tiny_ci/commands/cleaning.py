@@ -19,12 +19,13 @@ from tiny_ci.errors import Failure
 from tiny_ci.host import Host, placing, services
 from tiny_ci.host.accounts import user_db
 from tiny_ci.host.storage import fstab
-from tiny_ci.state import instances, lock, status, units
+from tiny_ci.state import instances, lock, roots, status, units
 from tiny_ci.state.layout import LOG, RUN
 from tiny_ci.state.ledger import BAKED, MADE, NOTE, UPGRADE, Key, Ledger
 from tiny_ci.support import kinds, logins, secret_files, sudoers
 from tiny_ci.support.kinds import Made
 from tiny_ci.support.ssh import authorized_keys, keygen, sshd
+from tiny_ci.support.ssh.host_keys import present as present_keys
 from tiny_ci.upgrade import origins, takeover
 from tiny_ci.upgrade.origins import GIVEN_BY
 
@@ -123,7 +124,7 @@ def _add_made(machine: Machine, folder: str, things: Past) -> None:
 
 def remember(machine: Machine, things: Past) -> None:
     _store(machine, things)
-    if keygen.present(machine.host):
+    if present_keys(machine.host):
         with machine.host.unreported():
             machine.host.write(machine.layout.stale_host_keys, "")
 
@@ -156,6 +157,8 @@ def state(machine: Machine) -> None:
     host, layout = machine.host, machine.layout
     host.remove(layout.link)  # first: with it goes the instance, whatever else is left
     host.remove(f"{layout.data}/instance-id")
+    host.remove(roots.MARKER)
+    host.remove(roots.LOGINS)
     for name in host.names(layout.state):
         if name not in KEPT:
             host.remove(f"{layout.state}/{name}")
@@ -246,7 +249,7 @@ def fstab_entries(machine: Machine) -> None:
 
 
 def host_keys(machine: Machine) -> None:
-    keygen.remove(machine.host, keygen.present(machine.host))
+    keygen.remove(machine.host, present_keys(machine.host))
 
 
 def fstab_secrets(machine: Machine) -> None:

@@ -14,6 +14,7 @@ from tiny_ci.engine.run import Run
 from tiny_ci.errors import Failure, MustWait, ShuttingDown, Skip, ToolFailure, describe, may_pass
 from tiny_ci.host import Host, kernel
 from tiny_ci.host.fs.change import Change
+from tiny_ci.state import roots
 from tiny_ci.state.ledger import (
     BAKED,
     DONE,
@@ -85,6 +86,7 @@ class Context:
         self.record, self.folder = run.instance.record, run.instance.folder
         self._run, self._report, self._tally = run, run.machine.report, tally or Tally()
         self._frequency = frequency
+        self._was_done = False  # the entry at hand, on another root
         self._has_entries = frequency != table.ALWAYS  # what runs on every boot needs no record
         self._resumes = self._has_entries and run.mode.resumes
         self._ledger = run.instance.once_ledger if frequency == table.ONCE else run.instance.ledger
@@ -179,6 +181,9 @@ class Context:
         mark = digest(wanted) if self._has_entries else ""
         if (state := self._earlier_result(entry, mark, wanted, witness)) is not None:
             return state != FAILED
+        if self.mode.new_root:
+            before = self.recall(roots.DONE_BEFORE, f"{self.name} {entry}")
+            self._was_done = before == mark or not self.mode.is_own
         try:
             with self.host.watching() as changes:
                 action(wanted, self)
@@ -202,7 +207,7 @@ class Context:
     def once(self, entry: str, action: Action[Wanted], wanted: Wanted) -> None:
         """Like `attempt`, for an action whose result cannot be looked at, such as a request."""
         mark = digest(wanted)
-        if self.mode.repeats or not self._has_succeeded(mark):
+        if (self.mode.repeats and not self.mode.new_root) or not self._has_succeeded(mark):
             is_done = self.attempt(entry, action, wanted)
             if is_done and self.host.running:
                 self._ledger.set(NOTE, (SUCCEEDED, mark), "")
@@ -231,6 +236,24 @@ class Context:
     def is_closed(self) -> bool:
         """Whether this module has its semaphore for this instance."""
         return self._run.instance.ledger.is_closed(self.name)
+
+    # A new root
+
+    @property
+    def restores(self) -> bool:
+        """Whether the entry at hand puts back what a root had, rather than follow an edit."""
+        return self._was_done or (self.mode.new_root and not self._run.asked)
+
+    def has_survived(self, path: str) -> bool:
+        """Whether the entry at hand was done at a place that the new root has not replaced."""
+        return self._was_done and self.is_off_root(path)
+
+    def is_off_root(self, path: str) -> bool:
+        return roots.has_survived(self.host, self.layout, self._run.instance.ledger, path)
+
+    @property
+    def root_can_be_replaced(self) -> bool:
+        return self._run.has_instance and roots.can_be_replaced(self.host, self.layout)
 
     # The user's code
 
@@ -373,6 +396,8 @@ class Context:
 
         self._visit(entry)
         mark, shown = digest(command.text), command.text.encode(errors="surrogateescape")
+        if self.mode.new_root and self._has_entries:
+            return True  # it has had its turn
         if self._resumes and self.state(entry):
             return self.state(entry) == DONE
         if not self.mode.repeats and self._has_succeeded(mark):

@@ -38,6 +38,7 @@ class Mode(NamedTuple):
     keeps_edits: bool = False  # and left as it is
     lacks: tuple[str, ...] = ()  # of table.NETWORK and SERVICES, what comes later in this stage
     deadline: float = 0  # by the monotonic clock; a slower download goes on in the final stage
+    new_root: bool = False  # the work was done before, on a root that has been replaced
     is_own: bool = True  # the config is the instance's, with no file laid over it
     is_stored: bool = True  # and is the one that later boots will use
 

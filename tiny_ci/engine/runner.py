@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tiny_ci import limits, table
+from tiny_ci.config import locate
 from tiny_ci.config.problems import ERROR, FAILED_ITEM, WARNING, Problems
 from tiny_ci.config.stack import Layer, stack
 from tiny_ci.config.values import Config
@@ -16,8 +17,20 @@ from tiny_ci.engine.run import Run
 from tiny_ci.errors import MustWait, Skip, describe
 from tiny_ci.host import NOT_RUNNING
 from tiny_ci.host.fs.change import Change
+from tiny_ci.state import roots
 from tiny_ci.state.layout import RUN
-from tiny_ci.state.ledger import DONE, ENTRY, FAILED, FAILED_ITEMS, STARTED, Entry, Ledger, digest
+from tiny_ci.state.ledger import (
+    DONE,
+    ENTRY,
+    FAILED,
+    FAILED_ITEMS,
+    NOTE,
+    STARTED,
+    Entry,
+    Key,
+    Ledger,
+    digest,
+)
 
 CHANGED, UNCHANGED, SKIPPED = "changed", "unchanged", "skipped"
 NOTHING_CONFIGURED = "nothing is configured"
@@ -34,6 +47,7 @@ class Job(NamedTuple):
     module: Any
     settings: Any  # None if there is nothing to do
     problems: Problems
+    note: Key | None = None  # kept in the ledger once the job has succeeded
 
     @property
     def ledger(self) -> Ledger:
@@ -99,6 +113,8 @@ def ledger_for(run: Run, frequency: str) -> Ledger:
 def prepare(run: Run, row: table.Row, frequency: str) -> Job:
     """Import the row's module, and have it parse its keys."""
     problems, module, settings = Problems(), None, None
+    if roots.NEW in run.instance.ledger.notes and run.mode.resumes and row.is_redone:
+        run = run._replace(mode=run.mode._replace(new_root=True))
     try:
         __import__(name := f"tiny_ci.modules.{row.file}")
         module = sys.modules[name]
@@ -147,6 +163,8 @@ def execute(job: Job) -> Outcome:
         job.ledger.forget_if_reopened(name)
         if job.ledger.is_closed(name):  # it is due for an edited seed, which runs no command
             run = run._replace(mode=run.mode._replace(runs_commands=False))
+    if run.mode.new_root:
+        _excuse_old_failures(job)
     _report_mistakes(job, tally)
     with run.machine.host.watching() as changes:
         reason = _run_module(job, Context(run, name, job.frequency, tally), tally)
@@ -170,6 +188,15 @@ def outcome(name: str, tally: Tally, reason: str, changes: list[Change]) -> Outc
         return Outcome(name, CHANGED, "", changes, tally.at_end)
     reason = reason or next((change.detail for change in changes), "")
     return Outcome(name, SKIPPED if reason else UNCHANGED, reason, changes, tally.at_end)
+
+
+def _excuse_old_failures(job: Job) -> None:
+    """What was wrong before an update must not make the update fail."""
+    excused, notes = job.run.machine.report.excused, job.run.instance.ledger.notes
+    excused.update(text for topic, text in notes if topic == roots.FAILED_BEFORE)
+    mistakes = [text for _, text in locate.lines(job.problems, job.run.documents)]
+    if excused.intersection(mistakes):  # the ledger has only a module's first
+        excused.update(mistakes)
 
 
 def _report_mistakes(job: Job, tally: Tally) -> None:
@@ -226,6 +253,8 @@ def _record(job: Job, tally: Tally, result: Outcome) -> None:
     is_whole = not _left_out(result.changes) and result.reason != NOT_RUNNING
     if run.mode.keeps_failures and is_whole and not tally.until:
         _clear_old_failures(job, tally)
+    if job.note and run.machine.report.excused.issuperset(tally.failures):
+        job.ledger.set(NOTE, job.note, "")
     if not run.mode.resumes:
         return
     is_once = job.frequency != table.ALWAYS
@@ -259,7 +288,7 @@ def results_of_this_boot(run: Run) -> dict[str, str]:
 
 
 def report_unfinished(run: Run, already: Sequence[str]) -> None:
-    """Warn of what earlier boots left undone."""
+    """Warn of what earlier boots left undone. What a new root still lacks is an error."""
     for ledger in (run.instance.ledger, run.instance.once_ledger):
         for (topic, _), texts in ledger.notes.items():
             if topic == FAILED_ITEMS:
@@ -269,4 +298,12 @@ def report_unfinished(run: Run, already: Sequence[str]) -> None:
                 # A script that a module saved has that module's name, and is rerun through it.
                 rerun = name if name in table.BY_NAME else module
                 hint = f"to try again, run `tiny-ci single --name {rerun}`"
-                run.machine.report.problem(WARNING, f"{entry.message}; {hint}")
+                level = ERROR if is_lost(ledger, module, entry) else WARNING
+                run.machine.report.problem(level, f"{entry.message}; {hint}")
+
+
+def is_lost(ledger: Ledger, module: str, entry: Entry) -> bool:
+    """Whether an unfinished entry is one that only this new root lacks."""
+    is_redone = module in table.BY_NAME and table.BY_NAME[module].is_redone
+    is_old = (roots.FAILED_BEFORE, entry.message) in ledger.notes
+    return roots.NEW in ledger.notes and is_redone and not is_old

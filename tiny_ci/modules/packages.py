@@ -135,7 +135,9 @@ def _reboot_if_required(context: Context, changes: list[Change]) -> None:
     if not host.live or not any(host.exists(flag) for flag in REBOOT_FLAGS):
         return
     reboot = partial(host.run, ["systemctl", "reboot", "--no-block"])
-    if not context.mode.resumes:
+    if context.mode.new_root:
+        context.notice("a reboot is required, but left out: the update is not marked good yet")
+    elif not context.mode.resumes:
         if changes:
             context.at_end(reboot)
     elif context.state_is_lost_at_reboot:

@@ -92,6 +92,10 @@ def _give_host_keys(wanted: tuple[str, host_keys.Wanted, bool], context: Context
         return
     # The module may run again, but an instance gets its keys only once.
     has_own = context.recall("host keys", entry) or context.is_closed
+    if context.mode.new_root and not keys.given:
+        has_own = keygen.restore(entry, context)
+        if not has_own:
+            context.notice(f"no {entry} were kept with the state, so this root has its own")
     if keys.given or (delete_old and not has_own):
         replace(keys, delete_old, context)
     else:

@@ -113,6 +113,10 @@ def _account_of(user: User) -> Wanted:
 
 
 def _make_group(name: str, context: Context) -> None:
+    if context.mode.new_root:
+        from tiny_ci.support import same_ids
+
+        same_ids.for_group(name, context)
     accounts.add_group(context.host, name)
 
 
@@ -141,6 +145,10 @@ def _line(wanted: Wanted, context: Context) -> object:
 def _make_user(wanted: Wanted, context: Context) -> None:
     (user, create_groups, inherited), host = wanted, context.host
     account_files.require_privilege(host)
+    if context.mode.new_root:
+        from tiny_ci.support import same_ids
+
+        user = same_ids.for_user(user, context)
     is_new = logins.is_unfinished(context, user.name)
     if not is_new and not _is_ours(user.name, context):
         blank: dict[str, Any] = dict.fromkeys(inherited, "")

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import os
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import BinaryIO
 
-from tiny_ci import table
+from tiny_ci import limits, table
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
 from tiny_ci.errors import Failure, MustWait, NoSuchAccount, Skip
 from tiny_ci.host import placing
 from tiny_ci.host.accounts import user_db
-from tiny_ci.state.ledger import DONE, FAILED, RETRY, STARTED
+from tiny_ci.state.ledger import DONE, FAILED, RETRY, STARTED, digest
 from tiny_ci.support import appending, file_entries, secret_files
-from tiny_ci.support.file_entries import File, Piece
+from tiny_ci.support.file_entries import File, Piece, Source
 
 NAME = "write_files"
 
@@ -26,7 +27,9 @@ def parse(config: Config, problems: Problems) -> list[File] | None:
 
 
 def waits(files: list[File], context: Context) -> bool:
-    return any(file.validate or any(piece.source for piece in file.pieces) for file in files)
+    sources = (piece.source for file in files for piece in file.pieces if piece.source)
+    fetches = any(not _kept_copy(source, context) for source in sources)
+    return fetches or any(file.validate for file in files)
 
 
 def run(files: list[File], context: Context) -> None:
@@ -103,13 +106,15 @@ def _state(file: File, context: Context) -> object:
 
 def _write(file: File, context: Context) -> None:
     host = context.host
+    if context.has_survived(file.path):
+        return
     mode, owner = file_entries.access(host, file.path, file.mode, file.owner)
     for piece in file.pieces:
         if piece.source and file.mode is None:
             mode &= ~_closed_at_source(piece.source.uri, file.path, context)
     is_private = not mode & 0o004
     with ExitStack() as downloads:
-        parts = [_content(piece, context, downloads) for piece in file.pieces]
+        parts = [_content(piece, file.path, context, downloads) for piece in file.pieces]
         content = parts[0]
         if file.append or len(parts) > 1:
             texts = [part if isinstance(part, bytes) else part.read() for part in parts]
@@ -143,7 +148,25 @@ def _validate(file: File, is_private: bool, context: Context, draft: str) -> Non
         placing.validate(host, file.validate, draft, is_private)
 
 
-def _content(piece: Piece, context: Context, downloads: ExitStack) -> bytes | BinaryIO:
+def _copy_path(source: Source, context: Context) -> str:
+    return f"{context.folder}/sources/{digest(source)}"
+
+
+def _kept_copy(source: Source, context: Context) -> bool:
+    return context.mode.new_root and context.host.exists(_copy_path(source, context))
+
+
+def _keep_copy(source: Source, content: BinaryIO, context: Context) -> None:
+    """For a new root, when the source may be gone. A large one is fetched again."""
+    if content.seek(0, os.SEEK_END) <= limits.BYTES and not context.host.dry:
+        with context.host.unreported(), suppress(OSError):
+            context.host.write(_copy_path(source, context), content, 0o600)
+    content.seek(0)
+
+
+def _content(piece: Piece, path: str, context: Context, downloads: ExitStack) -> bytes | BinaryIO:
+    if piece.source and _kept_copy(piece.source, context):
+        return downloads.enter_context(context.host.open(_copy_path(piece.source, context)))
     if piece.source:
         try:
             uri, headers, checksum = piece.source
@@ -155,6 +178,8 @@ def _content(piece: Piece, context: Context, downloads: ExitStack) -> bytes | Bi
         else:
             if checksum:
                 placing.verify(content, checksum)
+            if context.root_can_be_replaced and not context.is_off_root(path):
+                _keep_copy(piece.source, content, context)
             return content
     return piece.content or b""
 

@@ -68,10 +68,9 @@ def build(host: Host, record: Record, system: dict[str, Any]) -> dict[str, Any]:
         "ds": {"meta_data": record.metadata, **record.extra},
         "sys_info": sys_info,
         "merged_cfg": system,
-        "merged_system_cfg": system,
     }
     data = _for_json(data, "", encoded)
-    return {**data, "base64_encoded_keys": encoded}
+    return {**data, "merged_system_cfg": data["merged_cfg"], "base64_encoded_keys": encoded}
 
 
 def variables(host: Host, record: Record | None, system: dict[str, Any]) -> dict[str, Any]:
@@ -96,6 +95,8 @@ def publish(host: Host, record: Record, system: dict[str, Any], config: dict[str
 
 
 def _for_json(value: Any, path: str, encoded: list[str]) -> Any:
+    if type(value) is str:
+        return value
     if isinstance(value, dict):
         return {key: _for_json(item, f"{path}/{key}", encoded) for key, item in value.items()}
     if isinstance(value, list):

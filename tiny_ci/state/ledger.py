@@ -49,11 +49,13 @@ def digest(value: object) -> str:
 
 
 def _plain(value: object) -> object:
+    if isinstance(value, str):
+        return value
     if isinstance(value, dict):
         return {_plain(key): _plain(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
         return (list if isinstance(value, list) else tuple)(map(_plain, value))
-    if value is None or isinstance(value, (str, bytes, int, float)):
+    if value is None or isinstance(value, (bytes, int, float)):
         return value
     raise TypeError(f"{type(value).__name__} is not plain data")
 
@@ -65,7 +67,9 @@ class Ledger:
         self.entries: dict[Key, Entry] = {}  # by module and entry
         self.made: dict[Key, str] = {}  # by kind and subject
         self.notes: dict[Key, str] = {}  # by topic and name
+        self.tables: dict[str, Any] = {ENTRY: self.entries, MADE: self.made, NOTE: self.notes}
         self.pending: list[str] = []
+        self._queued: set[Key] = set()  # the keys that may have a pending line
         self.closing: dict[str, str] = {}
         self.converted: list[str] = []  # from format 1, and written ahead of the next line
         self._semaphores: set[str] | None = None
@@ -79,6 +83,7 @@ class Ledger:
         """Record finished work. The line is written by `commit`, once that work is on disk."""
         if self._apply(table, key, value) and lasting:
             self.pending.append(line_for(table, key, value))
+            self._queued.add(key)
 
     def set_now(
         self, table: str, key: Key, value: Entry | str | None, durable: bool = True
@@ -86,9 +91,10 @@ class Ledger:
         """Record what is about to happen. It vouches for no work, so it is written at once."""
         if self.unreadable:  # it may say that this has happened before
             raise self.unreadable
-        same_key = line_for(table, key, None).removesuffix("null]")
         self._append([line_for(table, key, value)], durable)
-        self.pending = [line for line in self.pending if not line.startswith(same_key)]
+        if key in self._queued:
+            same_key = line_for(table, key, None).removesuffix("null]")
+            self.pending = [line for line in self.pending if not line.startswith(same_key)]
         self._apply(table, key, value)
 
     def blank_out(self, table: str, key: Key) -> None:
@@ -121,6 +127,18 @@ class Ledger:
     def close(self, module: str, outcome: str) -> None:
         """Give the module its semaphore with the next `commit`."""
         self.closing[module] = outcome
+
+    def reopen(self, module: str) -> None:
+        for name in self.host.names(self.sem_folder):
+            if name.replace("-", "_") == self._semaphore(module):
+                self.host.remove(f"{self.sem_folder}/{name}")
+        self._semaphores = None
+
+    def compact(self) -> None:
+        """Write the file anew, with only the lines that still count."""
+        lines = (line_for(name, *row) for name, rows in self.tables.items() for row in rows.items())
+        with self.host.unreported():
+            self.host.write(self.path, "".join(f"{line}\n" for line in lines), 0o600)
 
     def forget_if_reopened(self, module: str) -> None:
         """People remove a module's semaphore to have it run again from the start."""
@@ -177,7 +195,7 @@ class Ledger:
 
     def _apply(self, table: str, key: Key, value: Any) -> bool:
         """Whether it changes anything."""
-        rows: Any = {ENTRY: self.entries, MADE: self.made, NOTE: self.notes}[table]
+        rows = self.tables[table]
         is_new: bool = rows.get(key) != value
         rows[key] = value
         if value is None:

@@ -17,6 +17,7 @@ from tiny_ci.state.report import Report
 KERNEL, INITRAMFS, IMAGE, DATASOURCE = "kernel line", "initramfs", "image", "network-config"
 EVENTS = ("boot-new-instance", "boot", "boot-legacy", "hotplug")
 STATE = "network.json"
+LOST = '{"done": false, "lost": true}'  # the state on a new root
 
 
 def read_events(config: Config) -> list[str] | None:
@@ -50,6 +51,8 @@ def hold(host: Host, report: Report, state: dict[str, Any]) -> None:
 
 def is_damaged(host: Host, state: dict[str, Any]) -> bool:
     """A power cut can empty a file. One that is gone was an administrator's to remove."""
+    if state.get("lost") and "files" not in state:
+        return True
     return any((info := host.stat(path)) and not info.st_size for path in state.get("files", ()))
 
 

@@ -37,6 +37,7 @@ class Report:
         self.module = ""  # the one that is running
         self.modules_run: set[str] = set()
         self.problems: dict[tuple[str, str], None] = {}
+        self.excused: set[str] = set()  # errors that count as warnings
         self.log_descriptor: int | None = None
 
     def __del__(self) -> None:
@@ -120,6 +121,8 @@ class Report:
             console.write(f"\n{text}\n\n")
 
     def problem(self, level: str, text: str, stage_key: str = "") -> None:
+        if level == ERROR and text in self.excused:
+            level = WARNING
         if level != NOTICE:
             self.keep_details()
         text = " ".join(text.splitlines())

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from tiny_ci.engine.context import Context, Kind
-from tiny_ci.host import Host
-from tiny_ci.host.accounts import account_files, accounts, user_db
+from tiny_ci.host import Host, sshd_config
+from tiny_ci.host.accounts import account_files, accounts, passwords, user_db
 from tiny_ci.state.ledger import BAKED, Ledger, digest
+from tiny_ci.support import kept
 
 TOPIC = "login"  # of the notes that say how the instance's config left each one
 UNKNOWN = "unknown"  # the value of such a note, where a predecessor kept none
@@ -53,7 +55,22 @@ def change_password(context: Context, name: str, action: Callable[[], object]) -
         row = user_db.password_row(context.host, name) or []
         return row[1:2], row[2:3] == ["0"]  # and whether it must be changed at the next login
 
+    if context.restores and (before := kept.get(context, kept.PASSWORDS).get(name)):
+        action = partial(_restore_password, context, name, before)
     change(context, f"{name}'s password", look, action)
+
+
+def _restore_password(context: Context, name: str, fields: list[str]) -> None:
+    """As the last root had it, which may be a random one or the user's own."""
+    host, path = context.host, user_db.password_file(context.host, name)
+    fields = fields if path == user_db.SHADOW else fields[:1]
+    passwords.field(host, name)  # fails for an account that cannot have one
+    if (user_db.row(host, path, name) or [])[1 : 1 + len(fields)] != fields:
+        for index, value in enumerate(fields, 1):
+            account_files.set_field(host, path, name, index, value)
+        host.changed("account", f"user {name}", "password restored")
+    if fields[0].startswith("!"):  # in the way that lets keys in on this root
+        passwords.lock(host, name, lambda _: sshd_config.effective(host, "UsePAM")[0] == "yes")
 
 
 def is_unfinished(context: Context, name: str) -> bool:

@@ -96,7 +96,7 @@ def of_boots(machine: Machine, instance: Instance) -> Made:
     }
     for path in new - package_db.owned(host, new) - {*ESSENTIAL}:
         own[secret_files.OURS.name, path] = ""
-    written = {key: "" for key, _ in _written_logins(machine, instance)}
+    written = {key: "" for key, _ in written_logins(machine, instance)}
     secrets = {key: "" for key in found if key[0] == SHARED.name}
     return {**written, **secrets, **own}
 
@@ -149,7 +149,7 @@ def _files(machine: Machine, instance: Instance) -> Iterator[tuple[file_entries.
 
 
 def _found(run: Run) -> Made:
-    return {**run.instance.ledger.made, **dict(_written_logins(run.machine, run.instance))}
+    return {**run.instance.ledger.made, **dict(written_logins(run.machine, run.instance))}
 
 
 def _written_secrets(machine: Machine, instance: Instance) -> Iterator[tuple[Key, str]]:
@@ -175,7 +175,7 @@ def _written_secrets(machine: Machine, instance: Instance) -> Iterator[tuple[Key
                 yield (SHARED.name, path), before
 
 
-def _written_logins(machine: Machine, instance: Instance) -> Iterator[tuple[Key, str]]:
+def written_logins(machine: Machine, instance: Instance) -> Iterator[tuple[Key, str]]:
     """The keys, and the sudo and doas rules, that the config gives as plain files."""
     for file, text in _files(machine, instance):
         if authorized_keys.is_read_by_sshd(machine.host, file.path):

@@ -13,11 +13,12 @@ from tiny_ci.host.accounts.account_tools import NewUser
 SHADOW_INACTIVE, SHADOW_EXPIRY = 6, 7
 
 
-def add_group(host: Host, name: str) -> bool:
+def add_group(host: Host, name: str, gid: str = "") -> bool:
     if user_db.group_id(host, name) is not None:
         _complete_gshadow(host, name)
         return False
-    run_tool(host, [*account_tools.of(host).add_group, name])
+    program, *words = account_tools.of(host).add_group
+    run_tool(host, [program, *(["-g", gid] if gid else []), *words, name])
     _complete_gshadow(host, name)
     if host.dry:
         dry_run.add_group(host, name)

@@ -158,6 +158,13 @@ class Disk:
         finally:
             os.close(descriptor)
 
+    def give(self, path: str, owner: Owner, info: os.stat_result) -> None:
+        """Change the owner of any kind of file, which keeps its setuid and setgid bits."""
+        with _Parent(self.root, path) as (folder, name):
+            os.chown(name, *owner, dir_fd=folder, follow_symlinks=False)
+        if stat.S_ISREG(info.st_mode) and info.st_mode & (stat.S_ISUID | stat.S_ISGID):
+            self.set_access(path, stat.S_IMODE(info.st_mode), owner)
+
     def make_folder(self, path: str, mode: int, owner: Owner) -> None:
         with _Parent(self.root, path) as (folder, name):
             draft = self._clear_draft(folder, name)

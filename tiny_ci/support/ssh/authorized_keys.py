@@ -126,7 +126,8 @@ def install(wanted: tuple[str, tuple[str, ...], str], context: Context) -> None:
     keys = [key._replace(options=options or key.options) for key in parsed]
     if not host_keys.for_openssh(host):
         keys = [fit for key in keys if (fit := _for_dropbear(key, name, context))]
-    path = path_for(host, account)
+    if context.has_survived(path := path_for(host, account)):
+        return
     there = {key.blob: key for key in map(parse_line, host.text(path).split("\n")) if key}
     keys = [
         key

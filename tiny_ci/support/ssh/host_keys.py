@@ -68,6 +68,20 @@ def paths(host: Host, wanted: Wanted) -> dict[str, str]:
     return {**(chosen or named), **given}
 
 
+def present(host: Host) -> list[str]:
+    """The files of every host key, OpenSSH's and Dropbear's."""
+    from tiny_ci.support.ssh import dropbear
+
+    return [*of_openssh(host), *dropbear.present_keys(host)]
+
+
+def of_openssh(host: Host) -> list[str]:
+    names = host.names(sshd_config.FOLDER, "ssh_host_")
+    named = (path + end for path in sshd_config.named_keys(host) for end in SUFFIXES.values())
+    usual = (f"{sshd_config.FOLDER}/{name}" for name in names if "key" in name)
+    return [path for path in (*usual, *named) if host.exists(path)]
+
+
 def has_private(host: Host, path: str) -> bool:
     text = host.text(path).rstrip()
     return "-----END " in text and text.endswith("PRIVATE KEY-----")

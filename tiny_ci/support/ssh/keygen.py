@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from tiny_ci.engine.context import Context
@@ -11,6 +11,7 @@ from tiny_ci.errors import ConfigError, Skip
 from tiny_ci.host import Host, sshd_config
 from tiny_ci.host.accounts import user_db
 from tiny_ci.state.layout import RUN
+from tiny_ci.support import kept
 from tiny_ci.support.ssh import dropbear, host_keys, sshd
 from tiny_ci.support.ssh.host_keys import SUFFIXES, Wanted
 
@@ -21,12 +22,7 @@ def replace(wanted: Wanted, delete_old: bool, context: Context) -> None:
     """The new keys are ready before an old one goes, so a failure leaves sshd with keys."""
     host = context.host
     files = _key_files(wanted, host_keys.paths(host, wanted), context)
-    _install(files, _present(host) if delete_old else [], context)
-
-
-def present(host: Host) -> list[str]:
-    """The files of every host key, OpenSSH's and Dropbear's."""
-    return [*_present(host), *dropbear.present_keys(host)]
+    _install(files, host_keys.of_openssh(host) if delete_old else [], context)
 
 
 def remove(host: Host, paths: Iterable[str], spared: Iterable[str] = ()) -> list[bool]:
@@ -35,11 +31,22 @@ def remove(host: Host, paths: Iterable[str], spared: Iterable[str] = ()) -> list
     return [host.remove(path) for path in sorted(real) if host.is_file(path)]
 
 
-def _present(host: Host) -> list[str]:
-    names = host.names(sshd_config.FOLDER, "ssh_host_")
-    named = (path + end for path in sshd_config.named_keys(host) for end in SUFFIXES.values())
-    usual = (f"{sshd_config.FOLDER}/{name}" for name in names if "key" in name)
-    return [path for path in (*usual, *named) if host.exists(path)]
+def restore(entry: str, context: Context) -> bool:
+    """Give a new root the last one's keys, in place of the image's. False if none are known."""
+    host, is_openssh = context.host, entry == host_keys.OPENSSH_KEYS
+    there = host_keys.of_openssh(host) if is_openssh else dropbear.present_keys(host)
+    if any(map(context.is_off_root, there)):
+        return True
+    named = sshd_config.named_keys(host) if is_openssh else dropbear.key_paths(host, [])
+    moved = {os.path.basename(p + end): p + end for p in named for end in SUFFIXES.values()}
+    files = {
+        moved.get(os.path.basename(path), path): raw
+        for path, raw in kept.get(context, kept.HOST_KEYS).items()
+        if is_openssh != bool(dropbear.public_key(raw))
+    }
+    if files:
+        _install(files, there, context)
+    return bool(files)
 
 
 def renew(wanted: Wanted, context: Context) -> None:
@@ -50,14 +57,14 @@ def renew(wanted: Wanted, context: Context) -> None:
 def make_missing(wanted: Wanted, context: Context) -> None:
     host = context.host
     incomplete = host_keys.incomplete(host, wanted)
-    kept = [path for path in incomplete if host_keys.has_private(host, path)]
-    files = _key_files(wanted, {p: k for p, k in incomplete.items() if p not in kept}, context)
-    for path in kept:
+    halves = [path for path in incomplete if host_keys.has_private(host, path)]
+    files = _key_files(wanted, {p: k for p, k in incomplete.items() if p not in halves}, context)
+    for path in halves:
         files[f"{path}.pub"] = _public_half(host, host.text(path))
     _install(files, [], context)
 
 
-def _install(files: dict[str, str], stale: list[str], context: Context) -> None:
+def _install(files: Mapping[str, str | bytes], stale: list[str], context: Context) -> None:
     host, changed = context.host, False
     key_group = user_db.row(host, user_db.GROUP, "ssh_keys")  # Red Hat's ssh-keysign reads by it
     private_owner = (0, int(key_group[2]) if key_group else 0)

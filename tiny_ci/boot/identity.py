@@ -7,9 +7,9 @@ from tiny_ci.config.problems import ERROR, NOTICE, WARNING
 from tiny_ci.engine.machine import Instance, Machine
 from tiny_ci.engine.run import Mode, Run, new_run
 from tiny_ci.errors import Failure, MustWait, Skip, describe
-from tiny_ci.record import Record
+from tiny_ci.record import NONE_ID, Record
 from tiny_ci.sources import unused
-from tiny_ci.state import instances
+from tiny_ci.state import instances, units
 from tiny_ci.state.layout import RUN
 from tiny_ci.state.ledger import NOTE, UPGRADE
 
@@ -33,6 +33,7 @@ def confirmed(machine: Machine) -> Instance | None:
 def identify(machine: Machine, online: bool, force: bool = False) -> Instance | None:
     """Find and store the instance; None if there is no datasource. Offline, MustWait may come."""
     host, known, looking = machine.host, machine.known, lookup(machine, machine.known, online)
+    _watch_for_disks(looking, is_wanted=not looking.has_owner)  # first, so that none slips by
     if "disabled" in looking.policy and not force:
         return None
     try:
@@ -40,9 +41,11 @@ def identify(machine: Machine, online: bool, force: bool = False) -> Instance | 
             _check(machine, known, looking, force) if known else _search(machine, looking, force)
         )
         if record:
-            unused.note(looking, record, bool(known and _is_trusted(machine, known, looking)))
+            unused.note(looking, record, bool(known and is_trusted(machine, known, looking)))
         looking.name_passed_over()
     finally:
+        if looking.on_usb:
+            host.write_volatile(units.USB_SEEDS, "\n".join(looking.on_usb))
         if looking.problems.found:
             new_run(machine, None, Mode()).report(looking.problems)
     if record is None:
@@ -58,6 +61,8 @@ def identify(machine: Machine, online: bool, force: bool = False) -> Instance | 
     names = ", ".join(dict.fromkeys((record.source, "None")))
     host.write_volatile(CHOSEN, f"datasource_list: [ {names} ]\n")
     host.write_volatile(CONFIRMED, f"{record.instance_id}\n")
+    if not looking.has_owner:
+        _watch_for_disks(looking, is_wanted=record.instance_id == NONE_ID)
     if same and record is same.record:
         return same
     instance = machine.instance(record)
@@ -70,11 +75,19 @@ def can_do_without_network(machine: Machine) -> bool:
     return bool(known and lookup(machine, known, False).can_do_without(known.record.source))
 
 
+def _watch_for_disks(looking: sources.Lookup, is_wanted: bool) -> None:
+    """A signed stick may come at any time."""
+    if is_wanted or looking.needs_signature:
+        looking.host.write_volatile(units.WANTS_SEED, "")
+    else:
+        looking.host.discard(units.WANTS_SEED)
+
+
 def _check(
     machine: Machine, known: Instance, looking: sources.Lookup, force: bool
 ) -> Record | None:
     """The stored record if it still holds, or else what a search finds."""
-    host, stored, trusted = machine.host, known.record, _is_trusted(machine, known, looking)
+    host, stored, trusted = machine.host, known.record, is_trusted(machine, known, looking)
     config = new_run(machine, known, Mode()).settings()
     follows = config["tiny_ci"]["reapply"].flag()
     if follows and trusted:
@@ -97,7 +110,7 @@ def _check(
     return stored if trusted else record
 
 
-def _is_trusted(machine: Machine, known: Instance, looking: sources.Lookup) -> bool:
+def is_trusted(machine: Machine, known: Instance, looking: sources.Lookup) -> bool:
     marker = f"{known.folder}/{instances.TRUST_MARKER}"
     return instances.is_marked(machine.host, marker) or looking.config["manual_cache_clean"].flag()
 

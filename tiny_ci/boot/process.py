@@ -115,10 +115,21 @@ def _run_stages(boot: Boot) -> Boot:
             boot = _run_one(boot._replace(stage=stage))
         _tell_systemd(boot, stage)
         if stage is units.FINAL or boot.no_datasource:
+            _leave_receipts(boot)  # first, so that a stick can be pulled once the boot has ended
             boot.status.save_result()
         if boot.no_datasource or not boot.by_unit:
             break
     return boot
+
+
+def _leave_receipts(boot: Boot) -> None:
+    if boot.obstacle or boot.machine.host.exists(units.USB_SEEDS):
+        from tiny_ci.boot import receipts
+
+        instance = boot.instance or boot.machine.known
+        receipts.leave(
+            boot.machine, instance, boot.status.v1, lambda: running.wait_for_network(boot, False)
+        )
 
 
 def _tell_systemd(boot: Boot, stage: units.Stage) -> None:
@@ -136,6 +147,8 @@ def _jobs_that_need_not_wait(boot: Boot, stage: units.Stage) -> list[runner.Job]
     if host.exists(DISABLING_FILE) or not boot.instance or boot.status.has_started(stage.key):
         return None
     if (stage is units.NETWORK and not boot.has_read_user_data) or leftovers.postponed(host):
+        return None
+    if stage is units.FINAL and host.exists(units.USB_SEEDS):  # a receipt names the addresses
         return None
     jobs = []
     try:

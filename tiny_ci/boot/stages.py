@@ -14,7 +14,7 @@ from tiny_ci.engine.machine import Instance, cache_system_config
 from tiny_ci.engine.run import Run, read_files
 from tiny_ci.errors import MustWait, describe
 from tiny_ci.host import kernel
-from tiny_ci.record import NONE_ID, UserData
+from tiny_ci.record import UserData
 from tiny_ci.state import instance_data, instances, output, roots, units
 from tiny_ci.state.layout import Layout
 from tiny_ci.state.ledger import CONSUME, FILE, NOTE, OUTCOME
@@ -94,9 +94,7 @@ def resume_instance(boot: Boot) -> Boot:
 def find_instance(boot: Boot) -> Boot:
     if boot.instance or boot.no_datasource:
         return boot
-    host, known = boot.machine.host, boot.machine.known
-    if not known or known.record.instance_id == NONE_ID:  # first, so that no disk slips by
-        host.write_volatile(units.WANTS_SEED, "")
+    host = boot.machine.host
     try:
         instance = identity.identify(boot.machine, online=False, force=boot.force)
     except MustWait:
@@ -110,8 +108,6 @@ def find_instance(boot: Boot) -> Boot:
         host.discard(units.ENABLED)
         host.write_volatile(units.NO_DATASOURCE, "")
         return boot._replace(no_datasource=True)
-    if instance.record.instance_id != NONE_ID:
-        host.discard(units.WANTS_SEED)
     if not boot.is_new_boot and boot.stage is units.LOCAL and _is_new(boot, instance):
         boot.status.forget_later_stages()
     return _with_instance(boot, instance)

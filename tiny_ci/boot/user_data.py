@@ -15,6 +15,7 @@ from tiny_ci.engine.run import Run
 from tiny_ci.errors import Failure, describe, may_pass
 from tiny_ci.host import kernel
 from tiny_ci.record import UserData
+from tiny_ci.sources import SIGNERS, has_signers
 from tiny_ci.state import instance_data
 from tiny_ci.state.instances import CONFIG_FILES
 from tiny_ci.support import secret_files
@@ -187,6 +188,10 @@ class BootReader(Reader):
         url = kernel.option(self.host, "cloud-config-url").strip("'")
         path = f"{self.machine.system.conf_d}/{KERNEL_URL_FILE}"
         if not url or self.host.read(path):
+            return
+        if has_signers(self.host):
+            text = f"cloud-config-url is ignored: it is not signed, and the image has {SIGNERS}"
+            self.problems.append((WARNING, text))
             return
         try:
             body = self.fetch(url, once=False)

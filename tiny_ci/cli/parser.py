@@ -17,6 +17,7 @@ COMMANDS = {
     "apply": "apply a config now",
     "single": "run one module now",
     "schema": "check user-data or a network config",
+    "make-seed": "write a NoCloud seed as a folder or a disk image, and sign it",
     "copy": "copy a file or folder, if it differs",
     "clean": "forget this instance, to bake an image",
     "install": "install tiny-ci on this machine or in an image tree",

@@ -20,11 +20,12 @@ Found = list[tuple[str, str]]
 
 
 def user_data(
-    machine: Machine, name: str, raw: bytes, variables: dict[str, Any]
+    machine: Machine, name: str, raw: bytes, variables: dict[str, Any], is_signed: bool = False
 ) -> tuple[UserData, Found]:
     """One file and its problems. Without `variables`, a missing one is no fault of the file."""
     host, system = machine.host, machine.system
     reader = Reader(host, lambda: variables or instance_data.variables(host, None, system.config))
+    reader.is_signed = is_signed
     if not variables:
         reader.missing_variable = NOTICE
     given = reader.read_file(name, raw, needs_marker=True)

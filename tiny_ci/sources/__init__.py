@@ -20,7 +20,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tiny_ci import limits
-from tiny_ci.config.problems import Problems
+from tiny_ci.config.problems import NOTICE, WARNING, Problems
 from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure, MustWait, Skip, Transient, describe
 from tiny_ci.host import Host, kernel
@@ -44,6 +44,7 @@ DMI = "/sys/class/dmi/id"
 NET = "/sys/class/net"
 CONFIG_DRIVE_LABEL = "config-2"
 DETECTION_FILE = "/etc/cloud/ds-identify.cfg"
+SIGNERS = "/etc/cloud/allowed_signers"
 HAS_OWNER = "a USB disk changes no machine that has an instance, until `tiny-ci clean`"
 
 
@@ -59,8 +60,10 @@ class Lookup:
         self.config = Config(config, self.problems)
         self.failed_download = ""  # why a record's user-data is None
         self.obstacle = ""  # why a place for a seed could not be looked at
-        has_owner = known and known.instance_id != NONE_ID
-        self.usb_refusal = HAS_OWNER if has_owner else ""  # why no USB disk may give a seed
+        self.has_owner = bool(known and known.instance_id != NONE_ID)
+        self.needs_signature = has_signers(host)
+        self.refused: dict[str, str] = {}  # the problem's level, by each seed that lacks one
+        self.usb_refusal = HAS_OWNER if self.has_owner else ""  # why no USB disk may give a seed
         self.has_seedfrom = False  # the image names one
         self.on_usb: set[str] = set()  # the devices and folders that were found to be there
         self.passed_over: dict[str, str] = {}  # why, by each seed's place
@@ -89,13 +92,16 @@ class Lookup:
     def ignore(self, error: Exception) -> None:
         self.problems.warn("", f"{describe(error)}; it is ignored")
 
+    def refuse(self, place: str, why: str, level: str) -> None:
+        self.passed_over[place], self.refused[place] = why, level
+
     def name_passed_over(self) -> list[str]:
         # User-data that an earlier boot failed to get will not come from such a disk either.
         lacks_data = self.known and self.known.whole and self.known.user_data is None
-        tell = self.problems.warn if lacks_data else self.problems.notice
+        usual = WARNING if lacks_data else NOTICE
         texts = [f"the seed in {at} is passed over: {why}" for at, why in self.passed_over.items()]
-        for text in texts:
-            tell("", text)
+        for place, text in zip(self.passed_over, texts):
+            self.problems.found.append((self.refused.get(place, usual), "", text, True))
         return texts
 
     def has_folder(self, path: str) -> bool:
@@ -188,6 +194,14 @@ class Lookup:
         if not known or known.source != name or not known.is_cloud or known.user_data is None:
             return False
         return self.is_same_machine() is not False
+
+
+def has_signers(host: Host) -> bool:
+    """A file that cannot be looked at counts, and so does a broken link."""
+    try:
+        return host.stat(SIGNERS, follow=False) is not None
+    except OSError:
+        return True
 
 
 def byte_swapped(uuid: str) -> str:

@@ -9,7 +9,7 @@ from tiny_ci.errors import Skip
 from tiny_ci.host.storage import seed_disks
 from tiny_ci.record import Record
 from tiny_ci.sources import Lookup, nocloud, nocloud_seeds
-from tiny_ci.sources.nocloud_seeds import NETWORK, USER
+from tiny_ci.sources.nocloud_seeds import MANIFEST, NETWORK, SIGNATURE, USER
 
 
 def erase(lookup: Lookup, record: Record) -> list[str]:
@@ -21,12 +21,20 @@ def erase(lookup: Lookup, record: Record) -> list[str]:
     if "usb" in record.proof:
         lookup.usb_refusal = ""
     seeds = nocloud_seeds.stored_seeds(lookup, record)
-    if "usb" in record.proof and not nocloud.is_as_stored(seeds, lookup, record):
+    if "signed" in record.proof and lookup.needs_signature:  # other seeds may lie beside it
+        marks, seals = record.proof["marks"], filter(None, record.proof["seals"])
+        own = {b"", *seals}
+        seeds = [seed for seed in seeds if seed.mark in marks and seed.seal in own]
+    elif "usb" in record.proof and not nocloud.is_as_stored(seeds, lookup, record):
         raise Skip("the USB disk that set this machine up is gone or has changed")
     for seed in seeds:
         names = [n for n, text in stored.items() if text and decode(seed.files.get(n, b"")) == text]
         if names and not seed.pattern:
             raise Skip("the seed is part of the image's config")
+        if names and SIGNATURE in seed.files:
+            # A digest would let someone test guesses at a password. A later boot takes an empty
+            # signature for this erasing, so that goes first.
+            names = [SIGNATURE, MANIFEST, *names]
         if names:
             _empty(lookup, seed, names)
             erased += [f"{seed.place}/{name}" for name in names]

@@ -11,6 +11,8 @@ def detect(lookup: Lookup) -> tuple[bool, str]:
         return True, f"there is a seed in {seeds[0].place}"
     if lookup.settings("NoCloud")["seedfrom"].given:
         return True, "datasource.NoCloud.seedfrom is set"
+    if lookup.needs_signature and (seeds := nocloud_seeds.folder_seeds(lookup, True)):
+        return True, f"there is a seed in {seeds[0].place}"
     if devices := nocloud_seeds.disks(lookup, patient=True):
         return True, f"{devices[0]} is labelled {nocloud_seeds.label(lookup)}"
     return (
@@ -27,6 +29,8 @@ def read(lookup: Lookup) -> Record | None:
 
 def confirm(lookup: Lookup, record: Record) -> bool:
     if "near" in record.proof:
+        if lookup.needs_signature and nocloud_seeds.offered_seeds(lookup, patient=False):
+            return False
         return bool(nocloud_seeds.marks(nocloud_seeds.near_seeds(lookup)) == record.proof["near"])
     if record.remote:
         return False
@@ -53,4 +57,11 @@ def is_as_stored(seeds: list[nocloud_seeds.Seed], lookup: Lookup, record: Record
     stored = record.user_data, record.vendor_data, record.network_config
     same_data = nocloud_seeds.payload(seeds, record) == stored
     same_marks = nocloud_seeds.marks(seeds) == record.proof.get("marks")
-    return same_place and same_data and same_marks and not nocloud_seeds.unread(seeds)
+    is_same = same_place and same_data and same_marks and not nocloud_seeds.unread(seeds)
+    return is_same and (not lookup.needs_signature or _same_seals(seeds, record))
+
+
+def _same_seals(seeds: list[nocloud_seeds.Seed], record: Record) -> bool:
+    """The record holds bytes that were verified, so the same bytes need no second check."""
+    seals = record.proof.get("seals", [b""] * len(seeds))
+    return all(seed.seal == seal or seed.is_erased for seed, seal in zip(seeds, seals))

@@ -5,17 +5,17 @@ from __future__ import annotations
 import re
 
 from tiny_ci.config import document, locate
-from tiny_ci.config.problems import Problems
+from tiny_ci.config.problems import NOTICE, Problems
 from tiny_ci.config.text import decode
 from tiny_ci.config.values import Config
 from tiny_ci.errors import ConfigError, Failure, Transient, describe
 from tiny_ci.record import Record
 from tiny_ci.sources import Lookup, detection, metadata, nocloud_seeds
-from tiny_ci.sources.nocloud_seeds import CREDENTIALS, META, NETWORK, USER, VENDOR, Seed
+from tiny_ci.sources.nocloud_seeds import CREDENTIALS, META, NETWORK, SEAL, USER, VENDOR, Seed
 
 DEFAULT_ID = "nocloud"
 # The statuses that mean "no such file". A bucket that may not be listed answers 403.
-ABSENT = {META: (404,), USER: (404,), VENDOR: (403, 404), NETWORK: (403, 404)}
+ABSENT = {META: (404,), USER: (404,), **dict.fromkeys((VENDOR, NETWORK, *SEAL), (403, 404))}
 # dmidecode's names for the kernel's fields: `system-serial-number` is `product_serial`.
 DMI_WORDS = (
     ("system-manufacturer", "sys_vendor"), ("system-product-name", "product_name"),
@@ -28,8 +28,9 @@ DMI_WORDS = (
 class Parsed:
     """A seed's meta-data, with what it takes to name the line of a mistake in it."""
 
-    def __init__(self, seed: Seed) -> None:
-        self.seed, self.name = seed, f"{seed.place}/{META}" if seed.keys is None else seed.place
+    def __init__(self, seed: Seed, name: str = "") -> None:
+        self.seed = seed
+        self.name = name or (f"{seed.place}/{META}" if seed.keys is None else seed.place)
         self.text = decode(seed.files.get(META, b"").strip(b"\0") and seed.files[META])
         self.problems, self.broken = Problems(), ""
         data = seed.keys
@@ -52,28 +53,17 @@ def read(lookup: Lookup) -> Record | None:
     parsed = [Parsed(seed) for seed in nocloud_seeds.image_seeds(lookup)]
     record = Record("NoCloud", DEFAULT_ID)
     setting = record.proof["setting"] = lookup.settings("NoCloud")["seedfrom"].text()
-    if setting.strip() or _first(parsed, "seedfrom"):
-        lookup.has_seedfrom = True
-    else:
-        parsed += map(Parsed, nocloud_seeds.disk_seeds(lookup, [one.seed for one in parsed]))
-        if nocloud_seeds.lacks_its_disk(lookup, [one.seed for one in parsed], lookup.known):
-            return None
-    if _is_disabled(parsed):
+    url = setting.strip() or _first(parsed, "seedfrom")
+    add_outer_seeds = _add_signed if lookup.needs_signature else _add_plain
+    if not add_outer_seeds(lookup, parsed, url, record) or _is_disabled(parsed):
         return None
-    if url := setting.strip() or _first(parsed, "seedfrom"):
-        seed = _seed_from(lookup, _pattern(lookup, url), record)
-        if not seed:
-            return None
-        parsed.append(Parsed(seed))
-        if _is_disabled(parsed):
-            return None
     seeds = [one.seed for one in parsed]
     is_empty = not any(seed.files or seed.keys for seed in seeds)
     if is_empty or nocloud_seeds.lacks_its_credentials(seeds, lookup.known):
         return None
-    giver = next((one for one in parsed if one.instance_id), None)
+    giver = next((one for one in _by_rank(parsed) if one.instance_id), None)
     _identify(lookup, record, parsed, giver)
-    if giver and giver.seed.kind in nocloud_seeds.NEAR:
+    if giver and giver.seed.kind in nocloud_seeds.NEAR and "signed" not in record.proof:
         record.proof["near"] = nocloud_seeds.marks(
             [s for s in seeds if s.kind in nocloud_seeds.NEAR]
         )
@@ -96,6 +86,73 @@ def _identify(lookup: Lookup, record: Record, parsed: list[Parsed], giver: Parse
     _refuse_damage(lookup, record, parsed, giver)
 
 
+def _add_plain(lookup: Lookup, parsed: list[Parsed], url: str, record: Record) -> bool:
+    """Add a labelled disk and the `seedfrom`. False if the machine is to stay as it is."""
+    if url:
+        lookup.has_seedfrom = True
+    else:
+        parsed += map(Parsed, nocloud_seeds.disk_seeds(lookup, [one.seed for one in parsed]))
+        if nocloud_seeds.lacks_its_disk(lookup, [one.seed for one in parsed], lookup.known):
+            return False
+    if (url := url or _first(parsed, "seedfrom")) and not _is_disabled(parsed):
+        if not (seed := _seed_from(lookup, _pattern(lookup, url), record)):
+            return False
+        parsed.append(Parsed(seed))
+    return True
+
+
+def _add_signed(lookup: Lookup, parsed: list[Parsed], url: str, record: Record) -> bool:
+    """Add the newest signed seed, and the one that it names. Otherwise as `_add_plain`."""
+    from tiny_ci.sources import nocloud_signed
+
+    if _is_disabled(parsed):
+        return False
+    own = [one.seed for one in parsed]
+    if not (head := _newest_signed(lookup, own, url, record)):
+        if url or (lookup.has_owner and lookup.refused):
+            return False
+        # The image's own seed must not take the machine back once the stick is pulled.
+        known = lookup.known
+        before = known.proof.get("marks") if known else None
+        is_changed = before is not None and before[: len(own)] != nocloud_seeds.marks(own)
+        return is_changed or not (known and nocloud_signed.times_in_use(lookup))
+    parsed.append(Parsed(head))
+    times = record.proof["signed"] = {nocloud_signed.HEAD: head.time}
+    if head.kind != "seedfrom" and (url := _first(parsed[-1:], "seedfrom")):
+        seed = _seed_from(lookup, _pattern(lookup, url), record)
+        if not seed or not nocloud_signed.accepts(lookup, seed, seed.place):
+            return False
+        parsed.append(Parsed(seed))
+        times[seed.place] = seed.time
+    for place in lookup.refused.keys() & lookup.on_usb:
+        lookup.refused[place] = NOTICE
+    record.proof["seals"] = [one.seed.seal for one in parsed]
+    return True
+
+
+def _newest_signed(lookup: Lookup, own: list[Seed], url: str, record: Record) -> Seed | None:
+    """A signed disk takes the place of the image's `seedfrom`, and needs no server."""
+    from tiny_ci.sources import nocloud_signed
+
+    is_alone = not url and not any(seed.files for seed in own)
+    offered = nocloud_seeds.offered_seeds(lookup, True, is_alone and not lookup.known)
+    best = nocloud_signed.newest(lookup, offered)
+    if not url or (best and not _is_local(url)):
+        return best
+    try:
+        named = _seed_from(lookup, _pattern(lookup, url), record)
+    except (Failure, OSError):
+        if best:
+            return best
+        raise
+    return nocloud_signed.newest(lookup, [seed for seed in (named, best) if seed])
+
+
+def _by_rank(parsed: list[Parsed]) -> list[Parsed]:
+    """A signed seed's meta-data comes before the image's, so that it can set a device up again."""
+    return sorted(parsed, key=lambda one: not one.seed.time)
+
+
 def _instance_id(known: Record | None, giver: Parsed) -> str:
     """cloud-init ignores `instance_id`, so a machine that it set up keeps the default id."""
     if known and known.instance_id == DEFAULT_ID and not giver.config["instance-id"].given:
@@ -107,7 +164,7 @@ def _instance_id(known: Record | None, giver: Parsed) -> str:
 def _fill(lookup: Lookup, record: Record, parsed: list[Parsed]) -> None:
     seeds, stored = [one.seed for one in parsed], lookup.stored(record)
     interfaces = ""
-    for one in parsed:
+    for one in _by_rank(parsed):
         metadata.fill(record, one.config)
         interfaces = one.config["network_interfaces"].text() or interfaces
         lookup.problems.found += [(level, "", text, True) for level, text in one.report()]
@@ -115,7 +172,8 @@ def _fill(lookup: Lookup, record: Record, parsed: list[Parsed]) -> None:
     record.metadata["instance-id"] = record.instance_id
     record.proof["marks"] = nocloud_seeds.marks(seeds)
     record.user_data, record.vendor_data, record.network_config = nocloud_seeds.payload(
-        seeds, stored
+        seeds,
+        None if "signed" in record.proof else stored,  # what it lacks is signed too
     )
     if interfaces and not any(seed.files.get(NETWORK) for seed in seeds):
         record.network_config = interfaces
@@ -184,8 +242,12 @@ def _pattern(lookup: Lookup, url: str) -> str:
     return url if "%s" in url else url + ("%s" if url.endswith("/") or "?" in url else "/%s")
 
 
+def _is_local(url: str) -> bool:
+    return url.lower().startswith(("/", "file:"))
+
+
 def _seed_from(lookup: Lookup, pattern: str, record: Record) -> Seed | None:
-    if not pattern.lower().startswith(("/", "file:")):
+    if not _is_local(pattern):
         record.remote = True
         return _download(lookup, pattern)
     if "%" in pattern.replace("%s", ""):

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from tiny_ci.config.problems import NOTICE, WARNING
 from tiny_ci.config.text import decode, encode
 from tiny_ci.errors import Failure
 from tiny_ci.host import kernel
 from tiny_ci.record import Record
-from tiny_ci.sources import Lookup
+from tiny_ci.sources import SIGNERS, Lookup
 
 META, USER, VENDOR, NETWORK = NAMES = ("meta-data", "user-data", "vendor-data", "network-config")
+MANIFEST, SIGNATURE = SEAL = ("seed-manifest", "seed-manifest.sig")
 SHORT_KEYS = {"s": "seedfrom", "i": "instance-id", "h": "local-hostname"}
 # An instance id from one of these holds, whatever the later seeds say.
 NEAR = ("dmi", "cmdline", "seed-dir")
@@ -26,6 +28,7 @@ class Seed:
         self.files: dict[str, bytes] = {}
         self.unread: dict[str, Exception] = {}
         self.device = self.pattern = ""  # where the files are; `%s` stands for a file's name
+        self.time = ""  # of its signature, once that is verified
 
     def load(self, lookup: Lookup, device: str, pattern: str) -> Seed:
         self.device, self.pattern = device, pattern
@@ -41,12 +44,12 @@ class Seed:
 
     def fill(self, lookup: Lookup, get: Callable[[str], bytes | None]) -> Seed:
         """Only the meta-data has to be readable: the owner's keys must not depend on the rest."""
-        for name in NAMES:
+        for name in (*NAMES, *SEAL) if lookup.needs_signature else NAMES:
             try:
                 if (raw := get(name)) is not None:
                     self.files[name] = raw
             except (Failure, OSError) as error:
-                if name == META:
+                if name == META and not (lookup.needs_signature and self.device):
                     raise
                 self.unread[name] = error
         return self
@@ -54,6 +57,18 @@ class Seed:
     @property
     def mark(self) -> bytes:
         return self.files.get(META, b"") if self.keys is None else encode(repr(self.keys))
+
+    @property
+    def seal(self) -> bytes:
+        """Its manifest and signature, and the size of each file; empty if it is unsigned."""
+        if not self.files.get(SIGNATURE):
+            return b""
+        sizes = encode(repr({name: len(raw) for name, raw in self.files.items()}))
+        return sizes + self.files.get(MANIFEST, b"") + self.files[SIGNATURE]
+
+    @property
+    def is_erased(self) -> bool:
+        return bool(self.pattern) and self.files.get(SIGNATURE) == b""
 
 
 def marks(seeds: list[Seed]) -> list[bytes]:
@@ -91,13 +106,44 @@ def near_seeds(lookup: Lookup) -> list[Seed]:
         *_from_words("dmi", lookup.dmi("product_serial").split()),
         *_from_words("cmdline", kernel.words(lookup.host)),
     ]
+    for seed in seeds if lookup.needs_signature else ():
+        given = seed.keys or {}
+        seed.keys = {key: value for key, value in given.items() if key == "seedfrom"}
+        if seed.keys != given:
+            why = f"the image has {SIGNERS}, so only its seedfrom counts"
+            lookup.refuse(seed.place, why, NOTICE if lookup.has_owner else WARNING)
+    return [*seeds, *folder_seeds(lookup, needing_signature=False)]
+
+
+def folder_seeds(lookup: Lookup, needing_signature: bool) -> list[Seed]:
+    """The seed directory. It needs a signature where it leads out of the image."""
     for name in ("nocloud", "nocloud-net"):
         folder = f"{lookup.cloud_dir}/seed/{name}"
-        if lookup.has_folder(folder):
+        if lookup.has_folder(folder) and _leads_out(lookup, folder) == needing_signature:
             seed = Seed("seed-dir", folder).load(lookup, "", f"{folder}/%s")
             if _is_whole(lookup, seed):
-                return [*seeds, seed]
-    return seeds
+                return [seed]
+    return []
+
+
+def _leads_out(lookup: Lookup, folder: str) -> bool:
+    if not lookup.needs_signature:
+        return False
+    from tiny_ci.sources import media
+
+    return not all(media.is_in_image(lookup, f"{folder}/{name}") for name in NAMES)
+
+
+def offered_seeds(lookup: Lookup, patient: bool, expected: bool = False) -> list[Seed]:
+    """Every seed that needs a signature, other than a `seedfrom`. None is verified yet."""
+    seeds = folder_seeds(lookup, needing_signature=True)
+    for device in disks(lookup, patient, expected and not seeds):
+        seeds.append(seed := Seed("config-disk", device))
+        try:
+            seed.load(lookup, device, "/%s")
+        except (Failure, OSError) as error:  # it must not hide the owner's seed
+            seed.unread[META] = error
+    return [seed for seed in seeds if seed.files or seed.unread]
 
 
 def image_seeds(lookup: Lookup) -> list[Seed]:
@@ -151,7 +197,9 @@ def lacks_its_disk(lookup: Lookup, seeds: list[Seed], record: Record | None) -> 
 def stored_seeds(lookup: Lookup, record: Record) -> list[Seed]:
     """The seeds of a local record, as they are now."""
     seeds, pattern = image_seeds(lookup), record.proof.get("seedfrom")
-    if not pattern or len(record.proof.get("marks", ())) > len(seeds) + 1:  # a disk named it
+    if lookup.needs_signature:
+        seeds += offered_seeds(lookup, patient=not lookup.host.exists("/dev/disk"))
+    elif not pattern or len(record.proof.get("marks", ())) > len(seeds) + 1:  # a disk named it
         seeds += disk_seeds(lookup, seeds)
     return [*seeds, from_path(lookup, pattern)] if pattern else seeds
 
@@ -161,9 +209,10 @@ def from_path(lookup: Lookup, pattern: str) -> Seed:
     from tiny_ci.sources import media
 
     seed = Seed("seedfrom", pattern.removesuffix("/%s"))
-    if media.admits(lookup, seed.place) and not seed.load(lookup, "", pattern).files:
+    is_admitted = media.admits(lookup, seed.place, can_be_signed=True)
+    if is_admitted and not seed.load(lookup, "", pattern).files:
         device, within = seed_disks.unmounted_under(lookup.host, pattern, not lookup.known)
-        if device and media.admits(lookup, device):
+        if device and media.admits(lookup, device, can_be_signed=True):
             seed.load(lookup, device, within)
     return seed
 
@@ -213,4 +262,4 @@ def label(lookup: Lookup) -> str:
 def disks(lookup: Lookup, patient: bool, expected: bool = False) -> list[str]:
     from tiny_ci.sources import media
 
-    return media.labelled(lookup, label(lookup), patient, expected)
+    return media.labelled(lookup, label(lookup), patient, expected, can_be_signed=True)

@@ -46,7 +46,7 @@ class Search:
             elif found and name != "None" and (record := self._ask(name)):
                 return detection.settled(self.lookup, record)
             # Another would give the machine another id. cloud-init's names go on: `Ec2Local`.
-            is_in_doubt = len(self.failures) > before or self.lookup.obstacle
+            is_in_doubt = len(self.failures) > before or self.lookup.obstacle or self.lookup.refused
             if is_in_doubt and self.known and self.known.source.startswith(name):
                 return None
         if self.must_wait:
@@ -145,10 +145,11 @@ def search(lookup: sources.Lookup, report: Report, force: bool) -> Record | None
     if known:
         report.problem(NOTICE, f"no datasource answered, so this is still {known.instance_id}")
         return known
+    lookup.refused = dict.fromkeys(lookup.refused, ERROR)
     if state.unsupported:
         report.problem(NOTICE, f"not supported by tiny-ci: {', '.join(state.unsupported)}")
     if "None" not in state.tried and not force and not state.failures:
         return lookup.known
-    if (state.tried != ["None"] or state.unsupported) and not state.failures:
+    if (state.tried != ["None"] or state.unsupported) and not (state.failures or lookup.refused):
         report.problem(WARNING, "Used fallback datasource: no seed or metadata was found")
     return none.read(lookup)

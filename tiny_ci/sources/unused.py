@@ -26,7 +26,8 @@ def _places(lookup: Lookup, record: Record, is_trusted: bool) -> Iterator[str]:
 
         for label in (nocloud_seeds.label(lookup), CONFIG_DRIVE_LABEL):
             for device in seed_disks.labelled(host, label, patient=False):
-                if media.admits(lookup, device) and (is_trusted or device not in used):
+                is_admitted = media.admits(lookup, device, label != CONFIG_DRIVE_LABEL)
+                if is_admitted and (is_trusted or device not in used):
                     yield device
     for name in host.names(top, ("nocloud", "config_drive")):
         folder = f"{top}/{name}"

@@ -21,6 +21,7 @@ CONFIG_FILES = {
     "vendor-data2": "vendor2-cloud-config.txt",
     "vendor-data": "vendor-cloud-config.txt",
 }
+SIGNED = "signed-seed.json"  # in data/: when the seed in use was signed
 TRUST_MARKER = "manual-clean"
 
 
@@ -156,6 +157,8 @@ def adopt(
     folder = layout.instance(record.instance_id)
     if not keep_parsed:
         host.remove(f"{folder}/{PARSED}")
+    if "signed" in record.proof:
+        cache.save(host, f"{layout.data}/{SIGNED}", {"times": record.proof["signed"]})
     cache.save(host, f"{folder}/{RECORD}", vars(record))
     host.write(f"{folder}/{USER_DATA}", record.user_data or b"", 0o600)
     host.write(f"{folder}/vendor-data.txt", b"\n".join(record.vendor_data), 0o600)

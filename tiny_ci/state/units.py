@@ -32,6 +32,7 @@ NO_DATASOURCE, ENABLED = f"{RUN}/disabled", f"{RUN}/enabled"
 # Ordinary services need not wait for us any longer. If that came too soon, the file says why.
 RELEASED = f"{RUN}/services-released"
 WANTS_SEED = f"{RUN}/wants-seed"  # udev is to tell us of each disk that comes
+USB_SEEDS = f"{RUN}/usb-seeds"  # the places that are to get a receipt
 MARKERS = tuple(path for each in STAGES for path in (each.done_marker, each.failed_marker))
 DISABLING_WORD = "cloud-init=disabled"
 

@@ -9,6 +9,7 @@ from tiny_ci.config import joining, locate
 from tiny_ci.config.problems import ERROR, NOTICE, WARNING, Problems
 from tiny_ci.config.stack import stack
 from tiny_ci.config.values import Config
+from tiny_ci.errors import Failure
 from tiny_ci.host import Host
 from tiny_ci.record import Record, Script, UserData
 from tiny_ci.userdata import kinds
@@ -17,6 +18,11 @@ from tiny_ci.userdata.expand import Expander
 from tiny_ci.userdata.kinds import Part
 
 USER, VENDOR, VENDOR2 = "user-data", "vendor-data", "vendor-data2"
+
+
+def _refuse_include(url: str, once: bool) -> bytes:
+    hint = "put its text in the seed, or name a signed seedfrom in the meta-data"
+    raise Failure("the seed's signature does not cover it", hint)
 
 
 class Reader:
@@ -40,6 +46,7 @@ class Reader:
         self.problems: list[tuple[str, str]] = []
         self.scripts: list[Script] = []
         self.complete = True
+        self.is_signed = False  # so nothing may be included
 
     def read_file(self, name: str, raw: bytes, needs_marker: bool = False) -> UserData:
         self._read(name, [raw], is_vendors=False, needs_marker=needs_marker)
@@ -48,6 +55,7 @@ class Reader:
     def read_record(self, record: Record, image_config: dict[str, Any]) -> UserData:
         """User-data, then the vendor-data that it does not switch off."""
         problems = Problems()
+        self.is_signed = "signed" in record.proof
 
         def settings() -> Config:
             return Config(stack(*self.layers, record.config, image_config), problems)
@@ -120,7 +128,9 @@ class Reader:
         disabled: Collection[str] = (),
     ) -> None:
         index = None if is_vendors else self.launch_index
-        expander = Expander(self.fetch, self.variables, index)
+        expander = Expander(
+            _refuse_include if self.is_signed else self.fetch, self.variables, index
+        )
         expander.missing_variable = self.missing_variable
         parts = expander.expand(source, list(filter(None, blobs)))
         for number, part in enumerate(parts, 1):

@@ -95,9 +95,12 @@ class VM:
     def __exit__(self, *_: object) -> None:
         shutil.rmtree(self.home)
 
+    def kernel_tree(self) -> Path:
+        return images.kernel_tree()
+
     def prepare_image(self) -> None:
         machine = self.machine
-        sh("cp", "-a", images.kernel_tree() / "usr/lib/modules", machine.path("usr/lib"))
+        sh("cp", "-a", self.kernel_tree() / "usr/lib/modules", machine.path("usr/lib"))
         fstab = machine.read("etc/fstab") or ""
         if not re.search(r"^[^#\s]+\s+/\s", fstab, re.M):
             machine.write("etc/fstab", f"{ROOT} / ext4 defaults 0 0\n{fstab}")
@@ -147,7 +150,7 @@ class VM:
         self.add_files("seed", {"user-data": user_data, "meta-data": meta_data}, fat=fat)
 
     def command(self, cmdline: str, drives: Mapping[str, Path]) -> list[str]:
-        boot = images.kernel_tree() / "boot"
+        boot = self.kernel_tree() / "boot"
         argv = ["qemu-system-x86_64", *accelerator(), "-m", str(self.memory), "-no-reboot"]
         # With two emulated processors, the kernel's patching of its own code can crash it.
         argv += ["-smp", "1", "-nodefaults", "-nic", "none", "-display", "none"]

@@ -1,0 +1,73 @@
+"""NoCloud, where the image has allowed signers: which seeds from outside the image count."""
+
+from __future__ import annotations
+
+from tiny_ci.config.problems import NOTICE, WARNING
+from tiny_ci.errors import Failure, Transient, describe
+from tiny_ci.sources import SIGNERS, Lookup
+from tiny_ci.sources.nocloud_seeds import MANIFEST, SIGNATURE, Seed
+from tiny_ci.state import cache, instances
+
+HEAD = ""  # among the times in use: the seed that no other has named
+
+
+class Outdated(Failure):
+    """A seed that is left over, and so is no sign of trouble."""
+
+
+def newest(lookup: Lookup, seeds: list[Seed]) -> Seed | None:
+    """Of those that count. The others are named in the status."""
+    valid = [seed for seed in seeds if seed.time or accepts(lookup, seed)]
+    best = max(valid, key=lambda seed: seed.time, default=None)
+    for seed in valid:
+        if best and seed.seal != best.seal:
+            lookup.passed_over[seed.place] = "another signed seed is used"
+    return best
+
+
+def accepts(lookup: Lookup, seed: Seed, role: str = HEAD) -> bool:
+    try:
+        check(lookup, seed, role)
+    except (Failure, OSError) as error:
+        if isinstance(error, Transient) and not seed.pattern:
+            raise  # the server is down
+        # A stranger's stick must not be able to degrade the status of a machine in use.
+        is_harmless = isinstance(error, Outdated) or seed.device in lookup.on_usb
+        level = NOTICE if is_harmless and lookup.has_owner else WARNING
+        lookup.refuse(seed.place, describe(error), level)
+        return False
+    return True
+
+
+def check(lookup: Lookup, seed: Seed, role: str = HEAD) -> None:
+    """Set the seed's `time`, or raise why no part of it counts."""
+    for error in seed.unread.values():
+        if isinstance(error, Transient) and not seed.pattern:
+            raise error
+        raise Failure(f"a file cannot be read: {describe(error)}")
+    if seed.is_erased:
+        raise Outdated("its signature is erased")
+    if not (seed.files.get(MANIFEST) and seed.files.get(SIGNATURE)):
+        hint = "sign it with `tiny-ci make-seed --sign KEY`"
+        raise Failure(f"it is not signed, and the image has {SIGNERS}", hint)
+    from tiny_ci.sources import signatures
+
+    time, digests = signatures.parse(seed.files[MANIFEST])
+    if not (lookup.known and seed.seal in lookup.known.proof.get("seals", ())):
+        signatures.verify(lookup.host, seed.files[MANIFEST], seed.files[SIGNATURE], time)
+    # A server's answer for a missing file is taken as an empty one.
+    files = {n: raw for n, raw in seed.files.items() if raw or seed.pattern or n in digests}
+    signatures.check_files(digests, files)
+    times = times_in_use(lookup)
+    # What a seed has named could be copied to a stick, so a new first seed must outdate that too.
+    rivals = times.values() if role == HEAD and time != times.get(HEAD) else [times.get(role, "")]
+    if time < max(rivals, default=""):
+        raise Outdated("it is older than the seed in use")
+    seed.time = time
+
+
+def times_in_use(lookup: Lookup) -> dict[str, str]:
+    """The second copy outlasts a damaged record, and an instance of another source."""
+    times: dict[str, str] = lookup.known.proof.get("signed", {}) if lookup.known else {}
+    path = f"{lookup.cloud_dir}/data/{instances.SIGNED}"
+    return times or (cache.load(lookup.host, path) or {}).get("times", {})

@@ -51,10 +51,7 @@ def run_crash(args: argparse.Namespace) -> int:
 def run_bench(args: argparse.Namespace) -> int:
     if args.scenarios:
         tools.require(tools.FOR_VMS)
-        for line in scenarios.report(args.agents.split(","), args.project, args.runs):
-            print(line, flush=True)
-        return 0
-    figures = bench.measure(args.agents.split(","), args.project, args.runs)
+    figures = (scenarios if args.scenarios else bench).measure(args.project, args.runs)
     print(json.dumps(figures) if args.json else bench.table(figures))
     return 0
 
@@ -88,7 +85,6 @@ def parser() -> argparse.ArgumentParser:
     sub.set_defaults(command=run_vm)
 
     sub = commands.add_parser("bench", help="boot time, memory and size, side by side")
-    sub.add_argument("--agents", default="none,cloud-init,tiny-ci")
     sub.add_argument("--runs", type=int, default=5)
     sub.add_argument("--scenarios", action="store_true", help="other first boots instead")
     sub.add_argument("--json", action="store_true")

@@ -1,4 +1,7 @@
-"""Boot cost of each agent on the same seed, measured by systemd, in alternating runs."""
+"""What each agent adds to a whole boot, over the same image with no agent in the same round.
+
+Moving work from one unit to another cannot improve that.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,7 @@ import re
 import statistics
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from . import images, typical
@@ -14,22 +18,42 @@ from .container import children
 from .machine import Machine
 from .tools import HarnessError, sh
 
-
-def manager_span_ms(machine: Machine, first: str, last: str) -> float:
-    shown = machine.run(f"systemctl show -p {first} -p {last}").stdout
-    stamps = dict(line.split("=") for line in shown.split())
-    return (int(stamps[last]) - int(stamps[first])) / 1000
+AGENTS = ("cloud-init", "tiny-ci")
+Figures = dict[str, float]
 
 
-def timed_boot(machine: Machine) -> tuple[float, float]:
-    """Milliseconds in the agent's units, and in the whole boot (generators included)."""
+def prepare(machine: Machine, user_data: str = typical.SEED.read_text()) -> None:
+    if machine.agent == "none":  # its sshd starts too
+        key = machine.path("etc/ssh/ssh_host_ed25519_key")
+        sh("ssh-keygen", "-qt", "ed25519", "-N", "", "-f", key)
+    elif user_data:
+        machine.seed(user_data)
+
+
+def timed_boot(machine: Machine) -> float:
+    """Milliseconds from systemd's start to the end of the boot, generators included."""
     machine.boot()
     if machine.agent != "none" and (typical.missing(machine) or typical.runcmd_runs(machine) != 1):
         raise HarnessError(f"{machine.agent} did not do the work: {typical.missing(machine)}")
-    whole = manager_span_ms(machine, "UserspaceTimestampMonotonic", "FinishTimestampMonotonic")
-    figures = 1000 * sum(end - start for start, end, _ in machine.unit_runs()), whole
+    show = "systemctl show --value -p {}TimestampMonotonic".format
+    start, end = (int(machine.out(show(name))) for name in ("Userspace", "Finish"))
     machine.poweroff()
-    return figures
+    return (end - start) / 1000
+
+
+def added(measure: Callable[[str], Figures], runs: int) -> dict[str, Figures]:
+    """The median of each figure: with no agent, and what each agent adds to that."""
+    rounds = [{agent: measure(agent) for agent in ("none", *AGENTS)} for _ in range(runs)]
+    return {
+        name: {
+            "no agent": statistics.median(each["none"][name] for each in rounds),
+            **{
+                agent: statistics.median(each[agent][name] - each["none"][name] for each in rounds)
+                for agent in AGENTS
+            },
+        }
+        for name in rounds[0]["none"]
+    }
 
 
 def descendants(pid: int) -> list[int]:
@@ -64,35 +88,29 @@ def added_mib(agent: str, project: Path) -> float:
     return (sum(map(kib, images.layers(agent, project))) - kib(base)) / 1024
 
 
-def measure(agents: list[str], project: Path, runs: int) -> dict[str, dict[str, float]]:
-    samples: dict[str, dict[str, list[float]]] = {agent: {} for agent in agents}
-    for _ in range(runs):
-        for agent in agents:
-            with Machine(agent, project) as machine:
-                machine.seed_from(typical.SEED)
-                if agent == "none":  # otherwise sshd fails and is restarted for a second
-                    machine.write("etc/ssh/sshd_not_to_be_run", "")
-                for boot in ("first boot", "reboot"):
-                    for part, ms in zip(("agent", "whole"), timed_boot(machine)):
-                        samples[agent].setdefault(f"{boot}, {part} ms", []).append(ms)
-    figures = {
-        agent: {name: statistics.median(values) for name, values in rows.items()}
-        for agent, rows in samples.items()
-    }
-    for agent in agents:
+def measure(project: Path, runs: int) -> dict[str, Figures]:
+    def two_boots(agent: str) -> Figures:
         with Machine(agent, project) as machine:
-            machine.seed_from(typical.SEED)
-            figures[agent]["peak memory MiB"] = peak_python_mib(machine)
-        figures[agent]["added to image MiB"] = added_mib(agent, project)
-    return figures
+            prepare(machine)
+            return {"first boot, ms": timed_boot(machine), "reboot, ms": timed_boot(machine)}
+
+    def memory(agent: str) -> float:
+        with Machine(agent, project) as machine:
+            prepare(machine)
+            return peak_python_mib(machine)
+
+    return {
+        **added(two_boots, runs),
+        "peak memory, MiB": {agent: memory(agent) for agent in AGENTS},
+        "image, MiB": {agent: added_mib(agent, project) for agent in AGENTS},
+    }
 
 
-def table(figures: dict[str, dict[str, float]]) -> str:
-    both = "tiny-ci" in figures and "cloud-init" in figures
-    lines = [f"{'':24}" + "".join(f"{agent:>12}" for agent in figures) + "       ratio" * both]
-    for name in next(iter(figures.values())):
-        line = f"{name:24}" + "".join(f"{row[name]:12.1f}" for row in figures.values())
-        if both:
-            line += f"{figures['cloud-init'][name] / max(figures['tiny-ci'][name], 0.1):11.1f}x"
-        lines.append(line)
+def table(rows: dict[str, Figures]) -> str:
+    columns = ("no agent", *AGENTS)
+    lines = [f"{'added to':28}" + "".join(f"{name:>12}" for name in (*columns, "ratio"))]
+    for name, row in rows.items():
+        cells = [f"{row[column]:.1f}" if column in row else "" for column in columns]
+        cells.append(f"{row['cloud-init'] / row['tiny-ci']:.1f}")
+        lines.append(f"{name:28}" + "".join(f"{cell:>12}" for cell in cells))
     return "\n".join(lines)

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-import statistics
-from collections.abc import Iterator
+import json
+from functools import partial
 from pathlib import Path
 
 from tests.support import clouds
 
 from . import bench, typical
-from .machine import SHOW_UNIT_TIMES, Machine, busy_stretches
-from .tools import HarnessError
+from .machine import Machine
+from .tools import sh
 from .vm import VM
 
-SMALL_VM_MIB = 128
-AGENT_TIME = f"cloud-init status --wait >/dev/null; test -s /etc/typical.done && {SHOW_UNIT_TIMES}"
+SMALL_VM_MIB, MOST_VM_RUNS = 128, 3
+LOG_IN = """\
+until ssh -i /root/key -o BatchMode=yes -o StrictHostKeyChecking=no deploy@127.0.0.1 true; do
+    sleep 1
+done
+cut -d ' ' -f 1 /proc/uptime > /run/logged-in"""
 
 
 def scaled(times: int) -> str:
@@ -29,40 +33,46 @@ def scaled(times: int) -> str:
     return text
 
 
-def first_boot_ms(agent: str, project: Path, times: int) -> float:
+def more_user_data(project: Path, agent: str) -> bench.Figures:
+    found = {}
+    for times in (10, 100):
+        with Machine(agent, project) as machine:
+            bench.prepare(machine, scaled(times))
+            found[f"user-data x {times}, ms"] = bench.timed_boot(machine)
+    return found
+
+
+def ec2(project: Path, agent: str) -> bench.Figures:
+    cloud = clouds.Ec2(typical.SEED.read_text())
+    # Where the firmware does not say AWS, cloud-init takes no token and polls the oldest version.
+    cloud.token, cloud.files["/2009-04-04/meta-data/instance-id"] = None, cloud.instance_id
     with Machine(agent, project) as machine:
-        machine.seed(scaled(times))
-        return bench.timed_boot(machine)[0]
+        own = {"metadata_urls": [machine.serve(cloud).url], "strict_id": False, "max_wait": 5}
+        settings = {"datasource_list": ["Ec2"], "datasource": {"Ec2": own}}
+        machine.write("etc/cloud/cloud.cfg.d/95-mock.cfg", json.dumps(settings))
+        bench.prepare(machine, user_data="")
+        return {"Ec2 mock, ms": bench.timed_boot(machine)}
 
 
-def ec2_ms(project: Path) -> float:
-    with Machine("tiny-ci", project) as machine:
-        mock = machine.serve(clouds.Ec2(typical.SEED.read_text()))
-        machine.write("etc/cloud/cloud.cfg.d/95-mock.cfg", clouds.settings(mock.url, "Ec2"))
-        return bench.timed_boot(machine)[0]
-
-
-def small_vm_ms(agent: str, project: Path) -> float:
+def small_vm(project: Path, agent: str) -> bench.Figures:
+    """From the kernel's start until a key has logged in, which is tried as soon as it may work."""
     with Machine(agent, project) as machine:
-        machine.seed_from(typical.SEED)
+        sh("ssh-keygen", "-qt", "ed25519", "-N", "", "-f", machine.path("root/key"))
+        key, heading = machine.read("root/key.pub"), "ssh_authorized_keys:\n"
+        bench.prepare(machine, typical.SEED.read_text().replace(heading, f"{heading}      - {key}"))
+        if agent == "none":
+            machine.out("useradd -m -s /bin/bash deploy")
+            machine.write("home/deploy/.ssh/authorized_keys", key)
+        order = "After=ssh.service systemd-user-sessions.service"
+        machine.add_unit("log-in", LOG_IN, order)
         with VM(machine, SMALL_VM_MIB) as vm:
-            runs = busy_stretches(vm.out(AGENT_TIME, timeout=600))
-    return 1000 * sum(end - start for start, end, _ in runs)
+            seconds = float(vm.out("cat /run/logged-in", timeout=600))
+    return {f"key login, {SMALL_VM_MIB} MiB VM, ms": 1000 * seconds}
 
 
-def report(agents: list[str], project: Path, runs: int) -> Iterator[str]:
-    def median(measure, *arguments, runs=runs) -> str:
-        try:
-            return f"{statistics.median(measure(*arguments) for _ in range(runs)):12.0f}"
-        except HarnessError:
-            return f"{'failed':>12}"
-
-    agents = [agent for agent in agents if agent != "none"]
-    yield f"{'first boot, agent ms':24}" + "".join(f"{agent:>12}" for agent in agents)
-    for times in (1, 10, 100):
-        cells = (median(first_boot_ms, agent, project, times) for agent in agents)
-        yield f"{f'user-data x {times}':24}" + "".join(cells)
-    cells = (median(ec2_ms, project) if agent == "tiny-ci" else f"{'-':>12}" for agent in agents)
-    yield f"{'Ec2 mock':24}" + "".join(cells)
-    cells = (median(small_vm_ms, agent, project, runs=1) for agent in agents)
-    yield f"{f'QEMU, {SMALL_VM_MIB} MiB':24}" + "".join(cells)
+def measure(project: Path, runs: int) -> dict[str, bench.Figures]:
+    return {
+        **bench.added(partial(more_user_data, project), runs),
+        **bench.added(partial(ec2, project), runs),
+        **bench.added(partial(small_vm, project), min(runs, MOST_VM_RUNS)),
+    }

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.support import guard
+from tests.support import guard, tools
 from tests.support.image import Image
 from tests.support.launched import launch  # noqa: F401
 from tests.support.web import Web
@@ -16,6 +16,20 @@ def pytest_configure():
     found = os.statvfs(IN_MEMORY) if os.access(IN_MEMORY, os.W_OK) else None
     if found and not found.f_flag & os.ST_NOEXEC and found.f_bavail * found.f_frsize > ROOM:
         os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", IN_MEMORY)
+
+
+def pytest_runtest_setup(item):
+    for marker in item.iter_markers("needs"):
+        tools.need(*marker.args)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """In CI a skip would pass for a success."""
+    report = yield
+    if report.skipped and os.environ.get("CI") == "true":
+        report.outcome = "failed"
+    return report
 
 
 @pytest.fixture(autouse=True)

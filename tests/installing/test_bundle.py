@@ -1,12 +1,14 @@
 """The byte-code that `install` makes has no types, yet does what the sources do."""
 
 import json
+import os
 import subprocess
 import sys
 
 import pytest
 
 from tests.modules.test_examples import EXAMPLES, example
+from tests.support import byte_code
 from tests.support.image import PROJECT
 from tiny_ci.bundle import archive
 
@@ -75,11 +77,11 @@ def test_no_name_is_lost_and_tuples_look_the_same(both_ways):
     paths = (path for path in archive.sources() if path.endswith(".py") and "__main__" not in path)
     names = [path[:-3].removesuffix("/__init__").replace("/", ".") for path in paths]
 
-    sources, byte_code = map(json.loads, both_ways(DESCRIBE, *names))
+    sources, installed = map(json.loads, both_ways(DESCRIBE, *names))
 
-    assert byte_code == sources
-    assert byte_code["missing"] == []
-    assert "uid=1, gid=2" in byte_code["tuples"]["tiny_ci.host.accounts.user_db.Account"]
+    assert installed == sources
+    assert installed["missing"] == []
+    assert "uid=1, gid=2" in installed["tuples"]["tiny_ci.host.accounts.user_db.Account"]
 
 
 def test_modules_that_are_usually_idle_import_nothing_heavy(both_ways):
@@ -95,7 +97,15 @@ def test_the_manuals_examples_are_planned_alike(both_ways, image, tmp_path):
     for file, heading in zip(files, EXAMPLES):
         file.write_text(example(heading))
 
-    sources, byte_code = both_ways(PLAN, image.root, *files)
+    sources, installed = both_ways(PLAN, image.root, *files)
 
-    assert byte_code == sources
-    assert "+++ " in byte_code
+    assert installed == sources
+    assert "+++ " in installed
+
+
+def test_the_suite_runs_on_byte_code_when_it_is_asked_to(image):
+    told = "print(type(tiny_ci.cli.__spec__.loader).__name__)"
+    loader = "Finder" if os.environ.get(byte_code.FOLDER) else "SourceFileLoader"
+
+    assert type(archive.__spec__.loader).__name__ == loader
+    assert image.process("features", before=told).out.startswith(f"{loader}\n")

@@ -4,7 +4,10 @@ import ipaddress
 import os
 import sys
 
+from tests.support import byte_code
+
 os.environ["TINY_CI_REFUSE_LIVE_ROOT"] = "1"
+byte_code.use_if_asked()
 refused = []
 
 

@@ -124,8 +124,8 @@ def test_it_warns_of_what_would_spoil_the_boot(image):
 
     warnings = image.cli("install").err.splitlines()
 
-    assert len(warnings) == 3
-    for warning, word in zip(warnings, ("byte-compiled", "PyYAML", "/mnt")):
+    assert len(warnings) == 4
+    for warning, word in zip(warnings, ("byte-compiled", "PyYAML", "no systemd", "/mnt")):
         assert word in warning
 
 

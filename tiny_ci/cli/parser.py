@@ -99,7 +99,16 @@ def run_command(
     prog: str, name: str, description: str, rest: list[str], args: argparse.Namespace
 ) -> int:
     args.parser = parser = command_parser(prog, name, description)
-    code: int = parser.get_default("run")(parser.parse_args(rest, args))
+    parser.parse_args(rest, args)
+    if args.root != "/" and os.environ.get("SOURCE_DATE_EPOCH"):
+        from tiny_ci.host import Host
+        from tiny_ci.host.fs import times
+
+        host = Host(args.root)
+        with times.fixed(host.disk, host.source_date):
+            code: int = parser.get_default("run")(args)
+    else:
+        code = parser.get_default("run")(args)
     sys.stdout.flush()
     return code
 

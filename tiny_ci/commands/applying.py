@@ -8,13 +8,14 @@ from collections.abc import Generator, Iterator
 from tiny_ci import table
 from tiny_ci.boot import applied_files, identity, networking, next_root
 from tiny_ci.commands.by_hand import BY_HAND
-from tiny_ci.config.problems import NOTICE, WARNING
+from tiny_ci.config.problems import ERROR, NOTICE, WARNING
 from tiny_ci.engine import runner
 from tiny_ci.engine.machine import Machine
 from tiny_ci.engine.run import Mode, Run, new_run, reader_for
 from tiny_ci.errors import Failure
 from tiny_ci.host.accounts import user_db
 from tiny_ci.host.fs.dry_run import DryRunDisk
+from tiny_ci.host.fs.files import OWNER_NEEDS_ROOT
 from tiny_ci.record import Record
 from tiny_ci.sources import search
 from tiny_ci.state import instances, roots
@@ -93,12 +94,18 @@ def _read_again(run: Run) -> Record:
 
 
 def execute(run: Run) -> Generator[runner.Outcome]:
+    host = run.machine.host
+    if host.source_date is not None:
+        host.salt_seed = "".join(text for _, text in run.documents())
     try:
         if run.mode.is_own:
             yield networking.apply_now(run)
         for job in _in_boot_order(run):
-            yield runner.execute(job)
-        host = run.machine.host
+            yield (outcome := runner.execute(job))
+            reasons = {outcome.reason, *(each.detail for each in outcome.changes if each.skipped)}
+            if reasons & {user_db.NEEDS_ROOT, OWNER_NEEDS_ROOT}:
+                text = "some of its work needs root; run it as root, or with --root under fakeroot"
+                run.machine.report.problem(ERROR, f"{outcome.name}: {text}")
         if run.has_instance and not host.dry and roots.can_be_replaced(host, run.machine.layout):
             applied_files.store(run)
             next_root.prepare(run)

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
-import marshal
 import os
 import re
-import sys
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -14,13 +11,14 @@ from collections.abc import Iterator, Mapping
 from tiny_ci.boot import ordering
 from tiny_ci.bundle import archive
 from tiny_ci.bundle.archive import ARCHIVE, LIBRARY
+from tiny_ci.commands import compiling
+from tiny_ci.commands.compiling import PYTHON
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
 from tiny_ci.host.storage import fstab
 from tiny_ci.state import units
 from tiny_ci.support import hosts_templates, hotplug
 
-PYTHON = "/usr/bin/python3"
 COMMAND = "/usr/bin/tiny-ci"
 OTHER_NAMES = ("/usr/bin/cloud-init", "/usr/bin/cloud-id", "/usr/bin/cloud-init-per")
 CLOUD_CFG = "/etc/cloud/cloud.cfg"
@@ -30,7 +28,9 @@ PLACES = {
     "units/tiny-ci-generator": "systemd/system-generators/tiny-ci-generator",
     "units/90-tiny-ci-late-seed.rules": "udev/rules.d/90-tiny-ci-late-seed.rules",
 }
-CHECKSUM = "checksum"
+# A boot without a machine id applies presets, and so do image builders. The first match wins, and
+# a unit with none is enabled. So `enable` precedes a distro's `disable *`, and `disable` is last.
+PRESETS = {"enable": "50-tiny-ci.preset", "disable": "99-tiny-ci.preset"}
 UNIT_KINDS = (".service", ".socket", ".target", ".path")
 # Python's usual start-up and shutdown, and its cycle collector, are a fifth of a quiet reboot.
 LAUNCHER = f"""\
@@ -47,32 +47,40 @@ status = main()
 sys.stdout and sys.stdout.flush()
 os._exit(status)
 """
-COMPILE_IN_IMAGE = f"""\
-import marshal, sys
-sys.path.insert(0, "{ARCHIVE}")
-from tiny_ci.bundle import archive
-sys.stdout.buffer.write(marshal.dumps(archive.byte_code(open("{ARCHIVE}", "rb").read()), 2))
-"""
 
 
-def install(host: Host, manuals: Mapping[str, bytes]) -> list[str]:
+def install(
+    host: Host, manuals: Mapping[str, bytes], python: str | None, enable: bool
+) -> list[str]:
     """Returns warnings."""
     if host.stat(OTHER_NAMES[0], follow=False) and host.link(OTHER_NAMES[0]) != "tiny-ci":
         raise Failure("cloud-init is installed here", "remove it first; its /etc/cloud can stay")
+    minor = compiling.target_minor(host, python)
     sources = archive.sources()
     packed = archive.pack(sources)
-    files, links = _files(host, sources), _links(host, sources)
+    presets = _presets(host, sources)
+    preset = f"{_systemd_folder(host)}/system-preset/{PRESETS['enable' if enable else 'disable']}"
+    files, links = {**_files(host, sources), preset: presets[preset]}, _links(host, sources)
     before = _installed_sources(host) or sources
     # Under a package manager, the earlier sources are gone by now. Aliases were once the units.
     enabled = (f"{ordering.WANTS}/{alias}" for stage in units.STAGES for alias in stage.aliases)
-    for path in {*_files(host, before), *_links(host, before), *enabled} - {*files, *links}:
+    for path in {*_files(host, before), *_links(host, before), *enabled, *presets} - {
+        *files,
+        *links,
+    }:
         host.remove(path)
     host.write(ARCHIVE, packed, 0o644)
-    warnings = [*_compile(host, packed), *_shortcomings(host)]
+    # A packager's staging folder holds none of what the package depends on.
+    is_staging = python and not any(map(host.exists, ("/bin/sh", "/etc/os-release", PYTHON)))
+    warnings = [] if is_staging else list(_shortcomings(host))
+    if not compiling.put_byte_code(host, packed, minor, python):
+        text = f"no python3.{minor} can be run here, so nothing is byte-compiled and boots are slow"
+        warnings.insert(0, f"{text}; give --python, or run `tiny-ci install` inside the image")
     for path, content in {**files, **manuals}.items():
         host.write(path, content, 0o755 if content.startswith(b"#!") else 0o644, follow=False)
     for path, target in links.items():
-        host.symlink(path, target)
+        if enable or not path.startswith("/etc/"):
+            host.symlink(path, target)
     host.mkdir(f"{CLOUD_CFG}.d")
     for path, content in _editable_files(sources).items():
         if not host.exists(path):
@@ -86,7 +94,7 @@ def uninstall(host: Host, manuals: Mapping[str, bytes]) -> None:
         raise Failure(f"tiny-ci is not installed in {host.root}")
     sources = _installed_sources(host) or archive.sources()
     made: dict[str, bytes | str] = {**_links(host, sources), **_files(host, sources), **manuals}
-    made.update(_editable_files(sources))
+    made.update({**_editable_files(sources), **_presets(host, sources)})
     for path, content in made.items():
         # A cloud-init that was installed since has taken over the names that both use.
         if "tiny-ci" in path or content == (host.link(path) or host.read(path)):
@@ -130,13 +138,18 @@ def _wanted_by(sources: Mapping[str, bytes]) -> dict[str, str]:
     return {name: line[1].decode() for name, line in sorted(found.items()) if line}
 
 
+def _presets(host: Host, sources: Mapping[str, bytes]) -> dict[str, bytes]:
+    folder, names = f"{_systemd_folder(host)}/system-preset", _wanted_by(sources)
+    return {
+        f"{folder}/{file}": "".join(f"{verb} {name}\n" for name in names).encode()
+        for verb, file in PRESETS.items()
+    }
+
+
 def _files(host: Host, sources: Mapping[str, bytes]) -> dict[str, bytes]:
     systemd = _systemd_folder(host)
-    # A boot without a machine id applies presets, and some distros' disable all they do not name.
-    preset = "".join(f"enable {name}\n" for name in _wanted_by(sources))
     return {
         COMMAND: LAUNCHER.encode(),
-        f"{systemd}/system-preset/50-tiny-ci.preset": preset.encode(),
         **{f"{systemd}/system/{name}": text for name, text in _units(sources).items()},
         **{
             f"{os.path.dirname(systemd)}/{to}": sources[n]
@@ -158,45 +171,6 @@ def _links(host: Host, sources: Mapping[str, bytes]) -> dict[str, str]:
     }
 
 
-def _python_minor(host: Host) -> int | None:
-    version = re.search(r"python3\.(\d+)$", host.resolve(PYTHON))
-    return int(version[1]) if version else None
-
-
-def _compile(host: Host, packed: bytes) -> Iterator[str]:
-    own = sys.implementation.cache_tag
-    minor = _python_minor(host)
-    tag = f"cpython-3{minor}" if minor else own
-    folder, names = f"{LIBRARY}/{tag}", (archive.code_file(packed), f"{archive.LOADER}.pyc")
-    if host.text(f"{folder}/{CHECKSUM}") != _checksum(host, folder, names):
-        made = archive.byte_code(packed) if tag == own else _compile_in_image(host)
-        for name, content in made.items():
-            host.flush()  # the loader comes last, once what it names is on disk
-            host.write(f"{folder}/{name}", content, 0o644)
-        for stale in set(host.names(folder)) - set(made):
-            host.remove(f"{folder}/{stale}")
-        if made:
-            host.write(f"{folder}/{CHECKSUM}", _checksum(host, folder, names), 0o644)
-        else:
-            yield (
-                "the image's Python cannot be run from here, so nothing is byte-compiled and "
-                "boots will be slow; run `tiny-ci install` inside the image"
-            )
-    for other in set(host.names(LIBRARY)) - {tag, os.path.basename(ARCHIVE)}:
-        host.remove(f"{LIBRARY}/{other}")
-
-
-def _checksum(host: Host, folder: str, names: tuple[str, ...]) -> str:
-    """A power cut can empty the byte-code, and compiling it again need not give the same bytes."""
-    contents = (host.read(f"{folder}/{name}") or b"" for name in names)
-    return f"{hashlib.sha256(b''.join(contents)).hexdigest()}\n"
-
-
-def _compile_in_image(host: Host) -> dict[str, bytes]:
-    result = host.tool(["chroot", host.root, PYTHON, "-IBS", "-c", COMPILE_IN_IMAGE])
-    return {} if result.code else dict(marshal.loads(result.raw))
-
-
 def _shortcomings(host: Host) -> Iterator[str]:
     libraries = [
         f"{top}/{name}/{kind}-packages"
@@ -206,9 +180,11 @@ def _shortcomings(host: Host) -> Iterator[str]:
     ]
     if not host.which(PYTHON):
         yield f"the image has no {PYTHON}; install Python 3.9 or later, and PyYAML"
-    elif (minor := _python_minor(host)) and minor < 9:
+    elif (minor := compiling.minor_in_image(host)) and minor < compiling.OLDEST_MINOR:
         yield f"{PYTHON} in the image is 3.{minor}, so no boot will work; it must be 3.9 or later"
     elif not any(host.is_dir(f"{library}/yaml") for library in libraries):
         yield f"{PYTHON} in the image has no PyYAML; install it (Debian: python3-yaml)"
+    if not host.is_file(f"{_systemd_folder(host)}/systemd"):
+        yield "the image has no systemd, so nothing will start tiny-ci at boot; install it"
     for point in fstab.stalling_entries(host):
         yield f"/etc/fstab orders {point} after tiny-ci, which makes a cycle; add nofail to it"

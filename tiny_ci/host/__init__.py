@@ -42,6 +42,15 @@ class Host(Files):
         self.live = self.running and not dry  # and changed
         self.early = False  # before sysinit.target: no D-Bus, and no ordinary service runs yet
         self.work_lock: int | None = None  # the descriptor, while this run holds that lock
+        self.salt_seed = ""  # what tells one reproducible build from another
+
+    @property
+    def source_date(self) -> int | None:
+        """The time that a reproducible build gives in place of the clock's."""
+        text = os.environ.get("SOURCE_DATE_EPOCH", "")
+        if text and not (text.isdecimal() and len(text) < 12):
+            raise Failure(f"SOURCE_DATE_EPOCH is {text!r}", "give it the seconds since 1970")
+        return int(text) if text else None
 
     def require_running(self) -> None:
         if not self.running:

@@ -109,7 +109,7 @@ def backups(host: Host, path: str) -> list[str]:
 
 
 def _back_up(host: Host, path: str) -> None:
-    name = stem = f"{path}.{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}"
+    name = stem = f"{path}.{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(host.source_date))}"
     number = 0
     while host.stat(name, follow=False):
         number += 1

@@ -84,7 +84,9 @@ def _switch(host: Host, verb: str, name: str) -> bool:
         host.skipped("service", name, f"cannot {verb} it: the unit or systemctl is missing")
         return False
     if not host.dry:
-        result = host.tool(["systemctl", f"--root={host.root}", verb, "--", name])
+        # For a SysV script systemctl would chroot, which fails under fakeroot or another processor.
+        env = {} if host.running else {"SYSTEMCTL_SKIP_SYSV": "1"}
+        result = host.tool(["systemctl", f"--root={host.root}", verb, "--", name], env=env)
         if result.code:
             failure = result.failure("systemctl")
             raise type(failure)(f"cannot {verb} {name}: {failure}")

@@ -25,7 +25,7 @@ TAKE_TURNS = (
 
 
 class RunLock:
-    """Hold the locks for the length of a `with` block."""
+    """Hold the locks for the length of a `with` block. An image tree keeps no trace of them."""
 
     def __init__(self, host: Host) -> None:
         self.host = host
@@ -35,6 +35,7 @@ class RunLock:
         host = self.host
         if host.dry:
             return self
+        self.made_run = not (host.running or host.exists("/run"))
         host.mkdir(RUN)
         turn = _open(host, LOCK)
         has_turn = _try_to_take(turn)
@@ -43,6 +44,9 @@ class RunLock:
             return self
         if has_turn or not _is_in_a_service():
             _take(host, turn)
+            if not (host.running or os.fstat(turn).st_nlink):  # the last holder tidied it away
+                os.close(turn)
+                return self.__enter__()
             self.turn = turn
             host.write_volatile(HOLDER, f"{os.getpid()}\n")
         else:
@@ -57,6 +61,8 @@ class RunLock:
             self.host.work_lock = None
         if self.turn is not None:
             self.host.discard(HOLDER)
+            if not self.host.running and {f"{RUN}/{n}" for n in self.host.names(RUN)} <= {*FILES}:
+                self.host.discard(*FILES, RUN, *(["/run"] if self.made_run else []))
             os.close(self.turn)
 
 

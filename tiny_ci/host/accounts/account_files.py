@@ -76,10 +76,8 @@ def set_field(host: Host, path: str, name: str, index: int, value: str) -> None:
 
 
 def run_tool(host: Host, argv: Sequence[str], feed: str | None = None) -> None:
-    """Run an account tool on the machine or in the tree. In a dry run, do nothing."""
+    """Run an account tool on the machine or in the tree."""
     require_privilege(host)
-    if host.dry:
-        return
     tools, (program, *words) = account_tools.of(host), argv
     if not (host.has_tool(program) if tools.complete else host.which(program)):
         raise Transient(f"{program} is not installed", "add it to the image")

@@ -6,7 +6,7 @@ from functools import partial
 
 from tiny_ci.errors import ConfigError
 from tiny_ci.host import Host
-from tiny_ci.host.accounts import account_files, account_tools, dry_run, homes, user_db
+from tiny_ci.host.accounts import account_files, account_tools, direct, homes, user_db
 from tiny_ci.host.accounts.account_files import Rows, run_tool
 from tiny_ci.host.accounts.account_tools import NewUser
 
@@ -17,11 +17,12 @@ def add_group(host: Host, name: str, gid: str = "") -> bool:
     if user_db.group_id(host, name) is not None:
         _complete_gshadow(host, name)
         return False
-    program, *words = account_tools.of(host).add_group
-    run_tool(host, [program, *(["-g", gid] if gid else []), *words, name])
+    if direct.is_needed(host):
+        direct.add_group(host, name, gid)
+    else:
+        program, *words = account_tools.of(host).add_group
+        run_tool(host, [program, *(["-g", gid] if gid else []), *words, name])
     _complete_gshadow(host, name)
-    if host.dry:
-        dry_run.add_group(host, name)
     host.changed("account", f"group {name}", "created")
     return True
 
@@ -31,9 +32,11 @@ def add_member(host: Host, group: str, name: str) -> bool:
     if name in user_db.members(host, group):
         return False
     user_db.require(host, name)
-    run_tool(host, [w.format(user=name, group=group) for w in account_tools.of(host).add_member])
-    if host.dry:
-        dry_run.add_member(host, group, name)
+    if direct.is_needed(host):
+        direct.add_member(host, group, name)
+    else:
+        words = account_tools.of(host).add_member
+        run_tool(host, [word.format(user=name, group=group) for word in words])
     host.changed("account", f"user {name}", f"added to {group}")
     return True
 
@@ -54,15 +57,19 @@ def add_user(host: Host, user: NewUser) -> None:
     if not user.primary_group and user_db.group_id(host, user.name) is not None:
         user = user if user.no_user_group else user._replace(primary_group=user.name)
     home_existed = host.exists(user.home)
-    if host.dry:
-        dry_run.add_user(host, user)
+    if direct.is_needed(host):
+        direct.add_user(host, user)
+        _complete_gshadow(host, user.name)
     elif account_tools.of(host).complete:
         flags = ["--create-home" if user.has_home else "--no-create-home"]
-        if not (user.primary_group or user.no_user_group or host.exists(homes.LOGIN_DEFS)):
+        if not (user.primary_group or user.no_user_group or host.exists(user_db.LOGIN_DEFS)):
             flags.append("--user-group")
         _run_add_user(host, user, flags)
     else:
         _add_user_in_steps(host, user)
+    if user.system:  # useradd gives such an account no expiry, even on request
+        with host.unreported():
+            change_expiry(host, user)
     host.changed("account", f"user {user.name}", "created")
     account = user_db.require(host, user.name)
     if user.has_home:
@@ -85,7 +92,7 @@ def _add_user_in_steps(host: Host, user: NewUser) -> None:
     """Add a user with BusyBox. Like useradd, check the input first and make the home last."""
     ageing = {
         SHADOW_INACTIVE: user.inactive.replace("-1", ""),
-        SHADOW_EXPIRY: _day(user.expiredate),
+        SHADOW_EXPIRY: user_db.day(user.expiredate),
     }
     primary = user.primary_group or ("users" if user.no_user_group else "")
     for group in filter(None, (*user.groups, primary)):
@@ -111,18 +118,6 @@ def _add_user_in_steps(host: Host, user: NewUser) -> None:
             homes.populate(host, user_db.require(host, user.name))
 
 
-def _day(date: str) -> str:
-    """A date as days since 1970, for /etc/shadow."""
-    if date in ("", "-1") or date.isdecimal():
-        return date.replace("-1", "")
-    from datetime import date as Date
-
-    try:
-        return str((Date(*map(int, date.split("-"))) - Date(1970, 1, 1)).days)
-    except (TypeError, ValueError):
-        raise ConfigError("expiredate is no date", "write it as YYYY-MM-DD") from None
-
-
 def change_user(host: Host, user: NewUser) -> None:
     """Update the shell and the GECOS field of an existing account."""
     account, is_local = (
@@ -140,7 +135,7 @@ def change_expiry(host: Host, user: NewUser) -> None:
     """Give an existing account the `expiredate` and `inactive` that are stated."""
     ageing = (
         ("inactive", SHADOW_INACTIVE, user.inactive.replace("-1", "")),
-        ("expiredate", SHADOW_EXPIRY, _day(user.expiredate)),
+        ("expiredate", SHADOW_EXPIRY, user_db.day(user.expiredate)),
     )
     row = user_db.row(host, user_db.SHADOW, user.name)
     for field, index, value in (each for each in ageing if getattr(user, each[0])):

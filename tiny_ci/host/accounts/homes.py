@@ -8,7 +8,7 @@ import stat
 from tiny_ci.host import Host
 from tiny_ci.host.accounts import user_db
 
-SKELETON, LOGIN_DEFS = "/etc/skel", "/etc/login.defs"
+SKELETON = "/etc/skel"
 
 
 def is_unclaimed(host: Host, account: user_db.Account) -> bool:
@@ -46,6 +46,5 @@ def _copy_skeleton(host: Host, source: str, target: str, owner: tuple[int, int])
 
 
 def _home_mode(host: Host) -> int:
-    lines = (line.split() for line in host.text(LOGIN_DEFS).splitlines())
-    defined = {words[0]: words[1] for words in lines if len(words) == 2 and words[1].isdigit()}
+    defined = {key: text for key, text in user_db.login_defs(host).items() if text.isdigit()}
     return int(defined.get("HOME_MODE", "0"), 8) or 0o777 & ~int(defined.get("UMASK", "22"), 8)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import time
+import os
 from collections.abc import Callable
 
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
-from tiny_ci.host.accounts import account_files, account_tools, user_db
+from tiny_ci.host.accounts import account_files, account_tools, direct, user_db
 
 LOCKS = "!*"
 DRY_RUN_HASH = "$dry-run$"
@@ -34,7 +34,7 @@ def set_hash(host: Host, name: str, hashed: str) -> bool:
     if current == hashed or (is_locked and current.lstrip(LOCKS) == unlocked):
         return False
     _store(host, name, hashed, "password set")
-    _set_last_change(host, name, str(_today()))
+    _set_last_change(host, name, str(user_db.today(host)))
     return True
 
 
@@ -43,6 +43,8 @@ def set_plain(host: Host, name: str, password: str) -> bool:
         return False
     if host.dry:
         return set_hash(host, name, DRY_RUN_HASH)
+    if direct.is_needed(host):
+        return set_hash(host, name, _new_hash(host, name, password))
     # In a tree, naming the method stops chpasswd from using the running system's PAM.
     tools = account_tools.of(host)
     method = ["--crypt-method=SHA512"] if tools.complete and not host.running else []
@@ -67,14 +69,12 @@ def lock(host: Host, name: str, sshd_uses_pam: Callable[[Host], bool]) -> bool:
 def _waive_change(host: Host, name: str) -> None:
     """A key login too must change an expired password, which nobody can do to a locked one."""
     day, _, longest = [*(user_db.row(host, user_db.SHADOW, name) or [])[2:5], "", "", ""][:3]
-    is_aged = day.isdecimal() and longest.isdecimal() and int(day) + int(longest) <= _today()
+    is_aged = (
+        day.isdecimal() and longest.isdecimal() and int(day) + int(longest) <= user_db.today(host)
+    )
     if day == "0" or is_aged:
         _set_last_change(host, name, "")
         host.changed("account", f"user {name}", "password need not be changed")
-
-
-def _today() -> int:
-    return max(int(time.time() // 86400), 1)
 
 
 def unlock(host: Host, name: str) -> bool:
@@ -105,20 +105,41 @@ def _set_last_change(host: Host, name: str, day: str) -> None:
     account_files.set_field(host, user_db.SHADOW, name, 2, day)
 
 
+def _new_hash(host: Host, name: str, password: str) -> str:
+    rounds = user_db.login_defs(host).get("SHA_CRYPT_MIN_ROUNDS", "")
+    method = f"$6$rounds={rounds}$" if rounds.isdecimal() else "$6$"
+    if host.source_date is None:
+        salt = os.urandom(8).hex()
+    else:
+        from hashlib import sha256
+
+        build = (host.source_date, host.salt_seed, name, host.read(user_db.PASSWD))
+        seed = sha256(ascii(build).encode()).hexdigest()[:16]
+        # The salt is public. Made by a fast hash, it would be a quick test of guessed passwords.
+        salt = _crypt(password, method + seed).rpartition("$")[2][:16]
+    hashed = _crypt(password, method + salt)
+    if not hashed.startswith("$6$"):
+        raise Failure("this machine's Python or libcrypt cannot hash it", "give it as a hash")
+    return hashed
+
+
 def matches(password: str, hashed: str) -> bool:
     """Without libcrypt, the password counts as different."""
-    if not hashed.startswith("$"):
-        return False
+    return hashed.startswith("$") and _crypt(password, hashed) == hashed
+
+
+def _crypt(password: str, setting: str) -> str:
+    """Empty without libcrypt."""
     try:
         import ctypes
     except ImportError:
-        return False
+        return ""
     for library in ("libcrypt.so.1", "libcrypt.so.2", None):
         try:
             crypt = ctypes.CDLL(library).crypt
         except (OSError, AttributeError):
             continue
         crypt.restype = ctypes.c_char_p
-        wanted = hashed.encode(errors="replace")
-        return bool(crypt(password.encode(errors="surrogateescape"), wanted) == wanted)
-    return False
+        hashed = crypt(password.encode(errors="surrogateescape"), setting.encode(errors="replace"))
+        return (hashed or b"").decode(errors="replace")
+    return ""

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import time
 from typing import NamedTuple
 
-from tiny_ci.errors import Failure, NoSuchAccount, Skip
+from tiny_ci.errors import ConfigError, Failure, NoSuchAccount, Skip
 from tiny_ci.host import Host
 
 PASSWD, SHADOW, GROUP, GSHADOW = "/etc/passwd", "/etc/shadow", "/etc/group", "/etc/gshadow"
+LOGIN_DEFS = "/etc/login.defs"
 NEEDS_ROOT = "accounts need root"
 
 
@@ -32,6 +34,29 @@ def row(host: Host, path: str, name: str) -> list[str] | None:
     text = f"\n{host.text(path)}"
     start = text.find(f"\n{name}:")
     return text[start + 1 :].partition("\n")[0].split(":") if start >= 0 else None
+
+
+def login_defs(host: Host) -> dict[str, str]:
+    lines = (line.split() for line in host.text(LOGIN_DEFS).splitlines())
+    return {words[0]: words[1].strip('"') for words in lines if len(words) > 1}
+
+
+def today(host: Host) -> int:
+    """For /etc/shadow, where day 0 would force a change of password."""
+    date = host.source_date
+    return max(int(time.time() if date is None else date) // 86400, 1)
+
+
+def day(date: str) -> str:
+    """A date as days since 1970, for /etc/shadow."""
+    if date in ("", "-1") or date.isdecimal():
+        return date.replace("-1", "")
+    from datetime import date as Date
+
+    try:
+        return str((Date(*map(int, date.split("-"))) - Date(1970, 1, 1)).days)
+    except (TypeError, ValueError):
+        raise ConfigError("expiredate is no date", "write it as YYYY-MM-DD") from None
 
 
 def password_file(host: Host, name: str) -> str:

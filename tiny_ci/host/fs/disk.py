@@ -165,6 +165,10 @@ class Disk:
         if stat.S_ISREG(info.st_mode) and info.st_mode & (stat.S_ISUID | stat.S_ISGID):
             self.set_access(path, stat.S_IMODE(info.st_mode), owner)
 
+    def set_time(self, path: str, seconds: int) -> None:
+        with _Parent(self.root, path) as (folder, name):
+            os.utime(name, (seconds, seconds), dir_fd=folder, follow_symlinks=False)
+
     def make_folder(self, path: str, mode: int, owner: Owner) -> None:
         with _Parent(self.root, path) as (folder, name):
             draft = self._clear_draft(folder, name)

@@ -15,6 +15,7 @@ from tiny_ci.host.fs.disk import CHUNK, KEEP, Disk, Owner
 from tiny_ci.host.fs.tree import KERNEL_TREES, Tree
 
 LARGEST_DIFF = 1 << 20
+OWNER_NEEDS_ROOT = "changing an owner needs root"
 
 
 class Files(Tree):
@@ -215,7 +216,7 @@ class Files(Tree):
         if self.privileged:
             return owner
         if owner[0] not in (-1, 0, os.geteuid()) or owner[1] not in (-1, 0, os.getegid()):
-            self.skipped("file", path, "changing an owner needs root")
+            self.skipped("file", path, OWNER_NEEDS_ROOT)
         return KEEP
 
     def _make_parents(self, path: str, owner: Owner) -> None:

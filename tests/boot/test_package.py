@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from tests.boot.harness import images, typical
+from tests.support import builders
 
 
 def build_package(project, folder, **env):
@@ -65,3 +66,22 @@ def test_install_from_outside_compiles_for_the_images_own_python(make_machine):
     assert machine.boot() == "running"
     assert (typical.missing(machine), typical.runcmd_runs(machine)) == ([], 1)
     assert machine.out("tiny-ci install").endswith(": 0 changed\n")
+
+
+def test_the_rpms_files_boot_and_an_upgrade_leaves_a_disabled_unit(make_machine, tmp_path):
+    machine = make_machine("none")
+    machine.seed_from(typical.SEED)
+    package = builders.build_rpm(tmp_path)
+    rpm = ["rpm", f"--root={machine.root}", "--dbpath=/var/lib/rpm", "--nodeps", "-U", package]
+
+    subprocess.run(rpm, check=True)
+
+    assert machine.boot() == "running"
+    assert (typical.missing(machine), typical.runcmd_runs(machine)) == ([], 1)
+    assert machine.out("cloud-init status") == "status: done\n"
+    assert machine.path(f"usr/lib/tiny-ci/{sys.implementation.cache_tag}").is_dir()
+
+    machine.out("systemctl disable cloud-init.target")
+    machine.poweroff()
+    subprocess.run([*rpm, "--replacepkgs"], check=True)
+    assert machine.run_offline("systemctl is-enabled cloud-init.target").stdout == "disabled\n"

@@ -277,3 +277,14 @@ def test_a_privileged_primary_group_goes_until_a_config_gives_it_again(image):
 
     image.boot(config)
     assert groups_of(image, "a") == {"sudo"}
+
+
+@needs_root
+def test_nothing_but_its_hash_tells_one_baked_password_from_another(image):
+    def state_after(password):
+        shutil.rmtree(image.path("/var/lib/cloud"), ignore_errors=True)
+        image.apply(f"chpasswd: {{users: [{{name: root, password: {password}, type: text}}]}}")
+        lines = image.read("/var/lib/cloud/data/no-instance/ledger.jsonl").splitlines()
+        return [line for line in lines if "password of root" in line and '"entry"' in line]
+
+    assert state_after("first-secret") == state_after("second-secret") != []

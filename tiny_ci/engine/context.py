@@ -178,7 +178,8 @@ class Context:
         It also leaves a failed one whose `witness` has changed: an administrator has been there.
         """
         self._visit(entry)
-        mark = digest(wanted) if self._has_entries else ""
+        # In an image that is handed out, a digest would be a quick test of guessed passwords.
+        mark = digest(wanted) if self._has_entries and self._run.has_instance else ""
         if (state := self._earlier_result(entry, mark, wanted, witness)) is not None:
             return state != FAILED
         if self.mode.new_root:

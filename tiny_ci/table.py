@@ -39,7 +39,7 @@ class Row:
 HOST_NAME = "* hostname fqdn preserve_hostname prefer_fqdn_over_hostname create_hostname_file"
 SSH = (
     "ssh_authorized_keys allow_public_ssh_keys disable_root disable_root_opts ssh_deletekeys "
-    "ssh_genkeytypes ssh_keys ssh_quiet_keygen ssh_publish_hostkeys"
+    "ssh_genkeytypes ssh_keys ssh_quiet_keygen ssh_publish_hostkeys enable_ssh"
 )
 APT = (
     "apt apt_sources apt_mirror apt_mirror_search apt_mirror_search_dns apt_proxy apt_http_proxy "
@@ -87,6 +87,7 @@ ROWS = (
     Row("yum_add_repo",           CONFIG, INSTANCE, "yum_repos yum_repo_dir", SECRETS),
     Row("ntp",                    CONFIG, INSTANCE, "ntp", NETWORK),
     Row("timezone",               CONFIG, INSTANCE, "timezone"),
+    Row("raspberry_pi",           CONFIG, INSTANCE, "rpi", SERVICES),
     Row("disable_ec2_metadata",   CONFIG, ALWAYS,   "disable_ec2_metadata"),
     Row("runcmd",                 CONFIG, INSTANCE, "runcmd", ACTION, SAVES_SCRIPT),
 
@@ -151,7 +152,7 @@ NOT_SUPPORTED = {
     "grub_dpkg": "grub_dpkg",
     "landscape": "landscape",
     "lxd": "lxd",
-    "raspberry_pi": "rpi",
+    "netplan_nm_patch": "",  # in Raspberry Pi OS's lists, though cloud-init has none
     "rh_subscription": "rh_subscription",
     "snap_config": "",
     "snappy": "snappy",

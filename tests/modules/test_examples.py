@@ -36,6 +36,8 @@ def image(image):
     image.add("/usr/share/zoneinfo/Asia/Tokyo", "TZif")
     image.add("/etc/selinux/config", "SELINUX=permissive\n")
     image.add("/usr/share/i18n/SUPPORTED", "de_DE.UTF-8 UTF-8\n")
+    image.add("/boot/firmware/config.txt")
+    image.add("/boot/firmware/cmdline.txt", "rootwait\n")
     for program in ("dnf", "ssh-import-id"):
         image.add(f"/usr/bin/{program}", mode=0o755)
     return image

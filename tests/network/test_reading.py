@@ -208,7 +208,7 @@ def test_openstack_takes_version_1s_types_an_empty_netmask_and_a_metric():
 def test_an_ssid_that_is_typed_as_escaped_bytes_is_the_name_that_they_spell():
     text = r'wifis: {wlan0: {access-points: {"Caf\xc3\xa9": {}, "Th\xe9": {}}}}'
 
-    assert list(devices(text)["wlan0"]["access-points"]) == ["Café", "Thé"]
+    assert list(devices(text)["wlan0"]["access-points"]) == ["Café", "Thé", "Th\udce9"]
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])

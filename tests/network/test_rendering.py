@@ -307,3 +307,20 @@ def test_damage_to_any_one_field_leaves_the_other_devices_files_unchanged(tmp_pa
             assert {name: after.get(name) for name in others} == others, (path, holder[path[-1]])
             compared += len(others)
     assert compared > 300 or renderer == "netplan"
+
+
+@pytest.mark.parametrize("renderer", [*OURS, "netplan"])
+@pytest.mark.parametrize("name", ["東京の喫茶店の無線網".encode(), b"Th\xe9"])
+def test_a_wifi_name_of_escaped_bytes_is_those_bytes(convert, renderer, name):
+    escaped = "".join(f"\\x{byte:02x}" if byte > 127 else chr(byte) for byte in name)
+    radio = f'dhcp4: true, regulatory-domain: JP, access-points: {{"{escaped}": {HOME}}}'
+    backend = "renderer: NetworkManager\n" if renderer == "netplan" else ""
+
+    code, _, text = convert(renderer, f"version: 2\n{backend}wifis: {{wlan0: {{{radio}}}}}")
+
+    spellings = (f"ssid={name.hex()}\n", "".join(f"{byte};" for byte in name) + "\n")
+    as_text = renderer == "netplan" and name.decode(errors="replace") in str(
+        yaml.safe_load(text[text.index("\nnetwork:") :])
+    )
+    assert (code, "ieee80211_regdom=JP" in text) == (0, True)
+    assert as_text or any(each in text for each in spellings)

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from tiny_ci import __version__, limits, table, upgrade
 from tiny_ci.boot import identity, networking, reapply, running
 from tiny_ci.boot.steps import Boot, record_work, step
-from tiny_ci.config.problems import ERROR, WARNING, Problems
+from tiny_ci.config.problems import ERROR, NOTICE, WARNING, Problems
 from tiny_ci.engine import leftovers, runner
 from tiny_ci.engine.context import Context
 from tiny_ci.engine.machine import Instance, cache_system_config
 from tiny_ci.engine.run import Run, read_files
 from tiny_ci.errors import MustWait, describe
-from tiny_ci.host import kernel
+from tiny_ci.host import kernel, services
 from tiny_ci.record import UserData
 from tiny_ci.state import instance_data, instances, output, roots, units
 from tiny_ci.state.layout import Layout
@@ -239,6 +239,8 @@ def publish_config(boot: Boot) -> None:
         run, (host, report, system, *_) = boot.run, boot.machine
         for source in (*boot.given, boot.instance.user_data, system):
             report.all(source.problems if source else ())
+        layers = boot.instance.user_data.layers if boot.instance.user_data else ()
+        runner.name_unlisted_keys(run, (k for each in layers for k in each if each[k]), NOTICE)
         instance_data.publish(host, boot.instance.record, system.config, run.config)
         if run.settings()["manual_cache_clean"].flag():
             host.write(f"{boot.instance.folder}/{instances.TRUST_MARKER}", "")
@@ -338,6 +340,22 @@ def erase_seed(boot: Boot) -> None:
         identity.erase_seed(boot.run)
 
 
+@step("arrange the reboot")
+def arrange_reboot(boot: Boot) -> Boot:
+    """It follows the other last actions, since `power_state` may take its place."""
+    host, instance = boot.machine.host, boot.instance
+
+    def reboot() -> None:
+        is_due = host.exists(units.REBOOT)
+        host.discard(units.REBOOT)
+        # A script may have run `clean`, to bake an image.
+        if is_due and instance and host.is_dir(instance.folder):
+            boot.machine.report.say("Rebooting once this boot has ended, for the new settings")
+            services.reboot_after_boot(host)
+
+    return boot._replace(at_end=[*boot.at_end, reboot]) if host.exists(units.REBOOT) else boot
+
+
 STEPS: dict[units.Stage, tuple[Callable[[Boot], Boot], ...]] = {
     units.LOCAL: (
         take_over_state,
@@ -396,5 +414,6 @@ STEPS: dict[units.Stage, tuple[Callable[[Boot], Boot], ...]] = {
         close_boot,
         report_to_datasource,
         erase_seed,
+        arrange_reboot,
     ),
 }

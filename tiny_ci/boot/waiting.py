@@ -17,6 +17,7 @@ from tiny_ci.state import lock, units
 SYSINIT, MULTI_USER = "sysinit.target", "multi-user.target"
 SECONDS_BETWEEN_NOTICES = 30
 # These wait for a network, or for the time from one, and so would stall an offline boot.
+WIZARD = "userconfig.service"  # Raspberry Pi OS's, which waits for someone at the keyboard
 NEED_A_NETWORK = ("wait-online", "time-wait-sync", "chrony-wait", "ntp-wait")
 # What a loop looks at when it waits for the end of the boot.
 SIGNS_OF_THE_END = (
@@ -93,7 +94,7 @@ def for_services(host: Host, say: Callable[[str], object]) -> None:
 
 def _starting(host: Host) -> list[str]:
     def counts(unit: str) -> bool:
-        return unit.endswith((".service", ".mount")) and unit != units.FINAL.unit
+        return unit.endswith((".service", ".mount")) and unit not in (units.FINAL.unit, WIZARD)
 
     if not any(is_running and counts(unit) for unit, is_running in jobs.running(host).items()):
         return []

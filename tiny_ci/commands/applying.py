@@ -58,7 +58,7 @@ def _of_file(machine: Machine, mode: Mode, path: str) -> Run:
         given = reader_for(stored).read_file(path, file.read())
     machine.report.all(given.problems)
     run = applied_files.over_stored(stored, given)
-    _name_unlisted_keys(run, run.asked)
+    runner.name_unlisted_keys(run, run.asked, WARNING)
     return run
 
 
@@ -113,15 +113,11 @@ def execute(run: Run) -> Generator[runner.Outcome]:
         run.commit()
 
 
-def _listed(run: Run) -> list[tuple[table.Row, str]]:
-    return [each for stage in table.LIST_KEYS for each in runner.listed(run.settings(), stage)]
-
-
 def _in_boot_order(run: Run) -> Iterator[runner.Job]:
     """A boot runs the script that a module saves among the user's scripts, by its name."""
     saved: list[runner.Job] = []
     runs_scripts = table.having(table.RUNS_SCRIPTS)[0]
-    for row, frequency in _listed(run):
+    for row, frequency in runner.all_listed(run):
         if table.SAVES_SCRIPT in row.traits:
             saved += runner.jobs(run, [(row, frequency)])
         elif row is runs_scripts:
@@ -154,15 +150,3 @@ def _guess_what_needs_root(machine: Machine, disk: DryRunDisk) -> None:
             users = user_db.rows(host, user_db.PASSWD) if path == user_db.SHADOW else ()
             text = "".join(f"{fields[0]}:*:1::::::\n" for fields in users)
             host.write_volatile(path, text, 0o600)
-
-
-def _name_unlisted_keys(run: Run, keys: frozenset[str]) -> None:
-    rows = [row for row, _ in _listed(run)]
-    if not any(table.RUNS_SCRIPTS in row.traits for row in rows):
-        rows = [row for row in rows if table.SAVES_SCRIPT not in row.traits]
-    unserved = {key for row in table.ROWS for key in row.keys} - {
-        k for row in rows for k in row.keys
-    }
-    for key in sorted(keys & unserved):
-        text = f"{key} is ignored: the module lists leave its module out"
-        run.machine.report.problem(WARNING, text)

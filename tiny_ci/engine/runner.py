@@ -88,6 +88,22 @@ def listed(config: Config, stage: str) -> list[tuple[table.Row, str]]:
     return rows
 
 
+def all_listed(run: Run) -> list[tuple[table.Row, str]]:
+    return [each for stage in table.LIST_KEYS for each in listed(run.settings(), stage)]
+
+
+def name_unlisted_keys(run: Run, keys: Iterable[str], level: str) -> None:
+    if run.config.keys().isdisjoint(table.LIST_KEYS.values()):
+        return
+    rows = [row for row, _ in all_listed(run)]
+    if not any(table.RUNS_SCRIPTS in row.traits for row in rows):
+        rows = [row for row in rows if table.SAVES_SCRIPT not in row.traits]
+    served = {key for row in rows for key in row.keys}
+    for key in sorted({key for row in table.ROWS for key in row.keys}.intersection(keys) - served):
+        text = f"{key} is ignored: the module lists leave its module out"
+        run.machine.report.problem(level, text)
+
+
 def jobs(run: Run, rows: Iterable[tuple[table.Row, str]]) -> Iterator[Job]:
     """Those that are due. A row's module is imported only when its job is asked for."""
     return (prepare(run, row, frequency) for row, frequency in rows if is_due(run, row, frequency))

@@ -10,6 +10,7 @@ from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
 from tiny_ci.errors import Failure, Skip, describe
 from tiny_ci.modules.selinux import REBOOT_FLAG
+from tiny_ci.state import units
 
 FLAGS = {"poweroff": "-P", "reboot": "-r", "halt": "-H"}
 TOPIC = "power state"
@@ -78,6 +79,7 @@ def _fire(settings: Settings, context: Context) -> None:
             host.run(["shutdown", FLAGS[settings.mode], "--", when, *message])
         else:
             host.run(["systemctl", settings.mode])
+        host.discard(units.REBOOT)  # this one serves for both
     except (Failure, OSError) as error:
         raise Failure(f"{context.name}: no {settings.mode}: {describe(error)}") from None
 

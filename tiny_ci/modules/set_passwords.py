@@ -11,7 +11,7 @@ from tiny_ci.config.stack import Layer, picked, stack
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
 from tiny_ci.errors import Failure
-from tiny_ci.host import sshd_config
+from tiny_ci.host import distro, sshd_config
 from tiny_ci.host.accounts import passwords, user_db
 from tiny_ci.support import logins, user_entries
 from tiny_ci.support.ssh import host_keys, sshd
@@ -63,6 +63,10 @@ def merge(given: Layer, stored: Layer) -> Layer:
 def run(settings: Settings, context: Context) -> None:
     for wanted in settings.passwords:
         context.attempt(f"password of {wanted.name}", _set, wanted, state)
+    if distro.is_raspberry_pi_os(context.host, context.distro):
+        from tiny_ci.support import wizard
+
+        wizard.dismiss(context)
     if settings.over_ssh is None:
         return
     if host_keys.for_openssh(context.host):

@@ -8,7 +8,8 @@ from tiny_ci.config.problems import Problems
 from tiny_ci.config.stack import Layer, picked, stack
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
-from tiny_ci.host import Host
+from tiny_ci.errors import Failure
+from tiny_ci.host import Host, distro, services
 from tiny_ci.support import user_entries
 from tiny_ci.support.ssh import authorized_keys, host_keys, keygen, sshd
 from tiny_ci.support.ssh.host_keys import DROPBEAR_KEYS, OPENSSH_KEYS
@@ -22,6 +23,7 @@ class Settings(NamedTuple):
     root_options: str
     default_user: str
     roots_own_keys: tuple[str, ...]
+    enable: bool
 
 
 def parse(config: Config, problems: Problems) -> Settings:
@@ -39,6 +41,7 @@ def parse(config: Config, problems: Problems) -> Settings:
         options if config["disable_root"].flag(True) else "",
         user_entries.default_name(config),
         tuple(key for user in accounts.users if user.name == "root" for key in user.keys),
+        config["enable_ssh"].flag(),
     )
 
 
@@ -50,6 +53,31 @@ def merge(given: Layer, stored: Layer) -> Layer:
 def run(settings: Settings, context: Context) -> None:
     for entry in _servers(context.host) if context.mode.makes_host_keys else ():
         context.attempt(entry, _give_host_keys, (entry, settings.host_keys, settings.delete_old))
+    _give_keys(settings, context)
+    if settings.enable:
+        context.attempt("enable_ssh", _enable, context.config["system_info"]["ssh_svcname"].word())
+    if distro.is_raspberry_pi_os(context.host, context.distro):
+        from tiny_ci.support import wizard
+
+        wizard.dismiss(context)
+
+
+def _enable(service: str, context: Context) -> None:
+    """A socket and a service would compete for the port, so one that is enabled stays alone."""
+    host = context.host
+    names = (service.removesuffix(".service"), "ssh", "sshd", "dropbear")
+    units = [f"{name}.{kind}" for name in names for kind in ("service", "socket")]
+    units = [unit for unit in units if services.is_installed(host, unit)]
+    if not units:
+        raise Failure("no SSH server is installed, or it is masked", "add one to the image")
+    enabled = [unit for unit in units if services.is_enabled(host, unit)]
+    unit = min(enabled, key=lambda each: each.endswith(".service"), default=units[0])
+    services.enable(host, unit)
+    if services.is_booted(host):
+        services.start(host, unit)
+
+
+def _give_keys(settings: Settings, context: Context) -> None:
     given = context.record.public_keys if settings.with_datasource_keys else []
     offered = [line for text in given for line in text.splitlines() if line.strip()]
     keys = tuple(filter(authorized_keys.parse_line, (*offered, *settings.keys)))

@@ -6,6 +6,7 @@ from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
 from tiny_ci.errors import Failure, Transient
+from tiny_ci.host import distro
 from tiny_ci.host.accounts import user_db
 from tiny_ci.support import logins, user_entries
 from tiny_ci.support.ssh import authorized_keys
@@ -44,6 +45,10 @@ def run(wanted: list[tuple[str, str]], context: Context) -> None:
             context.notice(f"only `apply --restore` imports the keys of {entry} again: {why}")
         else:
             context.attempt(entry, _import, (name, identity))
+    if distro.is_raspberry_pi_os(context.host, context.distro):
+        from tiny_ci.support import wizard
+
+        wizard.dismiss(context)
 
 
 def _claim_imported(wanted: list[tuple[str, str]], context: Context) -> None:

@@ -11,6 +11,7 @@ from tiny_ci.config.stack import Layer, stack
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
 from tiny_ci.errors import ConfigError, Transient, describe
+from tiny_ci.host import distro
 from tiny_ci.host.accounts import account_files, account_tools, accounts, passwords, user_db
 from tiny_ci.host.accounts.account_tools import NewUser
 from tiny_ci.modules import set_passwords, write_files
@@ -39,6 +40,30 @@ def merge(given: Layer, stored: Layer) -> Layer:
 
 def run(wanted: Accounts, context: Context) -> None:
     spared = [] if context.mode.locks_passwords else _with_unmentioned_password(wanted, context)
+    if not distro.is_raspberry_pi_os(context.host, context.distro):
+        _make_all(wanted, spared, context)
+        return
+    from tiny_ci.support import placeholder, wizard
+
+    people = [user for user in wanted.users if _is_person(user, context)]
+    context.attempt("placeholder", placeholder.give_away, people)
+    _make_all(wanted, spared, context)
+    wizard.dismiss(context)
+
+
+def _is_person(user: User, context: Context) -> bool:
+    """Whether the user is meant to log in, or else asks for the first person's uid."""
+    gets_top_level = user.name == user_entries.default_name(context.config)
+    has_login = (
+        user.password
+        or user.name in set_passwords.names(context.config)
+        or _has_key(user._replace(is_default=gets_top_level), context)
+    )
+    is_open = user.new.has_home and not user.redirect and not shells.is_restricted(user.new.shell)
+    return bool(has_login and is_open) or user.new.uid == "1000"
+
+
+def _make_all(wanted: Accounts, spared: list[str], context: Context) -> None:
     for group in wanted.groups:
         context.attempt(f"group {group}", _make_group, group)
     made = [

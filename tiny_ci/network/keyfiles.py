@@ -272,7 +272,7 @@ def _tunnel(type_: str, device: Device) -> list[Section]:
 def _radio(ssid: str, point: dict[str, Any]) -> list[Section]:
     is_plain = re.fullmatch(r"[A-Za-z][\w.-]*", ssid, re.ASCII)
     radio = {
-        "ssid": ssid if is_plain else "".join(f"{byte};" for byte in ssid.encode()),
+        "ssid": ssid if is_plain else wifi.byte_list(ssid),
         "mode": point.get("mode", "infrastructure"),
         "hidden": point.get("hidden"),
         "bssid": point.get("bssid"),

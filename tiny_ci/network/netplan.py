@@ -13,7 +13,7 @@ from tiny_ci.config.problems import ERROR, WARNING, Problems
 from tiny_ci.config.values import Config
 from tiny_ci.errors import ConfigError
 from tiny_ci.host import Host, services
-from tiny_ci.network import generated, mistakes, model, networkd, parameters, v2
+from tiny_ci.network import generated, mistakes, model, networkd, parameters, v2, wifi
 from tiny_ci.network.model import Changed, File, Network
 
 FILE = "/etc/netplan/50-cloud-init.yaml"
@@ -86,6 +86,8 @@ def _with_present_names(host: Host, network: Network) -> dict[str, model.Device]
 def adapt(network: Network, host: Host) -> None:
     """Leave out what netplan refuses, one thing at a time, until it takes the rest."""
     _with_present_names(host, network)
+    for id_ in wifi.devices(network):
+        _pass_on_raw_names(network, id_, host)
     for id_, device in network.devices.items():
         for key in sorted(set(device.get("parameters", ())) & set(parameters.NOT_NETPLANS)):
             network.places[id_].problems.notice(network.places[id_], f"netplan has no {key}")
@@ -104,6 +106,21 @@ def adapt(network: Network, host: Host) -> None:
         else:
             network.devices, network.extra = {}, {}
             return
+
+
+def _pass_on_raw_names(network: Network, id_: str, host: Host) -> None:
+    """netplan takes a Wi-Fi name only as UTF-8, but hands any setting on to NetworkManager."""
+    device, at = network.devices[id_], network.places[id_]
+    for ssid in list(filter(wifi.is_raw, device["access-points"])):
+        point = device["access-points"].pop(ssid)
+        chosen = re.findall(r"(?m)^\s*renderer:\W*(\w+)", "\n".join(other_files(host).values()))
+        own = device.get("renderer") or network.extra.get("renderer")
+        if (own or "".join(chosen[-1:])) == "NetworkManager":
+            settings = point.setdefault("networkmanager", {}).setdefault("passthrough", {})
+            settings["wifi.ssid"] = wifi.byte_list(ssid)
+            device["access-points"][re.sub(r"\W", "_", ssid, flags=re.ASCII)] = point
+        else:
+            at.problems.notice(at, "netplan can seek a Wi-Fi network only by a name in UTF-8")
 
 
 def _at_line(network: Network, line: int) -> tuple[str, mistakes.Path] | None:

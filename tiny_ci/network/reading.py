@@ -9,7 +9,7 @@ from tiny_ci.config.problems import ERROR, Problems
 from tiny_ci.config.values import Config
 from tiny_ci.errors import ConfigError
 from tiny_ci.host import Host
-from tiny_ci.network import fields, interfaces, mistakes, model, openstack, renderers, v1, v2
+from tiny_ci.network import fields, interfaces, mistakes, model, openstack, renderers, v1, v2, wifi
 from tiny_ci.network.model import BOND, BRIDGE, VETH, VRF, Network
 
 Told = list[tuple[str, str]]
@@ -63,6 +63,7 @@ def read(config: Config, target: Target, text: str = "") -> Network | None:
     version = _version(config)
     if version == "2":
         network = v2.read(config, for_netplan)
+        wifi.add_raw_names(network, text)
     else:
         network = v1.read(config) if version else openstack.read(config, target.names_by_mac)
     network.places[""], network.names_by_mac = config, target.names_by_mac

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 from tiny_ci.config.values import Config
@@ -60,7 +61,7 @@ def auth_of(point: dict[str, Any]) -> dict[str, Any]:
 
 def check_access_point(at: Config, point: dict[str, Any]) -> dict[str, Any]:
     """Afterwards it has a `password`, or an `auth` that names its key management, or neither."""
-    if not 0 < len(str(at.key).encode(errors="replace")) <= 32:
+    if not 0 < len(meant_name(str(at.key)).encode(errors="replace")) <= 32:
         at.problems.error(at, "a Wi-Fi network's name has 1 to 32 bytes")
     auth = point.pop("auth", {})
     password = at["auth"]["password"] if "password" in at["auth"] else at["password"]
@@ -111,6 +112,29 @@ def meant_name(ssid: str) -> str:
         return ssid.encode("latin-1").decode()
     except UnicodeError:
         return ssid
+
+
+def add_raw_names(network: Network, text: str) -> None:
+    """`"Th\\xe9"` is three bytes to Imager, but a YAML library writes Thé so. Both are sought."""
+    for id_, device in devices(network).items():
+        typed = network.places[id_].value["access-points"]
+        for ssid, point in list(device["access-points"].items()):
+            escapes = [f"\\x{ord(char):02x}" for char in ssid if not char.isascii()]
+            is_escaped = ssid in typed and escapes and all(e in text.lower() for e in escapes)
+            is_joined = point.get("mode", "infrastructure") == "infrastructure"
+            if is_escaped and is_joined and max(ssid) <= "\xff":
+                raw = ssid.encode("latin-1").decode(errors="surrogateescape")
+                device["access-points"][raw] = deepcopy(point)
+
+
+def is_raw(ssid: str) -> bool:
+    """Whether the name is no UTF-8."""
+    return bool(re.search("[\udc80-\udcff]", ssid))
+
+
+def byte_list(ssid: str) -> str:
+    """As NetworkManager's files spell any name."""
+    return "".join(f"{byte};" for byte in ssid.encode(errors="surrogateescape"))
 
 
 def devices(network: Network) -> dict[str, Device]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tiny_ci.errors import Failure
 from tiny_ci.record import Record
 from tiny_ci.sources import Lookup, nocloud_seeds
 
@@ -31,7 +32,11 @@ def confirm(lookup: Lookup, record: Record) -> bool:
     if "near" in record.proof:
         if lookup.needs_signature and nocloud_seeds.offered_seeds(lookup, patient=False):
             return False
-        return bool(nocloud_seeds.marks(nocloud_seeds.near_seeds(lookup)) == record.proof["near"])
+        near = nocloud_seeds.near_seeds(lookup)
+        is_same = bool(nocloud_seeds.marks(near) == record.proof["near"])
+        if is_same and "seedfrom" in record.proof:
+            _name_outranked_edit(lookup, record, near)
+        return is_same
     if record.remote:
         return False
     seeds = nocloud_seeds.stored_seeds(lookup, record)
@@ -43,6 +48,19 @@ def confirm(lookup: Lookup, record: Record) -> bool:
     is_by_uuid = record.instance_id == record.proof.get("machine")
     is_clone = is_by_uuid and record.instance_id != lookup.dmi("product_uuid").lower()
     return not is_clone and is_as_stored(seeds, lookup, record)
+
+
+def _name_outranked_edit(lookup: Lookup, record: Record, near: list[nocloud_seeds.Seed]) -> None:
+    """Raspberry Pi Imager puts the id in cmdline.txt too, where its user would not look."""
+    if any(seed.kind == "cmdline" and "instance-id" in (seed.keys or ()) for seed in near):
+        path = record.proof["seedfrom"].replace("%s", nocloud_seeds.META)
+        try:
+            now = lookup.read(path)
+        except (Failure, OSError):
+            return  # the instance does not depend on it
+        if now and now not in record.proof.get("marks", [now]):
+            hint = "for a new instance, change `i=` on the kernel's line"
+            lookup.problems.notice("", f"{path} has been edited, but its id does not count; {hint}")
 
 
 def edited(lookup: Lookup, record: Record) -> bool:

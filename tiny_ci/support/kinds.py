@@ -7,12 +7,21 @@ from functools import partial
 
 from tiny_ci.engine.context import Kind
 from tiny_ci.host import Host
-from tiny_ci.support import logins, secret_files, sudoers
+from tiny_ci.support import logins, placeholder, secret_files, sudoers, wizard
 from tiny_ci.support.ssh import authorized_keys, dropbear_setup, sshd
 
 Made = dict[tuple[str, str], str]  # details, by kind and subject
 
-WRITERS = (logins, secret_files, sudoers, authorized_keys, dropbear_setup, sshd)
+WRITERS = (
+    logins,
+    secret_files,
+    sudoers,
+    authorized_keys,
+    dropbear_setup,
+    sshd,
+    placeholder,
+    wizard,
+)
 KINDS = {kind.name: kind for writer in WRITERS for kind in writer.KINDS}
 
 

@@ -98,7 +98,7 @@ def passwords_in_use(host: Host) -> Iterator[tuple[str, str]]:
             yield user_db.SHADOW, f"password of user {name}"
 
 
-def _remove_password(host: Host, name: str, _: str) -> None:
+def remove_password(host: Host, name: str, _: str) -> None:
     """`*` leaves keys working. The tools' backup files hold hashes too."""
     for path in (user_db.SHADOW, f"{user_db.SHADOW}-", user_db.PASSWD, f"{user_db.PASSWD}-"):
         row = user_db.row(host, path, name)
@@ -112,7 +112,7 @@ def _remove_password(host: Host, name: str, _: str) -> None:
 
 def close_account(host: Host, name: str) -> None:
     """Take its password and its privileged groups. A config that lists it gives them back."""
-    _remove_password(host, name, "")
+    remove_password(host, name, "")
     for group in PRIVILEGED_GROUPS:
         accounts.remove_member(host, group, name)
     primary = user_db.group_name(host, str(user_db.require(host, name).gid))
@@ -130,5 +130,5 @@ def _snap_account(_: Host, address: str, detail: str) -> list[tuple[str, str]]:
 KINDS = ACCOUNT, SNAP_USER, PASSWORD = (
     Kind("account"),
     Kind("snap user", remains=_snap_account),
-    Kind("password", _remove_password, login=_hash),
+    Kind("password", remove_password, login=_hash),
 )

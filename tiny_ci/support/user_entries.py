@@ -187,6 +187,8 @@ def _user(
         source.only(*KEYS)
 
     def value(key: str) -> Config:
+        if len(sources) == 1:
+            return sources[0][key]
         return next((source for source in sources if key in source), sources[0])[key]
 
     groups = [g for source in sources if unite_groups for g in _group_names(source["groups"])]

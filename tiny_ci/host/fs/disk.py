@@ -191,6 +191,10 @@ class Disk:
             self.label(path, f"/proc/self/fd/{folder}/{draft}")
             os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
 
+    def move(self, path: str, target: str) -> None:
+        with _Parent(self.root, path) as (folder, name), _Parent(self.root, target) as (to, new):
+            os.rename(name, new, src_dir_fd=folder, dst_dir_fd=to)
+
     def remove(self, path: str) -> None:
         """Remove a file, a link or an empty folder."""
         with _Parent(self.root, path) as (folder, name):

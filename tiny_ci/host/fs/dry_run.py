@@ -112,6 +112,12 @@ class DryRunDisk(Disk):
     def make_link(self, path: str, target: str, owner: Owner) -> None:
         self._plan(path, stat.S_IFLNK | 0o777, owner, 0, os.fsencode(target))
 
+    def move(self, path: str, target: str) -> None:
+        """What a folder holds is not read back in its new place."""
+        if info := self.stat(path):
+            self._plan(target, info.st_mode, (info.st_uid, info.st_gid), 0, b"")
+            self.remove(path)
+
     def remove(self, path: str) -> None:
         self.planned[path] = None
 

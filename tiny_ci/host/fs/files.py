@@ -127,6 +127,17 @@ class Files(Tree):
             self._record("directory" if stat.S_ISDIR(old.st_mode) else "file", real, "removed")
         return old is not None
 
+    def move(self, path: str, target: str) -> bool:
+        """Within one filesystem, and only if nothing is at `target`."""
+        (real, info), (new, taken) = self.find(path, False), self.find(target, False)
+        if not info or taken:
+            return False
+        self._make_parents(new, KEEP)
+        self.disk.move(real, new)
+        self.plain_folders.clear()
+        self._record("directory" if stat.S_ISDIR(info.st_mode) else "file", new, f"was {real}")
+        return True
+
     def write_volatile(
         self, path: str, content: str | bytes, mode: int = 0o644, owner: Owner = KEEP
     ) -> None:

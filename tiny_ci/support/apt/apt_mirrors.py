@@ -91,7 +91,8 @@ def _resolves(url: str) -> bool:
 def layout(context: Context, signers: dict[str, str]) -> str:
     """The usual repositories, as a template. `signers` has the mirrors' own key files."""
     is_ubuntu = context.distro == "ubuntu"
-    keyring = f"/usr/share/keyrings/{context.distro}-archive-keyring.gpg"
+    archive = distro.archive(context.host, context.distro)
+    keyring = f"/usr/share/keyrings/{archive}-archive-keyring.gpg"
     primary = signers.get("primary") or (keyring if context.host.exists(keyring) else "")
     stanzas = (
         ("$PRIMARY", "$RELEASE $RELEASE-updates $RELEASE-backports", primary),

@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from tiny_ci.config import template
 from tiny_ci.engine.context import Context
 from tiny_ci.errors import ConfigError, Failure
+from tiny_ci.host import distro
 from tiny_ci.host.packages import package_db
 from tiny_ci.support import provision, secret_files
 from tiny_ci.support.apt import apt_keys, apt_mirrors
@@ -54,7 +55,7 @@ def _set_file(file: tuple[str, str], context: Context) -> None:
 class Apt:
     def __init__(self, settings: Settings, context: Context) -> None:
         self.settings, self.context, self.host = settings, context, context.host
-        self.main_stanzas = f"{LISTS}/{context.distro}.sources"
+        self.main_stanzas = f"{LISTS}/{distro.archive(context.host, context.distro)}.sources"
 
     @cached_property
     def arch(self) -> str:

@@ -498,6 +498,15 @@ def test_a_seed_url_may_come_from_the_serial_and_hold_dmi_fields(on):
     assert "secret" not in record.description + record.subplatform
 
 
+def test_a_seed_url_may_hold_the_devices_facts(on):
+    platform = on(clouds.NoCloud())
+    url = f"{platform.web.url}/__device.serial__/__dmi.system-uuid____device.model__/"
+    platform.config["datasource"]["NoCloud"]["seedfrom"] = url
+    platform.dmi(product_serial="A/1 ?#%s", product_uuid=UUID, product_name="a&b")
+    platform.cloud.files = {f"/A%2F1%20%3F%23%25s/{UUID}a%26b/meta-data": "instance-id: i-9\n"}
+    assert platform.read().instance_id == "i-9"
+
+
 def test_a_seed_url_needs_meta_data_or_user_data(on):
     platform = on(clouds.NoCloud())
     platform.cloud.files = {"/seed/user-data": "#!"}

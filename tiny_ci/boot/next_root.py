@@ -7,7 +7,7 @@ from tiny_ci.boot import old_logins
 from tiny_ci.engine.context import Context
 from tiny_ci.engine.run import Run
 from tiny_ci.host import kernel
-from tiny_ci.state import roots
+from tiny_ci.state import device, roots
 from tiny_ci.support import kept
 
 
@@ -18,6 +18,8 @@ def prepare(run: Run, is_at_end: bool = True) -> None:
         from tiny_ci.boot import applied_files, new_root
 
         new_root.settle(run, any(applied_files.jobs(run, table.FINAL)))
+    if is_at_end and roots.can_be_replaced(host, run.machine.layout):
+        device.facts(host, run.machine.layout.data, waits=False)
     # A root that is half set up has not got its passwords and keys yet.
     is_half_done = roots.NEW in notes or roots.STALE in notes
     if is_half_done or not host.is_dir(run.instance.folder):

@@ -306,6 +306,16 @@ def keep_for_next_root(boot: Boot) -> None:
         next_root.prepare(boot.run, is_last)
 
 
+@step("store the device's id")
+def store_device_id(boot: Boot) -> None:
+    """Only root can read the serial number in DMI, so users get the id from the state."""
+    host = boot.machine.host
+    if boot.instance and boot.instance.ledger.closing and not kernel.in_container(host):
+        from tiny_ci.state import device
+
+        device.facts(host, boot.machine.layout.data, waits=False)
+
+
 @step("check the logins")
 def check_logins(boot: Boot) -> None:
     if not boot.instance:
@@ -408,6 +418,7 @@ STEPS: dict[units.Stage, tuple[Callable[[Boot], Boot], ...]] = {
         running.run_modules,
         running.keep_earlier_problems,
         check_logins,
+        store_device_id,
         withdraw_logins,
         keep_for_next_root,
         record_work,

@@ -7,10 +7,11 @@ from contextlib import suppress
 from typing import Any
 
 from tiny_ci.config.text import decode
+from tiny_ci.engine.machine import open_machine
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
-from tiny_ci.state import codec
-from tiny_ci.state.instance_data import PUBLIC, SENSITIVE
+from tiny_ci.state import codec, device
+from tiny_ci.state.instance_data import PUBLIC, REDACTED, SENSITIVE
 
 
 def find(host: Host, given: str | None) -> dict[str, Any] | None:
@@ -24,8 +25,12 @@ def find(host: Host, given: str | None) -> dict[str, Any] | None:
     for path in (SENSITIVE, PUBLIC):
         with suppress(PermissionError):
             if isinstance(data := codec.loads(host.text(path)), dict):
-                return data
+                return {**data, "device": device_facts(host)}
     return None
+
+
+def device_facts(host: Host) -> dict[str, str]:
+    return device.facts(host, open_machine(host).layout.data, waits=False, hidden=REDACTED)
 
 
 def require(host: Host, given: str | None) -> dict[str, Any]:

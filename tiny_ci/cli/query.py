@@ -11,6 +11,7 @@ from typing import Any
 
 from tiny_ci.cli import instance
 from tiny_ci.config import template
+from tiny_ci.config.problems import ERROR, WARNING
 from tiny_ci.engine.machine import open_machine
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
@@ -35,10 +36,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not (args.key or args.all or args.list_keys or args.format):
         raise Failure("give a KEY, --all, --list-keys or --format")
-    data = _everything(Host(args.root, dry=True), args)
+    host = Host(args.root, dry=True)
+    if (args.key or "").partition(".")[0] == "device" and not (args.format or args.instance_data):
+        data = {"device": instance.device_facts(host)}  # a device with no instance has them too
+    else:
+        data = _everything(host, args)
     if args.format:
         text = f"## template: jinja\n{args.format}"
-        print(template.render(text, template.variables(data), "--format"))
+        rendered = template.render(text, template.variables(data), "--format")
+        for level, message in template.missing(rendered, "--format", WARNING):
+            if level == ERROR:
+                raise Failure(message)
+        print(rendered)
         return 0
     v1 = data.get("v1")
     found = _look_up({**(v1 if isinstance(v1, dict) else {}), **data}, args.key)

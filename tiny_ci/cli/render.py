@@ -7,6 +7,7 @@ import sys
 
 from tiny_ci.cli import instance
 from tiny_ci.config import template
+from tiny_ci.config.problems import ERROR, WARNING
 from tiny_ci.config.text import encode
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
@@ -30,7 +31,8 @@ def run(args: argparse.Namespace) -> int:
     variables = template.variables(instance.require(Host(args.root, dry=True), args.instance_data))
     text = kinds.text_of(raw)
     rendered = template.render(text, variables, args.file)
-    for message in template.missing(template.with_lines_kept(text, rendered), args.file):
-        print(f"warning: {message}", file=sys.stderr)
+    problems = template.missing(template.with_lines_kept(text, rendered), args.file, WARNING)
+    for level, message in problems:
+        print(f"{level}: {message}", file=sys.stderr)
     sys.stdout.buffer.write(encode(rendered))
-    return 0
+    return int(any(level == ERROR for level, _ in problems))

@@ -8,6 +8,7 @@ from typing import Any
 
 from tiny_ci import limits
 from tiny_ci.config.text import MISSING
+from tiny_ci.config.verbatim import Words, hide
 from tiny_ci.errors import ConfigError
 
 STEP = r"""\.(\w+)|\[\s*(?:"([^"\\]*)"|'([^'\\]*)'|(\d+))\s*\]"""
@@ -17,16 +18,18 @@ COMMENT = r"(?P<comment>\{#.*?(?:-#\}\s*|\+#\}|#\}\n?))"
 MARKUP = rf"(?s){PLACEHOLDER}|{COMMENT}|\{{[{{%#]"
 
 
-def render(body: str, variables: Mapping[str, Any], name: str, skipped: int) -> str:
-    """`skipped` is the number of header lines above `body` in the file `name`."""
+def render(body: str, variables: Mapping[str, Any], name: str, skipped: int, words: Words) -> str:
+    """`skipped` header lines are above `body` in the file `name`. `words` stand in for values."""
     try:
         import jinja2  # noqa: F401
     except ImportError:
-        return _fill_placeholders(body, variables, name, skipped)
-    return _render_in_sandbox(body, variables, name, skipped)
+        return _fill_placeholders(body, variables, name, skipped, words)
+    return _render_in_sandbox(body, variables, name, skipped, words)
 
 
-def _fill_placeholders(body: str, variables: Mapping[str, Any], name: str, skipped: int) -> str:
+def _fill_placeholders(
+    body: str, variables: Mapping[str, Any], name: str, skipped: int, words: Words
+) -> str:
     pieces, size, end = [], len(body), 0
     for found in re.finditer(MARKUP, body):
         if not found["name"] and not found["comment"]:
@@ -34,7 +37,7 @@ def _fill_placeholders(body: str, variables: Mapping[str, Any], name: str, skipp
             problem = f"{name}:{line}: only {{{{ names }}}} and comments work without Jinja2"
             raise ConfigError(problem, "install Jinja2 (python3-jinja2) in the image")
         before, end = body[end : found.start()], found.end()
-        text = str(_look_up(variables, found["name"])) if found["name"] else ""
+        text = hide(str(_look_up(variables, found["name"])), words) if found["name"] else ""
         size += len(text)
         _check_size(size, name)
         pieces += [before.rstrip() if found[0][2] == "-" else before, text]
@@ -50,7 +53,9 @@ def _look_up(value: Any, name: str) -> Any:
     return value
 
 
-def _render_in_sandbox(body: str, variables: Mapping[str, Any], name: str, skipped: int) -> str:
+def _render_in_sandbox(
+    body: str, variables: Mapping[str, Any], name: str, skipped: int, words: Words
+) -> str:
     from jinja2 import ChainableUndefined, TemplateSyntaxError
     from jinja2.sandbox import SandboxedEnvironment
 
@@ -60,6 +65,7 @@ def _render_in_sandbox(body: str, variables: Mapping[str, Any], name: str, skipp
 
     environment = SandboxedEnvironment(
         undefined=Missing,
+        finalize=lambda value: hide(value, words) if isinstance(value, str) else value,
         trim_blocks=True,
         keep_trailing_newline=True,
         extensions=["jinja2.ext.do"],

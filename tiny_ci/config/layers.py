@@ -76,7 +76,7 @@ def _rendered(
         try:
             if template.is_jinja(text):
                 text = template.with_lines_kept(text, template.render(text, values, name))
-                problems += [(WARNING, message) for message in template.missing(text, name)]
+                problems += template.missing(text, name, WARNING)
             rendered.append((name, text))
         except ConfigError as error:
             problems.append((ERROR, str(error)))

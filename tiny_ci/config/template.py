@@ -5,10 +5,22 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from tiny_ci.config.problems import ERROR
 from tiny_ci.config.text import MISSING
 
 HEADERS = ("##template:jinja", "##template:basic")  # with spaces removed
 DOLLAR_NAME = r"\$\{(\w+)\}|\$(\w+)"
+DEVICE_FACTS = ("id", "serial", "model", "mac", "machine_id")
+NO_SUCH_FACT = f"is not one of device.{', device.'.join(DEVICE_FACTS)}"
+
+
+class _Device(dict[str, str]):
+    """A fact that this device lacks is undefined. A mistyped one is a mistake on any device."""
+
+    def __missing__(self, name: str) -> str:
+        if name in DEVICE_FACTS:
+            raise KeyError(name)
+        return f"{MISSING}device.{name}"
 
 
 def is_jinja(text: str) -> bool:
@@ -34,10 +46,16 @@ def variables(data: Mapping[str, Any]) -> dict[str, Any]:
 
 def render(text: str, variables: Mapping[str, Any], name: str) -> str:
     """Render `text` without its header. An undefined variable shows as MISSING and its name."""
-    from tiny_ci.config import jinja
+    from tiny_ci.config import jinja, verbatim
 
-    header, body = _split(text)
-    return jinja.render(body, variables, name, header.count("\n"))
+    (header, body), words = _split(text), {}
+    if "device" in body and (found := variables.get("device")) is not None:
+        device = _Device(found() if callable(found) else found)
+        variables = {**variables, "device": device}
+        words = verbatim.words_for(device[key] for key in ("serial", "model") if key in device)
+    rendered = jinja.render(body, variables, name, header.count("\n"), words)
+    is_yaml = name.endswith(".cfg") or verbatim.is_cloud_config(rendered)
+    return (verbatim.reveal_in_yaml if words and is_yaml else verbatim.reveal)(rendered, words)
 
 
 def with_lines_kept(text: str, rendered: str) -> str:
@@ -45,15 +63,18 @@ def with_lines_kept(text: str, rendered: str) -> str:
     return "\n" * _split(text)[0].count("\n") + rendered
 
 
-def missing(rendered: str, name: str) -> list[str]:
-    """A message for each name that had no value."""
+def missing(rendered: str, name: str, level: str) -> list[tuple[str, str]]:
+    """A problem of this level for each name that had no value."""
     import re
 
-    found: dict[str, str] = {}
+    found: dict[str, tuple[str, str]] = {}
     for number, line in enumerate(rendered.split("\n") if MISSING in rendered else (), 1):
-        for variable in re.findall(rf"{MISSING}([\w-]*)", line):
+        for variable in re.findall(rf"{MISSING}((?:device\.)?[\w-]*)", line):
+            start = f"{name}:{number}: {variable!r}"
+            if variable.startswith("device."):
+                found.setdefault(variable, (ERROR, f"{start} {NO_SUCH_FACT}"))
             hint = "see `tiny-ci query --all` for the names"
-            found.setdefault(variable, f"{name}:{number}: {variable!r} has no value; {hint}")
+            found.setdefault(variable, (level, f"{start} has no value; {hint}"))
     return list(found.values())
 
 

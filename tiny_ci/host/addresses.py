@@ -5,12 +5,12 @@ from __future__ import annotations
 import _socket
 import sys
 
-GET_ADDRESSES, GET_ROUTES = 22, 26
+GET_LINKS, GET_ADDRESSES, GET_ROUTES = 18, 22, 26
 DUMP, ERROR, DONE = 0x301, 2, 3
 FAMILIES = {_socket.AF_INET: 4, _socket.AF_INET6: 6}
 SCOPES = {0: "global", 200: "site", 253: "link", 254: "host"}
 MAIN_TABLE, UNICAST = 254, 1
-IFA_ADDRESS, IFA_LOCAL = 1, 2
+IFA_ADDRESS, IFA_LOCAL, IFLA_PERM_ADDRESS = 1, 2, 54
 RTA_DST, RTA_OIF, RTA_GATEWAY = 1, 4, 5
 
 
@@ -41,6 +41,12 @@ def routes() -> list[tuple[int, str, int, str]]:
     ]
 
 
+def permanent() -> dict[int, bytes]:
+    """Each card's own MAC address, by its device index. Linux tells them since 5.6."""
+    found = ((head, more.get(IFLA_PERM_ADDRESS)) for head, more in _dump(GET_LINKS, 16))
+    return {_number(head[4:8]): address for head, address in found if address}
+
+
 def _number(raw: bytes) -> int:
     return int.from_bytes(raw, sys.byteorder)
 
@@ -61,7 +67,7 @@ def _dump(request: int, head_size: int) -> list[tuple[bytes, dict[int, bytes]]]:
             for message in _records(channel.recv(1 << 16), 4):
                 if _number(message[4:6]) in (ERROR, DONE):
                     return found
-                if message[16] in FAMILIES:
+                if message[16] in FAMILIES or request == GET_LINKS:
                     more = {_number(r[2:4]): r[4:] for r in _records(message[16 + head_size :], 2)}
                     found.append((message[16 : 16 + head_size], more))
     finally:

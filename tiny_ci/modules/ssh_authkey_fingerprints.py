@@ -10,10 +10,11 @@ from tiny_ci.config.stack import Layer, picked, stack
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
 from tiny_ci.errors import describe
+from tiny_ci.host import fingerprint
 from tiny_ci.host.accounts import user_db
 from tiny_ci.state import ci_info
 from tiny_ci.support import user_entries
-from tiny_ci.support.ssh import authorized_keys, fingerprint
+from tiny_ci.support.ssh import authorized_keys
 
 HASHES = ("md5", "sha1", "sha224", "sha256", "sha384", "sha512", "sha3_256", "sha3_512")
 

@@ -225,6 +225,20 @@ def _refuse_damage(
         raise Failure(f"{(giver or parsed[-1]).name} is empty or cut short", hint)
 
 
+def _device_fact(lookup: Lookup, name: str) -> str:
+    from urllib.parse import quote
+
+    from tiny_ci.config import template
+    from tiny_ci.state import device
+    from tiny_ci.state.layout import Layout
+
+    if (fact := name.replace("-", "_")) not in template.DEVICE_FACTS:
+        raise ConfigError(f"seedfrom: 'device.{name}' {template.NO_SUCH_FACT}")
+    if not (value := device.facts(lookup.host, Layout(lookup.cloud_dir).data).get(fact)):
+        raise ConfigError(f"seedfrom: this device has no {name}", "use __device.id__")
+    return quote(value, safe=":" if fact == "mac" else "")
+
+
 def _pattern(lookup: Lookup, url: str) -> str:
     def from_dmi(match: re.Match[str]) -> str:
         from urllib.parse import quote
@@ -239,6 +253,7 @@ def _pattern(lookup: Lookup, url: str) -> str:
         return quote(value, safe="")
 
     url = re.sub(r"__dmi\.([a-z-]+)__", from_dmi, url)
+    url = re.sub(r"__device\.([\w-]+?)__", lambda match: _device_fact(lookup, match[1]), url)
     return url if "%s" in url else url + ("%s" if url.endswith("/") or "?" in url else "/%s")
 
 

@@ -6,11 +6,14 @@ import os
 import sys
 from typing import Any
 
+from tiny_ci.config.problems import Problems
 from tiny_ci.config.scalars import Bare
+from tiny_ci.config.system import CLOUD_DIR
+from tiny_ci.config.values import Config
 from tiny_ci.host import Host, distro
 from tiny_ci.record import NONE_ID, Record
 from tiny_ci.state import codec
-from tiny_ci.state.layout import RUN
+from tiny_ci.state.layout import RUN, Layout
 
 PUBLIC = f"{RUN}/instance-data.json"
 SENSITIVE = f"{RUN}/instance-data-sensitive.json"
@@ -74,10 +77,14 @@ def build(host: Host, record: Record, system: dict[str, Any]) -> dict[str, Any]:
 
 
 def variables(host: Host, record: Record | None, system: dict[str, Any]) -> dict[str, Any]:
-    """What a template can see."""
+    """What a template can see. The hardware is looked at only for one that names `device`."""
     from tiny_ci.config import template
+    from tiny_ci.state import device
 
-    return template.variables(build(host, record or Record("None", NONE_ID), system))
+    paths = Config(system, Problems())["system_info"]["paths"]
+    folder = Layout(paths["cloud_dir"].line(CLOUD_DIR)).data
+    data = build(host, record or Record("None", NONE_ID), system)
+    return template.variables({**data, "device": lambda: device.facts(host, folder)})
 
 
 def publish(host: Host, record: Record, system: dict[str, Any], config: dict[str, Any]) -> None:

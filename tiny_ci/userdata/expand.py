@@ -101,8 +101,7 @@ class Expander:
         rendered = template.with_lines_kept(
             text, template.render(text, self.variables(), part.name)
         )
-        missing = template.missing(rendered, part.name)
-        self.problems += [(self.missing_variable, message) for message in missing]
+        self.problems += template.missing(rendered, part.name, self.missing_variable)
         kind = part.headers.get("content-type", "").partition(";")[0].strip().lower()
         kind = kind if kind in kinds.ALL and kind != kinds.JINJA else kinds.UNKNOWN
         self.add_inside(part, [part.but(kind=kind, body=encode(rendered))])

@@ -5,8 +5,8 @@ from __future__ import annotations
 import binascii
 from collections.abc import Iterator
 
-from tiny_ci.host import Host, sshd_config
-from tiny_ci.support.ssh import dropbear, fingerprint, host_keys
+from tiny_ci.host import Host, fingerprint, sshd_config
+from tiny_ci.support.ssh import dropbear, host_keys
 
 NAMES = {"ssh-ed25519": "ED25519", "ssh-rsa": "RSA", "ssh-dss": "DSA"}
 

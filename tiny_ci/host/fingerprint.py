@@ -1,4 +1,4 @@
-"""The hash by which people tell one SSH key from another."""
+"""The hash by which people tell one SSH key, or one device, from another."""
 
 from __future__ import annotations
 

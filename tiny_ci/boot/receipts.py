@@ -17,7 +17,8 @@ from tiny_ci.host import Host, addresses, kernel, programs
 from tiny_ci.host.storage import seed_disks
 from tiny_ci.sources import Lookup, nocloud_seeds, nocloud_signed
 from tiny_ci.sources.nocloud_seeds import USER, Seed
-from tiny_ci.state import instance_data, status, units
+from tiny_ci.state import device as devices
+from tiny_ci.state import status, units
 from tiny_ci.support.ssh import public_keys
 
 FOLDER = "tiny-ci-receipts"
@@ -50,7 +51,7 @@ def leave(
                 seed.load(lookup, "", f"{top}{folder}/%s")
                 if not (seed.files or seed.unread or host.is_dir(f"{top}{folder}/openstack")):
                     continue
-                path = f"{folder}/{FOLDER}/{_device_id(machine, instance)}.txt"
+                path = f"{folder}/{FOLDER}/{_device_id(machine)}.txt"
                 before = _stored(host, top + path)
             if why := _refusal(lookup, instance, seed, v1):
                 lines = ["result: refused", f"reason: {why}"]
@@ -63,12 +64,6 @@ def leave(
             machine.report.log(f"no receipt is left in {place}: {describe(error)}", "INFO")
 
 
-def _device_id(machine: Machine, instance: Instance | None) -> str:
-    record = instance.record if instance else None
-    variables = instance_data.variables(machine.host, record, machine.system.config)
-    return str(variables.get("device", {}).get("id", machine.host.text("/etc/machine-id")[:8]))
-
-
 def _stored(host: Host, path: str) -> bytes | None:
     """A link on a stranger's stick could lead anywhere."""
     for each, is_right_kind in ((os.path.dirname(path), stat.S_ISDIR), (path, stat.S_ISREG)):
@@ -78,6 +73,10 @@ def _stored(host: Host, path: str) -> bytes | None:
             raise Failure(f"{os.path.basename(each)} is another kind of file")
     with host.open(path) as file:
         return file.read(1 << 16)
+
+
+def _device_id(machine: Machine) -> str:
+    return devices.facts(machine.host, machine.layout.data).get("id", "device")
 
 
 def _write(host: Host, device: str, path: str, text: bytes) -> None:

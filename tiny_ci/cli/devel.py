@@ -12,6 +12,7 @@ TOOLS = {
     "render": "render a Jinja template with this instance's data",
     "net-convert": "render a network config into a folder",
     "hotplug-hook": "handle a network device that was added",
+    "keep": "store the passwords, ids and host keys that a new root will need",
     "name-servers": "put systemd-networkd's name servers in /etc/resolv.conf",
 }
 

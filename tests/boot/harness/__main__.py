@@ -8,7 +8,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from . import bench, crash, images, scenarios, tools
+from . import bench, crash, images, scenarios, slots, tools
 from .machine import Machine, clean_up_when_terminated
 from .vm import VM
 
@@ -61,6 +61,7 @@ def run_build(_: argparse.Namespace) -> int:
         kernel = pool.submit(images.kernel_tree)
         images.layers("none", packages=images.CONSUMERS)
         kernel.result()
+        images.layers("none", packages=slots.PACKAGES)
         images.layers("none", packages=["network-manager"], suite=images.OLDER_SUITE)
     return 0
 

@@ -23,6 +23,8 @@ class Record:
         self.zone = ""
         self.launch_index: int | None = None
         self.public_keys: list[str] = []
+        # Where the platform manages users: each key's user ("" for the default), line and expiry.
+        self.user_keys: list[list[Any]] | None = None
         self.user_data: bytes | None = b""  # None: it could not be read
         self.vendor_data: list[bytes] = []
         self.vendor_data2: list[bytes] = []
@@ -50,7 +52,8 @@ class Record:
     def content(self) -> tuple[object, ...]:
         """What a user can edit in a seed."""
         vendor = self.vendor_data, self.vendor_data2
-        return self.user_data, vendor, self.network_config, self.hostname, self.public_keys
+        keys = self.public_keys + (self.user_keys or [])
+        return self.user_data, vendor, self.network_config, self.hostname, keys
 
     @property
     def is_cloud(self) -> bool:

@@ -7,8 +7,10 @@ from tests.boot.harness import typical
 from tests.boot.harness.machine import SEED_DIR, SETTINGS
 from tests.boot.harness.mock import Reply
 from tests.boot.harness.vm import VM
+from tests.sources import test_reboots
 from tests.sources.test_services import OVF
 from tests.support import clouds
+from tests.support.accounts import new_key
 
 DATA = "#cloud-config\nusers: [default, {name: extra}]\nruncmd: [echo ran >> /srv/log]\n"
 HOST_KEY = "etc/ssh/ssh_host_ed25519_key.pub"
@@ -60,12 +62,22 @@ def test_user_data_that_failed_to_download_runs_on_the_next_boot(make_machine):
     machine.add_veth("eth0", clouds.MAC)
     cloud = clouds.Ec2()
     cloud.files[f"{cloud.top}network/interfaces/macs/{clouds.MAC}/local-ipv4s"] += "\n10.1.2.4"
+    machine.add_veth("eth1", second := "02:00:00:00:00:02")
+    card = {
+        "device-number": "1",
+        "ipv6s": "2001:db8::5",
+        "subnet-ipv6-cidr-blocks": "2001:db8::/64",
+    }
+    for name, text in card.items():
+        cloud.files[f"{cloud.top}network/interfaces/macs/{second}/{name}"] = text
     cloud.files[cloud.user_data_path] = 500
     launch(machine, cloud)
     code, status = boot(machine)
     assert (code, "user-data" in status["errors"][0]) == (1, True)
     assert clouds.KEY in machine.read("home/debian/.ssh/authorized_keys")
     machine.out("until ip address show eth0 | grep -q 10.1.2.4/24; do sleep 0.1; done", 20)
+    machine.out("until ip -6 route show table 101 | grep -q fe80:ec2::1; do sleep 0.1; done", 20)
+    assert "from 2001:db8::5 lookup 101" in machine.out("ip -6 rule")
     host_key = machine.read(HOST_KEY)
 
     cloud.files[cloud.user_data_path] = DATA
@@ -88,6 +100,38 @@ def test_azure_hears_ready_once_despite_broken_user_data_and_a_refusal(machine):
     assert "<State>Ready</State>" in cloud.written["health"]
     boot(machine)
     assert len(mock.requests) == 2
+
+
+LOG_IN = (
+    "ssh -i /srv/key -oBatchMode=yes -oStrictHostKeyChecking=no -oUserKnownHostsFile=/dev/null "
+    "alice@127.0.0.1 sudo -n id -un"
+)
+
+
+def test_a_clouds_new_address_is_in_use_on_that_boot(make_machine):
+    machine = make_machine(settings=SETTINGS.replace("network: {config: disabled}\n", ""))
+    machine.add_veth("eth0", "96:00:00:00:00:01")
+    cloud = clouds.Hetzner()
+    launch(machine, cloud)
+    for address in (test_reboots.OLD, test_reboots.NEW):
+        test_reboots.with_address(cloud, address)
+        assert boot(machine)[0] == 0
+        machine.out(f"until ip address show eth0 | grep -q {address}; do sleep 0.1; done", 20)
+    assert test_reboots.OLD not in machine.out("ip address")
+
+
+def test_a_gce_users_key_logs_in_with_sudo_until_it_is_removed(machine):
+    (private, public), cloud = new_key("ed25519"), clouds.GCE()
+    machine.write("srv/key", private, 0o600)
+    cloud.files[cloud.project_path] = json.dumps({"ssh-keys": f"alice:{public}"})
+    launch(machine, cloud)
+    assert boot(machine)[0] == 0
+    assert machine.out(f"visudo -cq && {LOG_IN}") == "root\n"
+
+    cloud.files[cloud.project_path] = "{}"
+    assert boot(machine)[0] == 0
+    assert machine.run(LOG_IN).returncode == 255
+    assert "not allowed" in machine.run("sudo -l -U alice").stdout
 
 
 DISKS = r"""

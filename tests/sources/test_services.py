@@ -18,7 +18,8 @@ from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure, MustWait, Transient
 from tiny_ci.host import Host
-from tiny_ci.sources import azure, ec2, gce, hetzner, search, service
+from tiny_ci.host.accounts import passwords
+from tiny_ci.sources import azure, azure_wireserver, ec2, gce, hetzner, search, service
 
 DATA = "#cloud-config\n{}\n"
 every_cloud = pytest.mark.parametrize("kind", clouds.ALL)
@@ -68,8 +69,8 @@ def on(image, serve):
 def test_default_addresses_are_the_vendors():
     assert ec2.URLS == ("http://169.254.169.254", "http://[fd00:ec2::254]")
     assert service.LINK_LOCAL6.format("eth0") == "http://[fe80::a9fe:a9fe%25eth0]"
-    assert gce.URL == "http://metadata.google.internal/computeMetadata/v1"
-    assert azure.WIRESERVER == "http://168.63.129.16"
+    assert gce.URL == "http://169.254.169.254/computeMetadata/v1"
+    assert azure_wireserver.URL == "http://168.63.129.16"
 
 
 @every_cloud
@@ -413,7 +414,9 @@ def test_azure_keeps_what_its_disk_gave_once_the_disk_is_gone(on, image):
     platform = on(clouds.Azure(DATA))
     image.add("/var/lib/cloud/seed/azure/ovf-env.xml", OVF)
     first = platform.read()
-    user = {"name": "ops", "plain_text_passwd": "a & b ", "lock_passwd": False}
+    hashed = first.config["system_info"]["default_user"]["hashed_passwd"]
+    user = {"name": "ops", "hashed_passwd": hashed, "lock_passwd": False}
+    assert passwords.matches("a & b ", hashed)
     assert first.config == {"system_info": {"default_user": user}, "ssh_pwauth": False}
     assert (first.user_data, first.hostname) == (b"#!/bin/sh\n", "node")
     image.path("/var/lib/cloud/seed/azure/ovf-env.xml").unlink()
@@ -427,7 +430,7 @@ def test_azure_makes_do_with_its_disk_in_an_outage(on, image):
     platform.cloud.files[clouds.Azure.meta_path] = 410
     record = platform.read()
     assert (record.hostname, record.config["ssh_pwauth"]) == ("disk", True)
-    assert not sources.confirm(platform.look(), record)
+    assert record.missing
 
 
 def test_azure_does_not_lose_custom_data_silently(on):

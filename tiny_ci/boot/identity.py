@@ -15,6 +15,7 @@ from tiny_ci.state.ledger import NOTE, UPGRADE
 
 CONFIRMED = f"{RUN}/.instance-id"
 CHOSEN = f"{RUN}/cloud.cfg"
+FAILURE_TOLD = f"{RUN}/failure-reported"
 ANNOUNCED, ERASED = ("announced", ""), ("seed erased", "")  # notes in the ledger
 
 
@@ -176,9 +177,11 @@ def _must_announce(machine: Machine, record: Record, instance: Instance | None) 
     return detection.is_chosen(lookup(machine, instance, online=False), record.source)
 
 
-def announce(run: Run) -> None:
-    """Tell the platform that a new instance is up, if it waits to hear that."""
+def announce(run: Run, errors: list[str]) -> None:
+    """Tell the platform that a new instance is up, or why not, if it waits to hear that."""
     machine, instance, name = run.machine, run.instance, run.instance.record.source
+    if errors and ANNOUNCED not in instance.ledger.notes and _announce_failure(run, errors):
+        return
     if not _must_announce(machine, instance.record, instance):
         return
     try:
@@ -191,6 +194,34 @@ def announce(run: Run) -> None:
         return
     instance.ledger.set(NOTE, ANNOUNCED, "done")
     run.commit()
+
+
+def _announce_failure(run: Run, errors: list[str]) -> bool:
+    """Whether the platform's own settings failed. A mistake in the user-data does not count."""
+    from tiny_ci.host.accounts import user_db
+    from tiny_ci.sources import detection
+
+    machine, record = run.machine, run.instance.record
+    reasons = {
+        name: [e for e in errors if e.startswith(f"datasource {name}: ")] for name in sources.FILES
+    }
+    admin = record.config.get("system_info", {}).get("default_user", {}).get("name")
+    has_failed = any(error.startswith(f"users_groups: user {admin}: ") for error in errors)
+    if admin and has_failed and not user_db.find(machine.host, admin):
+        reasons[record.source].append(f"the account {admin} could not be made")
+    looking = lookup(machine, run.instance, online=True)
+    for name, texts in reasons.items():
+        tell = getattr(sources.source(name), "announce_failure", None) if texts else None
+        if tell and looking.may_ask and detection.is_chosen(looking, name):
+            try:
+                if not machine.host.exists(FAILURE_TOLD):
+                    machine.host.write_volatile(FAILURE_TOLD, "")
+                    tell(looking, f"tiny-ci: {'; '.join(texts)}")
+            except Failure as error:
+                text = f"datasource {name}: the platform was not told of the failure: {error}"
+                machine.report.problem(WARNING, text)
+            return True
+    return False
 
 
 def erase_seed(run: Run) -> None:

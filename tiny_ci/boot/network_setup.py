@@ -112,12 +112,23 @@ class Setup:
             self._use(Network(), beside)
         else:
             network = model.fallback()
+            if self._may_have_twins():
+                network.devices[model.FALLBACK_ID]["match"]["driver"] = links.SYNTHETIC
             if self.renderer == renderers.ENI:  # it has no patterns
                 self._let_udev_finish()
                 renderers.load(self.renderer).adapt(network, self.host)
                 if beside:
                     renderers.load(self.renderer).fit_beside(network, self.host)
             self._use(network, beside)
+
+    def _may_have_twins(self) -> bool:
+        """On Azure, a card's accelerated twin can come at any time, and must get no lease."""
+        if not any(link.driver == links.SYNTHETIC for link in links.every(self.host)):
+            return False
+        from tiny_ci.boot import identity
+        from tiny_ci.sources import detection
+
+        return detection.is_chosen(identity.lookup(self.run.machine, None, False), "Azure")
 
     def _stay_reachable(self) -> None:
         if not self.state.get("files") or network_state.is_damaged(self.host, self.state):
@@ -256,5 +267,6 @@ def _facts(network: Network) -> dict[str, Any]:
         "may_renew": leased and not any(d.get("critical") for d in devices),
         "renames": [[d["set-name"], d["match"]] for d in devices if "set-name" in d],
         "macs": wired if all(wired) else [],
+        "synthetic": {str(d.get("match", {}).get("driver")) for d in devices} == {links.SYNTHETIC},
         "patience": SECONDS_FOR_WIFI if wifi.devices(network) else for_cables,
     }

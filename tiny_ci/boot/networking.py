@@ -202,7 +202,7 @@ def _reach_the_datasource(run: Run, state: dict[str, Any], origin: str, given: A
     elif given and digest(given) != state.get("digest"):
         if not known or is_for_other_hardware(host, state):
             _render(run, state, origin, given)
-    elif is_for_other_hardware(host, state) and origin == DATASOURCE:
+    elif is_for_other_hardware(host, state) and origin == DATASOURCE and not _is_card_late(run):
         from tiny_ci.boot import network_setup
 
         # A disk that was copied from another machine could reach no datasource otherwise.
@@ -210,6 +210,11 @@ def _reach_the_datasource(run: Run, state: dict[str, Any], origin: str, given: A
         setup = network_setup.Setup(run, state)
         setup.fall_back(beside=True)
         network_setup.store(setup.context, state)
+
+
+def _is_card_late(run: Run) -> bool:
+    looking = identity.lookup(run.machine, run.machine.known, online=False)
+    return bool(looking.is_same_machine()) and not looking.interfaces()
 
 
 def _render(run: Run, state: dict[str, Any], origin: str, given: Any) -> Tally:

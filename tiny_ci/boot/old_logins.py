@@ -97,7 +97,7 @@ def _wanted(run: Run) -> set[Key]:
     by_hand = (key for key in ledger.made if (BAKED, " ".join(key)) in ledger.notes)
     given = (key for key in origins.given(run.machine, run.instance) if key[0] != account)
     users = ((account, user.name) for user in user_entries.read(run.settings()).users)
-    return {*given, *by_hand, *users}
+    return {*given, *by_hand, *users, *origins.followed(run.instance)}
 
 
 def _logins(run: Run, made: dict[Key, str], wanted: set[Key], is_same: bool) -> dict[Key, str]:

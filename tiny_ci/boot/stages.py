@@ -316,6 +316,14 @@ def store_device_id(boot: Boot) -> None:
         device.facts(host, boot.machine.layout.data, waits=False)
 
 
+@step("follow the platform's keys")
+def follow_platform_users(boot: Boot) -> None:
+    if boot.instance and boot.instance.record.user_keys is not None:
+        from tiny_ci.boot import platform_users
+
+        platform_users.follow(boot.run)
+
+
 @step("check the logins")
 def check_logins(boot: Boot) -> None:
     if not boot.instance:
@@ -341,7 +349,7 @@ def close_boot(boot: Boot) -> None:
 def report_to_datasource(boot: Boot) -> None:
     """Before the user's scripts, which may take long, and again at the end if that failed."""
     if boot.instance:
-        identity.announce(boot.run)
+        identity.announce(boot.run, boot.status.errors())
 
 
 @step("erase the seed")
@@ -392,6 +400,7 @@ STEPS: dict[units.Stage, tuple[Callable[[Boot], Boot], ...]] = {
         warn_if_state_is_lost,
         announce_new_root,
         running.run_modules,
+        follow_platform_users,
         running.warn_if_services_came_first,
         running.keep_earlier_problems,
         check_host_keys,

@@ -12,6 +12,7 @@ FOLDER = "/sys/class/net"
 STACKED = ("DEVTYPE=bond", "DEVTYPE=bridge", "DEVTYPE=vlan", "DEVTYPE=dsa")
 GET_FLAGS, SET_FLAGS, SET_NAME = 0x8913, 0x8914, 0x8923
 UP = 1
+SYNTHETIC = "hv_netvsc"  # the driver of a Hyper-V card, which may have an accelerated twin
 
 
 class Link:
@@ -34,6 +35,10 @@ class Link:
         return self.read("addr_assign_type") == "0" or is_bonded_card
 
     @property
+    def driver(self) -> str:
+        return os.path.basename(self.host.link(f"{FOLDER}/{self.name}/device/driver") or "")
+
+    @property
     def is_up(self) -> bool:
         return bool(int(self.read("flags") or "0", 16) & UP)
 
@@ -48,8 +53,7 @@ class Link:
             return True
         from fnmatch import fnmatchcase
 
-        driver = os.path.basename(self.host.link(f"{FOLDER}/{self.name}/device/driver") or "")
-        drivers = match.get("driver", "*")
+        driver, drivers = self.driver, match.get("driver", "*")
         return fnmatchcase(self.name, match.get("name", "*")) and any(
             fnmatchcase(driver, one) for one in ([drivers] if isinstance(drivers, str) else drivers)
         )

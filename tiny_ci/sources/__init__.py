@@ -1,13 +1,14 @@
 """Datasources: which ones this machine has, and what they say.
 
-A source is a file with `read` and up to four other functions. Only `read` and `announce` may use
-the network.
+A source is a file with `read` and some of these other functions. Only `read` and the last two may
+use the network.
 
 - `read(lookup) -> Record | None` raises MustWait if it needs a network and has none yet.
 - `detect(lookup) -> (found, why)`, unless `detection.SIGNS` says it all.
 - `confirm(lookup, record) -> bool` says that the stored record holds, where DMI cannot.
 - `edited(lookup, record) -> bool` says that the seed differs from the stored record.
 - `announce(lookup, config)` tells the platform that a new instance is up.
+- `announce_failure(lookup, reason)` tells it instead that the instance could not be set up.
 
 A cloud's `read` runs on every boot. It fetches the user-data inside `Service.downloading`, and each
 thing that an instance can do without inside `Service.part`, so that a fault costs only that.

@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
+import copy
 import json
+import os
+import re
+from contextlib import suppress
+from functools import partial
 from typing import Any
 from xml.etree import ElementTree
 
 from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure, describe
+from tiny_ci.host import links
+from tiny_ci.host.accounts import passwords, user_db
 from tiny_ci.host.storage import seed_disks
 from tiny_ci.record import Record
-from tiny_ci.sources import Lookup, byte_swapped, media
+from tiny_ci.sources import Lookup, azure_keys, azure_wireserver, byte_swapped, media
 from tiny_ci.sources.service import LINK_LOCAL, Service, from_base64, from_json, identified
 
-WIRESERVER = "http://168.63.129.16"
 QUERIES = ("api-version=2021-08-01&extended=true", "api-version=2019-06-01")
 OVF = "ovf-env.xml"
+AGENTS_COPY = f"/var/lib/waagent/{OVF}"
 # The links that azure-vm-utils' and cloud-init's udev rules make.
 RESOURCE_DISKS = ("/dev/disk/azure/resource", "/dev/disk/cloud/azure_resource")
-WIRE_HEADERS = {
-    "x-ms-version": "2012-11-30",
-    "x-ms-agent-name": "tiny-ci",
-    "Content-Type": "text/xml; charset=utf-8",
-}
+HASH = r"\$6\$[^$]+\$[\w./]{86}"  # longer than any password that Azure accepts
+NO_DISK = f"no disk with {OVF} could be read", "the kernel needs the udf filesystem"
+HERE = "datasource Azure"
 
 
 def read(lookup: Lookup) -> Record:
@@ -36,35 +41,35 @@ def read(lookup: Lookup) -> Record:
         imds, outage = Config({}, lookup.problems), describe(error)
     compute = imds["compute"]
     record = identified(Record("Azure", _instance_id(lookup, compute)))
-    if outage and lookup.stored(record):
+    stored = lookup.stored(record)
+    if outage and stored:
         raise Failure(outage)
-    if outage:  # and so with no proof, which makes the next boot ask again
-        lookup.problems.warn("datasource Azure", f"only {OVF} is used: {outage}")
-    else:
-        lookup.vouch(record, "product_uuid")
+    if outage:
+        lookup.problems.warn(HERE, f"only {OVF} is used: {outage}")
+        record.missing.append("metadata")
+    lookup.vouch(record, "product_uuid")
     record.announces = True
     record.hostname = compute["osProfile"]["computerName"].word() or _field(ovf, "HostName")
+    record.hostname = record.hostname or (stored or record).hostname
     record.region, record.zone = compute["location"].line(), compute["platformFaultDomain"].line()
-    keys = [key["keyData"].text() for key in compute["publicKeys"].items()]
-    keys = keys or [key.text or "" for key in _all(ovf, "SSH/{*}PublicKeys/{*}PublicKey/{*}Value")]
-    record.public_keys = list(filter(None, map(str.strip, keys)))
     record.metadata.update({"local-hostname": record.hostname, "imds": imds.value})
     record.devices = {
         "ephemeral0": next(filter(lookup.host.exists, RESOURCE_DISKS), RESOURCE_DISKS[0])
     }
-    record.config = _config(ovf, compute["osProfile"])
+    _add_keys(lookup, record, ovf, compute)
+    _add_admin(lookup, record, ovf, compute["osProfile"])
     if service.settings["apply_network_config"].flag(True):
-        record.network_config = _network(imds["network"]["interface"].items())
+        record.network_config = _network(lookup, imds["network"]["interface"].items())
     record.network_events.append("boot")
     with service.downloading(record):
-        _add_user_data(record, lookup.stored(record), ovf, imds)
+        _add_user_data(record, stored, ovf, imds)
     return record
 
 
 def _instance(service: Service) -> Config:
     service.base, service.headers = service.urls(LINK_LOCAL)[0], {"Metadata": "true"}
     service.passing = (404, 410)  # while the platform updates the service
-    reply = service.request("GET", f"/metadata/instance?{QUERIES[0]}")
+    reply = service.request("GET", f"/metadata/instance?{QUERIES[0]}", needed=True)
     if reply.status == 400:
         reply = service.request("GET", f"/metadata/instance?{QUERIES[1]}")
     data = from_json(service.body(reply, "/metadata/instance"), "the instance's metadata")
@@ -80,18 +85,83 @@ def _instance_id(lookup: Lookup, compute: Config) -> str:
 
 
 def _provisioning(lookup: Lookup) -> ElementTree.Element | None:
-    """The disk is there only until the machine has reported ready."""
-    host, folder = lookup.host, f"{lookup.cloud_dir}/seed/azure"
-    raw = lookup.read(f"{folder}/{OVF}") if lookup.has_folder(folder) else None
-    for device in () if raw else seed_disks.optical(host):
-        if not media.admits(lookup, device):
-            continue
+    """The admin's settings, with the password hashed. The disk goes once ready is reported."""
+    host, seed = lookup.host, f"{lookup.cloud_dir}/seed/azure/{OVF}"
+    in_seed = lookup.read(seed) if lookup.has_folder(os.path.dirname(seed)) else None
+    if not (raw := in_seed or _from_disk(lookup)):
+        return None
+    document = azure_wireserver.parse(raw, OVF)
+    for element in document.iterfind(".//{*}UserPassword"):
+        text = element.text
+        if text and text != "REDACTED" and not re.fullmatch(HASH, text):
+            element.text = _hashed(lookup, text)
+            if in_seed and element.text:
+                _keep_copy(lookup, seed, document)
+    if host.which("waagent") and not host.exists(AGENTS_COPY):  # it waits for this file
+        plain = copy.deepcopy(document)
+        for tag, text in (("UserPassword", "REDACTED"), ("CustomData", "")):
+            for element in plain.iterfind(".//{*}" + tag):
+                element.text = text
+        _keep_copy(lookup, AGENTS_COPY, plain)
+    return document.find(".//{*}LinuxProvisioningConfigurationSet")
+
+
+def _from_disk(lookup: Lookup) -> bytes | None:
+    is_settled = lookup.is_same_machine() and lookup.can_do_without("Azure")
+    if is_settled and lookup.known and not lookup.known.missing:
+        return None
+    for device in seed_disks.optical(lookup.host):
+        if media.admits(lookup, device):
+            with suppress(Failure), seed_disks.Mounted(lookup.host, device) as top:  # or is empty
+                if raw := lookup.read(f"{top}/{OVF}"):
+                    return raw
+    return None
+
+
+def _keep_copy(lookup: Lookup, path: str, document: ElementTree.Element) -> None:
+    try:
+        with lookup.host.unreported():
+            lookup.host.write(path, ElementTree.tostring(document, "utf-8"), 0o600)
+    except OSError as error:
+        lookup.problems.warn(HERE, f"cannot write a copy without the password: {describe(error)}")
+
+
+def _hashed(lookup: Lookup, password: str) -> str:
+    """The stored hash if it fits, so that a reboot changes nothing. Empty if none can be made."""
+    before = _admin(lookup.known).get("hashed_passwd", "")
+    is_same = lookup.is_same_machine() is not False and passwords.matches(password, before)
+    hashed = before if is_same else passwords.crypt(password, f"$6${os.urandom(8).hex()}")
+    return hashed if re.fullmatch(HASH, hashed) else ""
+
+
+def _admin(record: Record | None) -> dict[str, Any]:
+    return dict(record.config.get("system_info", {}).get("default_user", {})) if record else {}
+
+
+def _add_keys(
+    lookup: Lookup, record: Record, ovf: ElementTree.Element | None, compute: Config
+) -> None:
+    host, stored = lookup.host, lookup.stored(record)
+    texts = [key["keyData"].text() for key in compute["publicKeys"].items()]
+    listed = [] if any(texts) else _all(ovf, "SSH/{*}PublicKeys/{*}PublicKey")
+    texts += [_field(key, "Value") for key in listed]
+    marks = [_field(key, "Fingerprint") for key in listed if not _field(key, "Value")]
+    readers = [partial(azure_keys.lines, host, text) for text in texts]
+    if stored and stored.public_keys and not any(texts):
+        record.public_keys = stored.public_keys  # they came from the disk
+    elif any(marks):
+        fetch = partial(azure_wireserver.certificates, lookup)
+        readers.append(partial(azure_keys.by_fingerprint, host, [*filter(None, marks)], fetch))
+    failures = []
+    for reader in readers:
         try:
-            with seed_disks.Mounted(host, device) as top:
-                raw = raw or lookup.read(f"{top}/{OVF}")
-        except Failure:
-            continue  # an empty drive
-    return _xml(raw, OVF).find(".//{*}LinuxProvisioningConfigurationSet") if raw else None
+            record.public_keys = list(dict.fromkeys(record.public_keys + reader()))
+        except Failure as error:
+            failures.append(f"a key is left out: {error}")
+    is_way_in = record.public_keys or (stored and "public_keys" not in stored.missing)
+    for text in failures:
+        (lookup.problems.warn if is_way_in else lookup.problems.error)(HERE, text)
+    record.missing += ["public_keys"] if failures and not is_way_in else []
 
 
 def _add_user_data(
@@ -99,37 +169,61 @@ def _add_user_data(
 ) -> None:
     custom = from_base64(_field(ovf, "CustomData"), "CustomData")
     if ovf is None and stored and stored.user_data is not None:
-        record.config = stored.config or record.config
         custom = stored.user_data if stored.proof.get("custom", True) else b""
     elif ovf is None and imds["extended"]["compute"]["hasCustomData"].as_flag:
-        raise Failure(f"no disk with {OVF} could be read", "the kernel needs the udf filesystem")
+        raise Failure(*NO_DISK)
+    if not custom and stored and stored.user_data and "userData" not in imds["compute"]:
+        raise Failure("the metadata has no userData")
     record.proof["custom"] = bool(custom)
     record.user_data = custom or from_base64(imds["compute"]["userData"].text(), "userData")
 
 
-def _config(ovf: ElementTree.Element | None, profile: Config) -> dict[str, Any]:
-    user: dict[str, Any] = {}
+def _add_admin(
+    lookup: Lookup, record: Record, ovf: ElementTree.Element | None, profile: Config
+) -> None:
+    stored = lookup.stored(record)
+    user, config = _admin(stored), dict((stored or record).config)
     if name := profile["adminUsername"].line() or _field(ovf, "UserName"):
         user["name"] = name
-    password = next((found.text for found in _all(ovf, "UserPassword")), None)
-    if password and password != "REDACTED":
-        user.update(plain_text_passwd=password, lock_passwd=False)
-    config: dict[str, Any] = {"system_info": {"default_user": user}} if user else {}
+    if "plain_text_passwd" in user:  # as release 1.1.0 stored it
+        user["hashed_passwd"] = _hashed(lookup, user.pop("plain_text_passwd"))
+    if re.fullmatch(HASH, hashed := _field(ovf, "UserPassword")):
+        user.update(hashed_passwd=hashed, lock_passwd=False)
     refused = profile["disablePasswordAuthentication"].text()
-    refused = refused or _field(ovf, "DisableSshPasswordAuthentication")
-    if refused or "lock_passwd" in user:
-        config["ssh_pwauth"] = refused.lower() != "true"
-    return config
+    refused = (refused or _field(ovf, "DisableSshPasswordAuthentication")).lower()
+    if refused or ("lock_passwd" in user and "ssh_pwauth" not in config):
+        config["ssh_pwauth"] = refused != "true"
+    record.config = {**config, "system_info": {"default_user": user}} if user else config
+    is_due = refused == "false" and (not stored or "config" in stored.missing)
+    if is_due and "hashed_passwd" not in user:
+        row = user_db.password_row(lookup.host, name) or ["", ""]
+        if row[1].startswith("$"):  # as after `clean`, or once the owner has set one
+            lookup.problems.notice(
+                HERE, f"the admin's password is not given, so {name} keeps theirs"
+            )
+            return
+        why = f"{OVF} has none, or this Python has no ctypes to hash it with"
+        why = "; ".join(NO_DISK) if ovf is None else why
+        lookup.problems.error(HERE, f"cannot read the admin's password: {why}")
+        record.missing.append("config")
 
 
-def _network(cards: list[Config]) -> str:
+def _match(lookup: Lookup, mac: str, is_alone: bool) -> dict[str, str]:
+    """An accelerated twin has its card's address, so the driver tells them apart."""
+    drivers = [link.driver for link in links.physical(lookup.host) if link.mac == mac]
+    driver = links.SYNTHETIC if links.SYNTHETIC in drivers or not drivers else drivers[0]
+    if is_alone and driver == links.SYNTHETIC:  # with no address, it suits a clone too
+        return {"driver": driver}
+    return {"driver": driver, "macaddress": mac} if driver else {"macaddress": mac}
+
+
+def _network(lookup: Lookup, cards: list[Config]) -> str:
     ethernets = {}
     for rank, card in enumerate(cards):
-        # An accelerated twin has the same address. A lone card's is left out, for a clone's sake.
-        device: dict[str, Any] = {"match": {"driver": "hv_netvsc"}, "dhcp4": True}
+        digits = card["macAddress"].line().lower().replace(":", "").replace("-", "")
+        mac = ":".join(digits[at : at + 2] for at in range(0, 12, 2))
+        device: dict[str, Any] = {"match": _match(lookup, mac, len(cards) == 1), "dhcp4": True}
         if len(cards) > 1:
-            digits = card["macAddress"].line().lower().replace(":", "")
-            device["match"]["macaddress"] = ":".join(digits[at : at + 2] for at in range(0, 12, 2))
             device["set-name"] = f"eth{rank}"
         device["dhcp6"] = bool(card["ipv6"]["ipAddress"].items())
         for protocol in filter(device.get, ("dhcp4", "dhcp6")):
@@ -147,36 +241,12 @@ def _more_addresses(family: Config, usual: str) -> list[str]:
 
 
 def announce(lookup: Lookup, config: Config) -> None:
-    """Report ready. Without that, Azure fails the deployment."""
+    announce_failure(lookup, "")
+
+
+def announce_failure(lookup: Lookup, reason: str) -> None:
     lookup.known = None  # so that the service gets a new instance's full patience
-    service = Service(lookup, "Azure")
-    service.base = service.settings["wireserver_url"].line(WIRESERVER).rstrip("/")
-    service.headers, service.passing = WIRE_HEADERS, (404, 410)
-    goal = _xml(service.get("/machine/?comp=goalstate"), "the goal state")
-    health = ElementTree.Element("Health")
-    role = "Container/RoleInstanceList/Role"
-    for path, text in (
-        ("GoalStateIncarnation", goal.findtext("Incarnation")),
-        ("Container/ContainerId", goal.findtext("Container/ContainerId")),
-        (f"{role}/InstanceId", goal.findtext(f"{role}Instance/InstanceId")),
-        (f"{role}/Health/State", "Ready"),
-    ):
-        if not text:
-            raise Failure(f"the goal state gives no {path}")
-        element = health
-        for tag in path.split("/"):
-            child = element.find(tag)
-            element = ElementTree.SubElement(element, tag) if child is None else child
-        element.text = text
-    path = "/machine?comp=health"
-    service.body(service.request("POST", path, ElementTree.tostring(health, "utf-8")), path)
-
-
-def _xml(raw: bytes, name: str) -> ElementTree.Element:
-    try:
-        return ElementTree.fromstring(raw)
-    except ElementTree.ParseError as error:
-        raise Failure(f"{name}:{error.position[0]}: not valid XML") from None
+    azure_wireserver.report(lookup, reason)
 
 
 def _all(ovf: ElementTree.Element | None, path: str) -> list[ElementTree.Element]:

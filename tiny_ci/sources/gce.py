@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import re
 import time
 from datetime import datetime
+from typing import Any
 
 from tiny_ci.config.text import encode
 from tiny_ci.config.values import Config
@@ -12,9 +14,13 @@ from tiny_ci.errors import Failure
 from tiny_ci.host import sshd_config
 from tiny_ci.record import Record
 from tiny_ci.sources import Lookup
-from tiny_ci.sources.service import Service, from_base64, from_json, identified
+from tiny_ci.sources.service import LINK_LOCAL, Service, from_base64, from_json, identified, part
 
-URL = "http://metadata.google.internal/computeMetadata/v1"
+URL = f"{LINK_LOCAL}/computeMetadata/v1"  # its name would need DNS
+AGENTS = ("google_guest_agent", "google_guest_agent_manager", "google_accounts_daemon")
+SCRIPT_RUNNER, OS_LOGIN = "google_metadata_script_runner", "google_authorized_keys"
+SCRIPTS = ("startup-script", "startup-script-url", "shutdown-script", "shutdown-script-url")
+OF_PROJECT = ("sshKeys", "ssh-keys", "enable-oslogin")
 
 
 def _connect(lookup: Lookup) -> Service:
@@ -28,27 +34,28 @@ def read(lookup: Lookup) -> Record:
     record = identified(Record("GCE", _text(service, "id")))
     if not record.instance_id.isdecimal():  # or any error page would be a new instance
         raise Failure("the metadata has no instance id")
+    own = _attributes(service, "instance")
+    with service.downloading(record):
+        text, is_encoded = own["user-data"].text(), own["user-data-encoding"].text() == "base64"
+        record.user_data = from_base64(text, "user-data") if is_encoded else encode(text)
+    # What the project said stays, so that its outage takes no key away.
+    record.proof["project"] = (lookup.stored(record) or record).proof.get("project", {})
+    with part(lookup, record):
+        project = _attributes(service, "project")
+        record.proof["project"] = {key: project[key].text() for key in OF_PROJECT}
+        _name_scripts(lookup, own, project)
+    _add_keys(lookup, record, own, Config(record.proof["project"], lookup.problems))
     with service.part(record, "zone", "region"):
         record.zone = _text(service, "zone").rpartition("/")[2]
         record.region = record.zone.rpartition("-")[0]
     with service.part(record, "hostname"):
         record.hostname = _text(service, "hostname").partition(".")[0]
-    own, project = (_attributes(service, scope) for scope in ("instance", "project"))
-    lines = [own["sshKeys"], own["ssh-keys"]]
-    if not own["block-project-ssh-keys"].as_flag and not own["sshKeys"].given:
-        lines += [project["sshKeys"], project["ssh-keys"]]
-    record.public_keys = _keys(
-        lookup, [line for text in lines for line in text.text().splitlines()]
-    )
     record.metadata.update(
         {"local-hostname": record.hostname, "availability-zone": record.zone},
         **{"public-keys": record.public_keys},
     )
     record.network_events.append("boot")
     record.announces = True
-    with service.downloading(record):
-        text, is_encoded = own["user-data"].text(), own["user-data-encoding"].text() == "base64"
-        record.user_data = from_base64(text, "user-data") if is_encoded else encode(text)
     return record
 
 
@@ -61,23 +68,56 @@ def _attributes(service: Service, scope: str) -> Config:
     return Config(from_json(raw, f"{scope}/attributes"), service.lookup.problems)
 
 
-def _keys(lookup: Lookup, lines: list[str]) -> list[str]:
-    """Each line is USER:KEY, and a key must open no account but its user's."""
+def _name_scripts(lookup: Lookup, *scopes: Config) -> None:
+    for name in SCRIPTS:
+        if any(scope[name].text() for scope in scopes) and not lookup.host.which(SCRIPT_RUNNER):
+            hint = "move it to the user-data, or install Google's guest agent"
+            lookup.problems.notice("datasource GCE", f"{name} is not run; {hint}")
+
+
+def _add_keys(lookup: Lookup, record: Record, own: Config, project: Config) -> None:
+    """Each line is USER:KEY. An instance's `sshKeys`, the old spelling, blocks the project's."""
+    is_blocked = _flag(own["block-project-ssh-keys"]) or own["sshKeys"].text()
+    texts = [
+        s[key].text() for s in ([own] if is_blocked else [own, project]) for key in OF_PROJECT[:2]
+    ]
+    lines = dict.fromkeys(filter(None, map(str.strip, "\n".join(texts).splitlines())))
+    flags = (_flag(scope["enable-oslogin"]) for scope in (own, project))
+    has_os_login = next((flag for flag in flags if flag is not None), False)
+    if has_os_login and not lookup.host.which(OS_LOGIN):
+        hint = "install Google's guest environment, or set enable-oslogin to FALSE"
+        lookup.problems.warn("datasource GCE", f"OS Login is on, but the image lacks it; {hint}")
+    is_ours = not has_os_login and not any(map(lookup.host.which, AGENTS))
     default = lookup.config["system_info"]["default_user"]["name"].line()
-    pairs = [line.strip().partition(":")[::2] for line in lines if line.strip()]
-    keys = [key for user, key in pairs if user in ("cloudinit", default) and key]
-    if len(keys) < len(pairs):
-        lookup.problems.notice("ssh-keys", f"only keys of {default} or cloudinit are installed")
-    return [key for key in dict.fromkeys(keys) if not _has_expired(key)]
+    keys: list[list[Any]] = []
+    for line in lines:
+        user, _, key = map(str.strip, line.lstrip("\ufeff").partition(":"))
+        if not user or not key or " " in user:
+            lookup.problems.notice("ssh-keys", "a line is left out; write it as USER:KEY")
+        elif user == "cloudinit" or (user == default and not is_ours):
+            keys.append(["", key, _expiry(lookup, key)])
+        elif is_ours:
+            keys.append([user, key, _expiry(lookup, key)])
+    record.user_keys, now = keys, time.time()
+    live = (k for user, k, end in keys if user in ("", default) and (end is None or end > now))
+    record.public_keys = list(dict.fromkeys(live))
 
 
-def _has_expired(key: str) -> bool:
-    _, _, details = key.partition(" google-ssh ")
+def _flag(value: Config) -> bool | None:
+    return {"t": True, "f": False}.get(value.text().strip().lower(), value.as_flag)
+
+
+def _expiry(lookup: Lookup, key: str) -> float | None:
+    """None if it has none. As in Google's agent, a key whose date cannot be read has expired."""
+    if not (found := re.search(r"\sgoogle-ssh(?:\s+(.*))?$", key)):
+        return None
     try:
-        until = datetime.strptime(json.loads(details)["expireOn"], "%Y-%m-%dT%H:%M:%S%z")
-    except (ValueError, LookupError, TypeError):
-        return "expireOn" in details
-    return until.timestamp() < time.time()
+        details = {name.lower(): value for name, value in json.loads(found[1]).items()}
+        date = re.sub(r"\.\d+", "", details["expireon"])
+        return datetime.strptime(date, "%Y-%m-%dT%H:%M:%S%z").timestamp()
+    except (ValueError, LookupError, TypeError, AttributeError):
+        lookup.problems.notice("ssh-keys", "a key is left out: its expireOn cannot be read")
+        return 0
 
 
 def announce(lookup: Lookup, config: Config) -> None:

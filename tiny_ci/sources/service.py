@@ -203,7 +203,8 @@ def complete(lookup: Lookup, record: Record) -> None:
         return
     has_network = lookup.settings(record.source)["apply_network_config"].flag(True)
     for field in (*KEPT, "network_config") if has_network else KEPT:
-        if vars(stored)[field] and not vars(record)[field]:
+        is_managed = field == "public_keys" and record.user_keys is not None  # they may be removed
+        if vars(stored)[field] and not vars(record)[field] and not is_managed:
             vars(record)[field] = vars(stored)[field]
             text = f"gives no {field.replace('_', ' ')} now, so what it gave before stays"
             lookup.problems.notice("", f"datasource {record.source} {text}")

@@ -58,4 +58,6 @@ def is_damaged(host: Host, state: dict[str, Any]) -> bool:
 
 def is_for_other_hardware(host: Host, state: dict[str, Any]) -> bool:
     macs = state.get("macs")
+    if state.get("synthetic") and not macs:
+        return not any(link.driver == links.SYNTHETIC for link in links.every(host))
     return bool(macs and not any(link.mac in macs for link in links.every(host)))

@@ -62,10 +62,10 @@ def grant(rules: Rules, context: Context) -> None:
     written = False
     if all(context.state(f"sudo rules of {name}") in ("", DONE) for name in due):
         with suppress(Failure, OSError):  # each is then tried alone
-            _write(due, context)  # one check covers everyone
+            write(due, context)  # one check covers everyone
             written = True
     for name, own in due.items():
-        context.attempt(f"sudo rules of {name}", _keep if written else _write, {name: own})
+        context.attempt(f"sudo rules of {name}", _keep if written else write, {name: own})
     if not host.which("sudo") and "sudo" not in str(context.config["packages"].value):
         tell = context.warn if host.running else context.notice
         tell(
@@ -77,15 +77,15 @@ def _keep(rules: Rules, context: Context) -> None:
     """They are in place already."""
 
 
-def _write(rules: Rules, context: Context) -> None:
+def write(rules: Rules, context: Context, path: str = FILE) -> None:
     host = context.host
-    text = host.text(FILE)
+    text = host.text(path)
     for name, own in rules.items():
         who = f'"{name}"' if KEYWORD_OR_ALIAS.fullmatch(name) else name
         text = with_block(text, name, [_line(rule, name, who) for rule in own])
     host.mkdir(FOLDER, 0o750)
-    with context.making(RULES, rules, FILE):
-        host.write(FILE, text, 0o440, (0, 0), check=lambda draft: _check(host, "visudo", draft))
+    with context.making(RULES, rules if path == FILE else [f"{n} {path}" for n in rules], path):
+        host.write(path, text, 0o440, (0, 0), check=lambda draft: _check(host, "visudo", draft))
     for name in rules:
         logins.note(context, f"{name}'s set of sudo rules", _block_text(text, name))
     main = host.text(MAIN) or host.text(VENDOR_MAIN)
@@ -119,9 +119,9 @@ def _check(host: Host, checker: str, draft: str) -> None:
         raise ConfigError(f"{checker} refuses it ({said})", "correct it")
 
 
-def named(host: Host) -> list[str]:
+def named(host: Host, path: str = FILE) -> list[str]:
     """The users who have rules in our file, which was cloud-init's too."""
-    return re.findall(rf"(?m)^{TITLE.format('(.+)')}", host.text(FILE))
+    return re.findall(rf"(?m)^{TITLE.format('(.+)')}", host.text(path))
 
 
 def _rules_of(host: Host, subject: str, path: str) -> str:

@@ -29,6 +29,7 @@ from tiny_ci.upgrade import takeover
 from tiny_ci.upgrade.rehearsal import rehearse
 
 GIVEN_BY = "given by"  # the topic of a note with the id of the instance whose seed gave a login
+FOLLOWED = "followed"  # the topic of a note on a login that a platform manages
 ROWS = [row for row in table.ROWS if {table.LOGINS, table.IMPORTS_KEYS} & {*row.traits}]
 # A seed may replace these, but no image works without them.
 ESSENTIAL = (
@@ -61,6 +62,12 @@ def given(machine: Machine, instance: Instance) -> Made:
     return _found(rehearse(machine, instance, ROWS)[0])
 
 
+def followed(instance: Instance) -> set[Key]:
+    """The logins that the platform gives now, which no config names."""
+    notes = instance.once_ledger.notes
+    return {key for key in instance.ledger.made if (FOLLOWED, " ".join(key)) in notes}
+
+
 def of_image(machine: Machine) -> set[Key]:
     """The logins that are as the image's own config alone would leave them."""
     run, _ = rehearse(machine, machine.instance(None)._replace(user_data=None), ROWS)
@@ -76,10 +83,13 @@ def of_boots(machine: Machine, instance: Instance) -> Made:
     host, ledger = machine.host, instance.ledger
     found = {**given(machine, instance), **dict(_written_secrets(machine, instance))}
     is_exact = (UPGRADE, "") not in ledger.notes
+    managed = followed(instance)
     own = {
         key: detail
         for key, detail in ledger.made.items()
-        if key in found or (is_exact and (BAKED, " ".join(key)) not in ledger.notes)
+        if key in found
+        or key in managed
+        or (is_exact and (BAKED, " ".join(key)) not in ledger.notes)
     }
     users = user_entries.read(new_run(machine, instance, Mode()).settings()).users
     if instances.is_inherited(host, instance.folder):
@@ -89,7 +99,11 @@ def of_boots(machine: Machine, instance: Instance) -> Made:
         own.update({(sudoers.RULES.name, name): sudoers.FILE for name in sudoers.named(host)})
     for name in [name for kind, name in own if kind == logins.ACCOUNT.name]:
         del own[logins.ACCOUNT.name, name]
-        if is_exact or any(user.name == name for user in users):
+        if (
+            is_exact
+            or (logins.ACCOUNT.name, name) in managed
+            or any(user.name == name for user in users)
+        ):
             own[authorized_keys.OPEN_ACCOUNT.name, name] = ""
     new = {
         path for (kind, path), was in {**own, **found}.items() if (kind, was) == (SHARED.name, NEW)

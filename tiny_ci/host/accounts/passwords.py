@@ -116,8 +116,8 @@ def _new_hash(host: Host, name: str, password: str) -> str:
         build = (host.source_date, host.salt_seed, name, host.read(user_db.PASSWD))
         seed = sha256(ascii(build).encode()).hexdigest()[:16]
         # The salt is public. Made by a fast hash, it would be a quick test of guessed passwords.
-        salt = _crypt(password, method + seed).rpartition("$")[2][:16]
-    hashed = _crypt(password, method + salt)
+        salt = crypt(password, method + seed).rpartition("$")[2][:16]
+    hashed = crypt(password, method + salt)
     if not hashed.startswith("$6$"):
         raise Failure("this machine's Python or libcrypt cannot hash it", "give it as a hash")
     return hashed
@@ -125,10 +125,10 @@ def _new_hash(host: Host, name: str, password: str) -> str:
 
 def matches(password: str, hashed: str) -> bool:
     """Without libcrypt, the password counts as different."""
-    return hashed.startswith("$") and _crypt(password, hashed) == hashed
+    return hashed.startswith("$") and crypt(password, hashed) == hashed
 
 
-def _crypt(password: str, setting: str) -> str:
+def crypt(password: str, setting: str) -> str:
     """Empty without libcrypt."""
     try:
         import ctypes
@@ -136,10 +136,12 @@ def _crypt(password: str, setting: str) -> str:
         return ""
     for library in ("libcrypt.so.1", "libcrypt.so.2", None):
         try:
-            crypt = ctypes.CDLL(library).crypt
+            function = ctypes.CDLL(library).crypt
         except (OSError, AttributeError):
             continue
-        crypt.restype = ctypes.c_char_p
-        hashed = crypt(password.encode(errors="surrogateescape"), setting.encode(errors="replace"))
+        function.restype = ctypes.c_char_p
+        hashed = function(
+            password.encode(errors="surrogateescape"), setting.encode(errors="replace")
+        )
         return (hashed or b"").decode(errors="replace")
     return ""

@@ -440,3 +440,44 @@ def test_a_pattern_is_one_name_and_a_share_is_mounted_once_its_helper_is_install
     assert status(machine)["extended_status"] == "done"
     assert versions(machine, "'tool-*'") == ["tool-a", "1"]
     assert machine.out("findmnt -no FSTYPE /srv/share").strip() == "tmpfs"
+
+
+FAKE_OPKG = """\
+#!/bin/bash
+echo "$*" >> /srv/opkg
+fail() { printf 'Collected errors:\\n * %s\\n' "$1" >&2; exit 255; }
+rm /srv/locked 2> /dev/null &&
+    fail "opkg_lock: Could not lock /run/opkg.lock: Resource temporarily unavailable."
+[ "$1" != update ] || [ -e /srv/online ] ||
+    fail "opkg_download_backend: Failed to download http://127.0.0.1/Packages.gz, wget returned 4."
+[ "$1" = install ] || exit 0
+shift
+for name; do
+    [ -e /srv/online ] && [ "$name" != typo ] ||
+        fail "opkg_prepare_url_for_install: Couldn't find anything to satisfy '$name'."
+done
+printf 'Package: %s\\nVersion: 1-r0\\nStatus: install user installed\\n\\n' "${@%=*}" \\
+    >> /var/lib/opkg/status
+"""
+
+
+def test_opkg_outlasts_an_outage_a_held_lock_and_an_unknown_name(make_machine):
+    machine = make_machine()
+    machine.write("etc/cloud/cloud.cfg.d/95.cfg", "system_info: {distro: poky, family: other}\n")
+    machine.path("usr/bin/apt-get").unlink()
+    machine.write("usr/bin/opkg", FAKE_OPKG, 0o755)
+    machine.write("var/lib/opkg/status", "")
+    machine.seed("#cloud-config\npackages: [one, typo, [two, 1-r0]]\n")
+    machine.boot()
+    assert "wget returned 4" in machine.run("tiny-ci status --long").stdout
+    machine.poweroff()
+    for name in ("online", "locked", "opkg"):
+        machine.write(f"srv/{name}", "")
+
+    machine.boot()
+
+    calls = machine.read("srv/opkg").splitlines()
+    assert calls[:3] == ["update", "update", "install one typo two=1-r0"]
+    assert machine.out("sed -n 's/^Package: //p' /var/lib/opkg/status") == "one\ntwo\n"
+    said = machine.run("tiny-ci status --long").stdout
+    assert "cannot install typo: opkg exited with 255: opkg_prepare_url_for_install" in said

@@ -173,3 +173,37 @@ def test_changes_come_from_the_database(image):
         ("held", "1.10-3 to 2"),
         ("new", "installed 1"),
     ]
+
+
+OPKG_STATUS = """\
+Package: busybox
+Version: 1.36.1-r0
+Status: install user installed
+Architecture: cortexa53
+Conffiles:
+ /etc/busybox.conf 0123
+
+Package: cut-short
+Version: 1-r0
+Status: install ok unpacked
+
+Package: gone
+Version: 1-r0
+Status: deinstall hold,user not-installed
+"""
+
+
+@pytest.mark.parametrize("folder", ["/var/lib/opkg", "/usr/lib/opkg", "/data/opkg"])
+def test_opkgs_database_is_read_where_the_image_keeps_it(image, folder):
+    image.add("/etc/os-release", "ID=poky\n")
+    image.add("/usr/bin/opkg", mode=0o755)
+    image.add(f"{folder}/status", OPKG_STATUS)
+    image.add(f"{folder}/info/busybox.list", "/etc/busybox.conf\t0100644\n")
+    options = f"option status_file {folder}/status\noption  info_dir  {folder}/info\n"
+    image.add("/etc/opkg/opkg.conf", options if "data" in folder else "# option status_file /x\n")
+
+    result = image.apply("packages: [busybox, [busybox, 1.36.1], [busybox, 2-r0], cut-short, gone]")
+
+    assert (result.problems, listed(result)) == ([], ["busybox=2-r0", "cut-short", "gone"])
+    owned = package_db.owned(Host(str(image.root)), {"/etc/busybox.conf", "/etc/hosts"})
+    assert owned == {"/etc/busybox.conf"}

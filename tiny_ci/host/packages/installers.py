@@ -25,7 +25,7 @@ ENVIRONMENT = {"DEBIAN_FRONTEND": "noninteractive", "LC_ALL": "C.UTF-8"}
 WAITS = (
     Wait(
         "Could not get lock|locked by another process|transaction lock|management is locked|"
-        "unable to lock database",
+        "unable to lock database|Could not lock .*: Resource temporarily",
         "the package lock",
         600,
     ),
@@ -35,8 +35,11 @@ TRANSIENT_PATTERN = "|".join((
     *programs.PASSING_SIGNS, *(wait.pattern for wait in WAITS), "Could not connect",
     "Unable to connect", "Connection failed", "Hash Sum mismatch", "unexpected size", "Curl error",
     r"  (408|429|5\d\d)  [A-Z]", r"Status code: (408|429|5\d\d)", "enough free space",
+    # opkg's, with those of the wget or curl that it downloads with
+    "wget returned 4", "wget: (bad address|can't connect)", r"HTTP/1\.\d (408|429|5\d\d)",
+    "Couldn't (resolve|connect)", "Timeout was reached", "Only have .* available on filesystem",
 ))  # fmt: skip
-ERROR_LINES = ("e: ", "error", "no provider of")
+ERROR_LINE = r"(?i)e: |error|no provider of| \* (\w+_\w+: |Solver )"
 OUTPUT_KEPT = 8192
 
 
@@ -60,7 +63,7 @@ def run_shown(argv: Sequence[str], show: Show) -> tuple[int, str]:
 
 def failure_of(program: str, code: int, output: str) -> Failure:
     # Only a line that is an error is quoted: dnf, for one, may end with a repository's login.
-    errors = (line for line in output.splitlines() if line.lower().startswith(ERROR_LINES))
+    errors = (line.lstrip(" *") for line in output.splitlines() if re.match(ERROR_LINE, line))
     message = f"{program} exited with {code}: {next(errors, 'see its output')}"
     kind = Transient if code < 0 or re.search(TRANSIENT_PATTERN, output) else ToolFailure
     return kind(without_passwords(message)[:300])

@@ -56,10 +56,15 @@ MANAGERS = (
             "install --auto-agree-with-licenses", "=", package_db.rpm),
     Manager("arch", "pacman --noconfirm", "-Sy", "-Su", "-S --needed", "=",
             package_db.pacman, "/etc/pacman.conf /etc/pacman.d"),
+    # Of no family: a Yocto image names itself as it likes, and may have no manager at all.
+    Manager("", "opkg", "update", "upgrade", "install", "=", package_db.opkg, package_db.OPKG_CONF),
 )
 # fmt: on
 ZYPPER_SUCCESS = (100, 101, 102, 103, 106)  # exit codes of work that succeeded
-UNKNOWN = "No match for argument|No package .* available|in package names|target not found"
+UNKNOWN = (
+    "No match for argument|No package .* available|in package names|target not found|"
+    "find anything to satisfy|Unknown package"
+)
 PACMAN_LOCK = "/var/lib/pacman/db.lck"
 REFRESHED = "/run/cloud-init/packages-refreshed"
 SECONDS_FRESH = 600

@@ -9,6 +9,7 @@ from tiny_ci.host import Host
 Installed = dict[str, set[str]]  # each name's versions: a kernel has several
 
 RPM_FOLDERS = ("/usr/lib/sysimage/rpm", "/var/lib/rpm")
+OPKG_CONF = "/etc/opkg"
 DPKG_INFO, PACMAN = "/var/lib/dpkg/info", "/var/lib/pacman/local"
 
 
@@ -55,9 +56,10 @@ def owned(host: Host, paths: set[str]) -> set[str]:
     """Those of these files that belong to a package."""
     if not paths:
         return set()
-    lists = [f"{DPKG_INFO}/{name}" for name in host.names(DPKG_INFO) if name.endswith(".list")]
+    folders = (DPKG_INFO, _opkg_path(host, "info_dir", "info"))
+    lists = [f"{top}/{n}" for top in folders for n in host.names(top) if n.endswith(".list")]
     lists += [f"{PACMAN}/{name}/files" for name in host.names(PACMAN)]
-    lines = [line for each in lists for line in host.text(each).splitlines()]
+    lines = [line.partition("\t")[0] for each in lists for line in host.text(each).splitlines()]
     if host.which("rpm"):
         lines += _ask_rpm(host, "--list")
     listed = {f"/{line.lstrip('/')}".removeprefix("/usr") for line in lines}  # /lib is /usr/lib
@@ -75,6 +77,22 @@ def rpm(host: Host) -> Installed:
 def pacman(host: Host) -> Installed:
     parts = (entry.rsplit("-", 2) for entry in host.names(PACMAN))
     return {part[0]: {"-".join(part[1:])} for part in parts if len(part) == 3}
+
+
+def opkg(host: Host) -> Installed:
+    """Its status file has dpkg's form, but many architectures are native to one board."""
+    stanzas = _stanzas(host, _opkg_path(host, "status_file", "status"), "Status|Version")
+    whole = (each for each in stanzas if each.get("Status", "").endswith(" installed"))
+    return {stanza["Package"]: {stanza.get("Version", "")} for stanza in whole}
+
+
+def _opkg_path(host: Host, option: str, name: str) -> str:
+    """As its config says, or else where one of its builds keeps it."""
+    files = (f"{OPKG_CONF}/{each}" for each in host.names(OPKG_CONF) if each.endswith(".conf"))
+    text = "\n".join(map(host.text, files))
+    named = re.search(rf'(?m)^[ \t]*option[ \t]+{option}[ \t]+"?([^"\s]+)', text)
+    usual = [f"{top}/lib/opkg/{name}" for top in ("/var", "/usr")]
+    return named[1] if named else next(filter(host.exists, usual), usual[0])
 
 
 def holds(installed: Installed, name: str, version: str) -> bool:

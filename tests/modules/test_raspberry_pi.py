@@ -133,7 +133,11 @@ def test_any_file_ends_as_wanted_and_loses_no_other_line(image):
 
 @pytest.mark.parametrize(
     ("path", "content", "cause"),
-    [(CMDLINE_TXT, "", "no kernel command line"), (CONFIG_TXT, "a".encode("utf-16"), "UTF-8")],
+    [
+        (CMDLINE_TXT, "", "no kernel command line"),
+        (CONFIG_TXT, "a".encode("utf-16"), "UTF-8"),
+        (CONFIG_TXT, "a=1\rb=1\r", "CR alone"),
+    ],
 )
 def test_a_file_that_the_firmware_cannot_use_is_named_and_left(image, path, content, cause):
     board(image)

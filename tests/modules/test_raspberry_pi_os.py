@@ -5,10 +5,12 @@ import shutil
 import subprocess
 
 import pytest
+import yaml
 
 from tests.support import raspberry_pi as pi
 from tests.support.accounts import fields, groups_of
 from tests.support.image import KEY, STAGES, Image, needs_root
+from tests.support.slots import Device
 from tests.support.stopper import run_stopped
 
 pytestmark = needs_root
@@ -380,3 +382,33 @@ def test_a_key_whose_module_the_image_does_not_list_is_named(image):
     (notice,) = boot(image, "rpi: {interfaces: {spi: true}}").notices
 
     assert notice.startswith("rpi is ignored")
+
+
+def test_imagers_wifi_is_handed_to_netplan_with_the_radio_on(image):
+    image.path("/etc/cloud/cloud.cfg.d/10-test.cfg").unlink()
+    image.add("/usr/sbin/netplan", mode=0o755)
+    image.add("/lib/netplan/00-all.yaml", "network: {version: 2, renderer: NetworkManager}\n")
+    image.add("/var/lib/systemd/rfkill/platform-mmc:wlan", "1\n")
+    image.add("/var/lib/NetworkManager/NetworkManager.state", "[main]\nWirelessEnabled=false\n")
+    image.add("/boot/firmware/network-config", pi.WIFI)
+
+    boot(image, ALICE)
+
+    radio = yaml.safe_load(image.read("/etc/netplan/50-cloud-init.yaml"))["network"]["wifis"]
+    assert radio["wlan0"]["access-points"] == {"Café": {"hidden": True, "password": "0f" * 32}}
+    assert "ieee80211_regdom=JP" in image.read("/etc/modprobe.d/cloud-init-wifi.conf")
+    assert image.read("/var/lib/systemd/rfkill/platform-mmc:wlan") == "0\n"
+    assert "WirelessEnabled=true" in image.read("/var/lib/NetworkManager/NetworkManager.state")
+
+
+@pytest.mark.parametrize("shared", [("data",), ("data", "home")])
+def test_a_new_roots_placeholder_is_taken_again(tmp_path, capfd, shared):
+    device = Device(tmp_path, capfd, shared)
+    first, second = (as_shipped(device.flash(name)) for name in "ab")
+    device.seed(f"ssh_authorized_keys: [{KEY}]\nuser: alice")
+
+    assert [device.boot(slot).problems for slot in (first, second)] == [[], []]
+
+    assert (uid(second, "alice"), fields(second, "passwd", "pi")) == (1000, None)
+    assert KEY in second.read("/home/alice/.ssh/authorized_keys")
+    assert "userconfig.service" not in enabled(second)

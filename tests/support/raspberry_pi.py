@@ -91,3 +91,17 @@ SEEDS = {
     "user and runcmd": f"{LATER}{SINGLE}{PASSWORD}{SUDO}ssh_pwauth: true\n{STARTS_SSH}",
     "user and sudo: null": f"{LATER}{SINGLE}{PASSWORD}{KEYS}  sudo: null\n{STARTS_SSH}",
 }
+WIFI = rf"""network:
+  version: 2
+  ethernets:
+    eth0: {{dhcp4: true, dhcp6: true, optional: true}}
+  wifis:
+    wlan0:
+      dhcp4: true
+      regulatory-domain: "JP"
+      access-points:
+        "Caf\xc3\xa9":
+          hidden: true
+          password: "{"0f" * 32}"
+      optional: true
+"""

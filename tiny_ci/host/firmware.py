@@ -159,6 +159,8 @@ def _text(host: Host, path: str) -> str:
     text = host.text(path)
     if "\0" in text:
         raise Failure(f"{path} is not plain text, so the firmware cannot read it", "save as UTF-8")
+    if re.search("\r[^\r\n]", text):
+        raise Failure(f"{path} has a line that ends in CR alone", "save it with LF or CRLF")
     return text
 
 

@@ -73,7 +73,7 @@ def test_a_module_sees_nothing_of_the_engine_but_its_context():
 def test_the_engine_and_clean_name_no_module():
     paths = [
         *PACKAGE.glob("engine/*.py"),
-        *PACKAGE.glob("c*/clean*.py"),
+        *PACKAGE.glob("**/clean*.py"),
         *PACKAGE.glob("c*/apply*.py"),
     ]
     nodes = (node for path in paths for node in ast.walk(ast.parse(path.read_text())))

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from tests.support import guard
+from tiny_ci import cli
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
 
@@ -13,6 +14,15 @@ from tiny_ci.host import Host
 def test_no_test_can_get_a_host_for_the_live_root(root):
     with pytest.raises(Failure, match="out of bounds"):
         Host(root)
+
+
+@pytest.mark.parametrize("words", [["reset", "--yes", "--force"], ["reset", "--dry-run"]])
+def test_reset_is_refused_before_it_has_a_disk(words, monkeypatch, capfd):
+    """With no `Disk` to be had, a broken guard still reaches nothing."""
+    monkeypatch.setattr("tiny_ci.host.Disk", lambda root: pytest.fail("the guard let it pass"))
+
+    assert cli.main(["tiny-ci", *words]) == 1
+    assert "out of bounds" in capfd.readouterr().err
 
 
 def test_a_link_to_the_live_root_is_refused_too(tmp_path):

@@ -10,7 +10,7 @@ datasource: {NoCloud: {seedfrom: 'file:///data/seed/'}}
 system_info: {paths: {cloud_dir: /data/cloud}}
 ssh_genkeytypes: [ed25519]
 """
-STATE = ("run", "var/log", "data/cloud")
+STATE = ("run", "var/log", "data/cloud", "etc/.tiny-ci-originals")
 
 
 class Device:

@@ -9,7 +9,7 @@ from tiny_ci.engine.run import Mode, Run, new_run
 from tiny_ci.errors import Failure, MustWait, Skip, describe
 from tiny_ci.record import NONE_ID, Record
 from tiny_ci.sources import unused
-from tiny_ci.state import instances, units
+from tiny_ci.state import instances, originals, units
 from tiny_ci.state.layout import RUN
 from tiny_ci.state.ledger import NOTE, UPGRADE
 
@@ -146,6 +146,7 @@ def _store(machine: Machine, record: Record, same: Instance | None) -> None:
     """`same` is the stored instance, if the record has its id."""
     host, report, _, layout, known = machine
     if not same:
+        _begin_originals(machine, record)
         instances.drop_stray_semaphores(host, layout.instance(record.instance_id))
         report.all((WARNING, t) for t in instances.clear_the_way(host, layout, record.instance_id))
     report.all((WARNING, t) for t in instances.make_folders(host, layout, record.instance_id))
@@ -167,6 +168,15 @@ def _reads_the_same(known: Instance, record: Record) -> bool:
         return False
     inputs = ("user_data", "vendor_data", "vendor_data2", "config", "launch_index")
     return all(vars(record)[field] == vars(known.record)[field] for field in inputs)
+
+
+def _begin_originals(machine: Machine, record: Record) -> None:
+    """Before any code of the seed's can change an account."""
+    if not machine.known and originals.awaits_hand_over(machine.host, machine.layout):
+        from tiny_ci.boot.undo import records
+
+        records.hand_over(machine, record)
+    machine.host.disk.recorder.keep_accounts()
 
 
 def _must_announce(machine: Machine, record: Record, instance: Instance | None) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 from tiny_ci import table
 from tiny_ci.boot import old_logins, reapply
+from tiny_ci.boot.undo import records
 from tiny_ci.config.problems import ERROR, NOTICE
 from tiny_ci.engine import leftovers, runner
 from tiny_ci.engine.machine import Instance, Machine
@@ -56,6 +57,7 @@ def enter(machine: Machine, instance: Instance) -> None:
     ledger.set(NOTE, roots.FIRST, ledger.notes.get(roots.FIRST, name))
     view = views.get(name)
     is_own = view and view["owner"] == old_logins.owner(instance)
+    records.leave_root(machine)
     _take_up(machine, instance, view if is_own else None)
     if old_logins.are_there(machine, instance):
         ledger.set(NOTE, roots.NEW, "yes")

@@ -37,6 +37,7 @@ def run_stage(
         machine, obstacle = _open_when_mounted(host, debug)
         if is_new_boot:
             logs.begin_boot(host, hold=bool(machine.known and _finished_last_boot(machine)))
+        machine.keep_originals()
         report = machine.report
         report.status = Status(host, machine.layout, is_new_boot)
         report.start_log(may_hold=True)
@@ -75,7 +76,7 @@ def _open_when_mounted(host: Host, debug: bool) -> tuple[Machine, str]:
     if not host.live or not services.is_booted(host):
         return machine, ""
     tried: set[str] = set()
-    while unit := _missing_mount(host, machine.layout.cloud, tried):
+    while unit := missing_mount(host, machine.layout.cloud, tried):
         from tiny_ci.boot import waiting
 
         tried.add(unit)
@@ -90,7 +91,7 @@ def _open_when_mounted(host: Host, debug: bool) -> tuple[Machine, str]:
     return machine, ""
 
 
-def _missing_mount(host: Host, folder: str, tried: set[str]) -> str:
+def missing_mount(host: Host, folder: str, tried: set[str]) -> str:
     """The outermost unit that should mount something at or above `folder`, and has not."""
     steps = os.path.realpath(folder).split("/")
     points = ("/".join(steps[:count]) for count in range(2, len(steps) + 1))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tiny_ci import __version__, limits, table, upgrade
-from tiny_ci.boot import identity, networking, reapply, running
+from tiny_ci.boot import identity, networking, reapply, reset_requests, running
 from tiny_ci.boot.steps import Boot, record_work, step
 from tiny_ci.config.problems import ERROR, NOTICE, WARNING, Problems
 from tiny_ci.engine import leftovers, runner
@@ -36,6 +36,18 @@ def run_steps(boot: Boot) -> Boot:
 @step("take over the stored state")
 def take_over_state(boot: Boot) -> Boot:
     return boot._replace(machine=upgrade.catch_up(boot.machine))
+
+
+@step("finish the reset")
+def finish_reset(boot: Boot) -> Boot:
+    return reset_requests.finish_earlier(boot)
+
+
+@step("reset the device")
+def reset_on_request(boot: Boot) -> Boot:
+    """Once the seed is found, since the request may lie beside it."""
+    after = reset_requests.obey(boot)
+    return after if after.machine is boot.machine else find_instance(after)
 
 
 @step("clear the last boot's marks")
@@ -376,10 +388,12 @@ def arrange_reboot(boot: Boot) -> Boot:
 
 STEPS: dict[units.Stage, tuple[Callable[[Boot], Boot], ...]] = {
     units.LOCAL: (
+        finish_reset,
         take_over_state,
         start_new_boot,
         recognise_root,
         find_instance,
+        reset_on_request,
         recognise_root,
         read_user_data,
         run_early_modules,

@@ -32,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     file, done = file_argument(args), []
-    with by_hand.locked_machine(Host(args.root), args.debug) as machine:
+    with by_hand.locked_machine(Host(args.root), args.debug, bool(file)) as machine:
         request = applying.request(machine, file, args.restore, not args.no_commands)
         with closing(applying.execute(request)) as outcomes:
             for outcome in worth_showing(outcomes):

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
+from tiny_ci.boot.undo import cleaning
 from tiny_ci.boot.user_data import SCRIPT
 from tiny_ci.cli import diffs
-from tiny_ci.commands import cleaning
 from tiny_ci.config.problems import ERROR
 from tiny_ci.engine.machine import Machine, open_machine
 from tiny_ci.errors import Failure, Skip, describe

@@ -49,6 +49,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _stored(host: Host) -> Run:
     machine = open_machine(host)
+    machine.keep_originals()
     return new_run(machine, by_hand.stored_instance(machine), by_hand.BY_HAND)
 
 

@@ -20,6 +20,7 @@ COMMANDS = {
     "make-seed": "write a NoCloud seed as a folder or a disk image, and sign it",
     "copy": "copy a file or folder, if it differs",
     "clean": "forget this instance, to bake an image",
+    "reset": "return this device to its image",
     "install": "install tiny-ci on this machine or in an image tree",
     "uninstall": "undo install",
     "detect": "show which datasources would be tried, and why",

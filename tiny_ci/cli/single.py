@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
     frequency = FREQUENCIES.get(args.frequency, row.frequency)
     if frequency == table.ALWAYS and not args.as_cloud_init:
         args.frequency, frequency = None, row.frequency  # that is what it does unasked
-    with by_hand.locked_machine(Host(args.root), args.debug) as machine:
+    with by_hand.locked_machine(Host(args.root), args.debug, bool(args.files)) as machine:
         machine.report.start_log()
         request = _request(machine, row, args)
         if machine.report.failed:  # a file that cannot be read must not run the stored commands

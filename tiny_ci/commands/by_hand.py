@@ -12,7 +12,7 @@ from tiny_ci.engine.run import Mode, new_run, reader_for
 from tiny_ci.errors import Failure, ShuttingDown
 from tiny_ci.host import Host
 from tiny_ci.record import Record
-from tiny_ci.state import instances
+from tiny_ci.state import instances, originals
 from tiny_ci.state.lock import RunLock
 
 # Someone is there to read the result, and the machine may have been in use for long.
@@ -20,7 +20,7 @@ BY_HAND = Mode(resumes=False, unattended=False, saves_commands=False, locks_pass
 
 
 @contextmanager
-def locked_machine(host: Host, debug: bool) -> Iterator[Machine]:
+def locked_machine(host: Host, debug: bool, with_file: bool = False) -> Iterator[Machine]:
     """A closed terminal or SIGTERM unwinds the block as Ctrl-C does, so its work is recorded."""
 
     def stop(*_: object) -> None:
@@ -30,7 +30,10 @@ def locked_machine(host: Host, debug: bool) -> Iterator[Machine]:
     before = {n: signal.signal(n, stop) for n in signals if signal.getsignal(n) != signal.SIG_IGN}
     try:
         with RunLock(host):
-            yield upgrade.catch_up(open_machine(host, debug))
+            machine = upgrade.catch_up(open_machine(host, debug))
+            if machine.known or originals.folders(host, machine.layout):  # else it is the image's
+                machine.keep_originals(by_hand=with_file or not machine.known)
+            yield machine
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

@@ -11,6 +11,7 @@ from tiny_ci.record import NONE_ID, Record, UserData
 from tiny_ci.state import cache, instance_data, instances
 from tiny_ci.state.layout import STAND_IN, Layout
 from tiny_ci.state.ledger import Ledger
+from tiny_ci.state.originals import Originals
 from tiny_ci.state.report import Report
 
 
@@ -33,6 +34,15 @@ class Machine(NamedTuple):
     def forgets(self) -> bool:
         """Whether the next boot will know nothing of this one."""
         return kernel.is_in_memory(self.host, self.layout.state)
+
+    def keep_originals(self, by_hand: bool = False) -> None:
+        """From now on, record for `reset` how each thing was before this run changed it."""
+
+        def tell(what: str) -> None:
+            self.report.log(f"cannot keep the original of {what}, for reset", "INFO")
+
+        if not self.host.dry:
+            self.host.disk.recorder = Originals(self.host, self.layout, tell, by_hand)
 
     def instance(self, record: Record | None) -> Instance:
         """The stored state of `record`'s instance. Work done without one has a folder too."""

@@ -80,6 +80,16 @@ def mounts(host: Host) -> list[Mount]:
     return [Mount(row) for row in host.text("/proc/self/mountinfo").split("\n") if row]
 
 
+def mount_points(host: Host) -> set[str]:
+    """Where something is mounted, in an image tree too."""
+    if not os.path.exists(table := "/proc/self/mountinfo"):
+        return set()
+    with open(table, errors="surrogateescape", newline="\n") as rows:
+        points = [Mount(row).point for row in rows]
+    prefix = host.disk.prefix
+    return {point.removeprefix(prefix) for point in points if point.startswith(f"{prefix}/")}
+
+
 def is_read_only(host: Host, folder: str) -> bool:
     """Whether nothing can be stored in `folder`, as when a file or a bad link is in its way."""
     try:

@@ -99,6 +99,7 @@ def _switch(host: Host, verb: str, name: str) -> bool:
         host.skipped("service", name, f"cannot {verb} it: the unit or systemctl is missing")
         return False
     if not host.dry:
+        host.disk.recorder.note("service", name, verb)
         # For a SysV script systemctl would chroot, which fails under fakeroot or another processor.
         env = {} if host.running else {"SYSTEMCTL_SKIP_SYSV": "1"}
         result = host.tool(["systemctl", f"--root={host.root}", verb, "--", name], env=env)

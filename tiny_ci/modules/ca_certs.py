@@ -84,6 +84,7 @@ def run(settings: Settings, context: Context) -> None:
     if has_tool and (any(changes) or context.recall("ca certs") != mark):
         if settings.remove_defaults and host.which("debconf-set-selections"):
             host.run(["debconf-set-selections"], NO_NEW_DEFAULTS)
+        host.disk.recorder.note("rebuild", store.tool, ["--fresh"] * (store is DEBIAN))
         # Debian's tool does not notice new content under an old name.
         if host.run([store.tool, *["--fresh"] * bool(earlier and store is DEBIAN)]):
             context.remember("ca certs", "", mark)

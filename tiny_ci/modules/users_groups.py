@@ -212,6 +212,7 @@ def _make_account(user: NewUser, create_groups: bool, context: Context) -> None:
         accounts.change_user(host, user)
         _name_what_is_left(user, exists, context)
         return
+    user = logins.with_safe_uid(user, context)
     context.remember_now(MAKING, user.name, "started")
     try:
         with context.making(logins.ACCOUNT, [user.name]):

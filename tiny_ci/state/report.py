@@ -34,6 +34,7 @@ class Report:
         self.out, self.err = Sink(host, "", 1), Sink(host, "", 2)
         self.status: Status | None = None
         self.scope = "single"  # the first part of an event's name
+        self.is_quiet = False  # problems are only gathered
         self.module = ""  # the one that is running
         self.modules_run: set[str] = set()
         self.problems: dict[tuple[str, str], None] = {}
@@ -128,7 +129,8 @@ class Report:
         text = " ".join(text.splitlines())
         if (level, text) not in self.problems:
             self.problems[level, text] = None
-            self.err.write(f"{level}: {text}\n")
+            if not self.is_quiet:
+                self.err.write(f"{level}: {text}\n")
             self.log(text, LOG_LEVELS[level])
             if self.status:
                 self.status.add(level, text, self.module, stage_key)

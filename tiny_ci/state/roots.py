@@ -70,11 +70,15 @@ def has_survived(host: Host, layout: Layout, ledger: Ledger, path: str) -> bool:
     if any(f"{real}/".startswith(f"{home}/") for home in homes):
         return True
     if any(info.st_dev == each.st_dev for each in map(host.stat, ("/", "/etc")) if each):
-        # Some updaters carry the state's folder over by copying it.
-        beside = f"{os.path.dirname(state)}/"
-        is_own = beside != "//" and not beside.startswith(("/etc/", "/opt/", "/usr/", "/var/"))
-        return is_own and real.startswith(beside)
+        return is_beside(state, real)
     if kernel.is_in_memory(host, place):
         return False
     # A third filesystem may have come with the root, so a file that it lacks is written.
     return bool(there or (state_info and state_info.st_dev == info.st_dev))
+
+
+def is_beside(state: str, path: str) -> bool:
+    """Some updaters carry the folder that holds the state over by copying it."""
+    top = f"{os.path.dirname(state)}/"
+    is_own = top != "//" and not top.startswith(("/etc/", "/opt/", "/usr/", "/var/"))
+    return is_own and path.startswith(top)

@@ -8,12 +8,15 @@ from functools import partial
 from tiny_ci.engine.context import Context, Kind
 from tiny_ci.host import Host, sshd_config
 from tiny_ci.host.accounts import account_files, accounts, passwords, user_db
+from tiny_ci.host.accounts.account_tools import NewUser
 from tiny_ci.state.ledger import BAKED, Ledger, digest
+from tiny_ci.state.originals import FIRST_UID, LAST_UID
 from tiny_ci.support import kept
 
 TOPIC = "login"  # of the notes that say how the instance's config left each one
 UNKNOWN = "unknown"  # the value of such a note, where a predecessor kept none
 MAKING = "making"  # the topic of a note that stands while an account may be half made
+KEPT_UID = "kept uid"  # and of one with the uid of files that a reset had to leave
 PRIVILEGED_GROUPS = (
     "root", "sudo", "wheel", "admin", "adm", "staff", "shadow", "disk", "kmem", "docker", "lxd",
     "incus-admin", "libvirt", "systemd-journal", "google-sudoers",
@@ -76,6 +79,19 @@ def _restore_password(context: Context, name: str, fields: list[str]) -> None:
 def is_unfinished(context: Context, name: str) -> bool:
     """Whether the account is still to be made, or its home may be incomplete."""
     return bool(context.recall(MAKING, name)) or not user_db.find(context.host, name)
+
+
+def with_safe_uid(user: NewUser, context: Context) -> NewUser:
+    """After a reset, the files that an account left on a data disk go to no other name."""
+    notes = Ledger(context.host, context.layout.memory).notes
+    kept = {name: int(uid) for (topic, name), uid in notes.items() if topic == KEPT_UID}
+    if not kept or user.uid:
+        return user
+    taken = {account.uid for account in user_db.accounts(context.host)}
+    if user.name in kept and kept[user.name] not in taken:
+        return user._replace(uid=str(kept[user.name]))
+    ids = range(FIRST_UID - 1, 99, -1) if user.system else range(FIRST_UID, LAST_UID)
+    return user._replace(uid=str(next(n for n in ids if n not in {*taken, *kept.values()})))
 
 
 def password_origin(context: Context, name: str) -> str:

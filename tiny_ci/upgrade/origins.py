@@ -151,7 +151,7 @@ def _from_pickle(host: Host, folder: str) -> Iterator[tuple[Key, str]]:
             yield (logins.PASSWORD.name, name), ""
 
 
-def _files(machine: Machine, instance: Instance) -> Iterator[tuple[file_entries.File, str]]:
+def files(machine: Machine, instance: Instance) -> Iterator[tuple[file_entries.File, str]]:
     """Each file of `write_files`, with the text that the config gives it."""
     config = new_run(machine, instance, Mode()).settings()
     for file in (f for late in (False, True) for f in file_entries.read(config, Problems(), late)):
@@ -169,7 +169,7 @@ def _found(run: Run) -> Made:
 def _written_secrets(machine: Machine, instance: Instance) -> Iterator[tuple[Key, str]]:
     """The secret files of `write_files`. Those that are NEW may be removed."""
     host, made = machine.host, instance.ledger.made
-    for file, text in _files(machine, instance):
+    for file, text in files(machine, instance):
         with suppress(OSError, Failure):
             real, info = host.find(path := file.path)
             if not info or not host.is_file(path):
@@ -191,7 +191,7 @@ def _written_secrets(machine: Machine, instance: Instance) -> Iterator[tuple[Key
 
 def written_logins(machine: Machine, instance: Instance) -> Iterator[tuple[Key, str]]:
     """The keys, and the sudo and doas rules, that the config gives as plain files."""
-    for file, text in _files(machine, instance):
+    for file, text in files(machine, instance):
         if authorized_keys.is_read_by_sshd(machine.host, file.path):
             for key in filter(None, map(authorized_keys.parse_line, text.splitlines())):
                 yield (authorized_keys.KEY.name, f"{file.path} {key.blob}"), ""

@@ -82,6 +82,7 @@ def run_tool(host: Host, argv: Sequence[str], feed: str | None = None) -> None:
     if not (host.has_tool(program) if tools.complete else host.which(program)):
         raise Transient(f"{program} is not installed", "add it to the image")
     _clear_stale_locks(host, [path + tools.lock_suffix for path in FILES])
+    host.disk.recorder.keep_accounts()
     host.unflushed.add("/etc")
     if not host.running:
         Labels(host.disk).arrange_relabel()  # the tools know only the running system's policy

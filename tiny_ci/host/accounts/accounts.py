@@ -17,6 +17,7 @@ def add_group(host: Host, name: str, gid: str = "") -> bool:
     if user_db.group_id(host, name) is not None:
         _complete_gshadow(host, name)
         return False
+    host.disk.recorder.note("group", name)
     if direct.is_needed(host):
         direct.add_group(host, name, gid)
     else:
@@ -57,6 +58,7 @@ def add_user(host: Host, user: NewUser) -> None:
     if not user.primary_group and user_db.group_id(host, user.name) is not None:
         user = user if user.no_user_group else user._replace(primary_group=user.name)
     home_existed = host.exists(user.home)
+    _announce(host, user)
     if direct.is_needed(host):
         direct.add_user(host, user)
         _complete_gshadow(host, user.name)
@@ -76,6 +78,18 @@ def add_user(host: Host, user: NewUser) -> None:
         host.unflushed.add(account.home)
         if home_existed and homes.is_unclaimed(host, account):
             homes.populate(host, account)  # useradd leaves a home alone if a file was put there
+
+
+def _announce(host: Host, user: NewUser) -> None:
+    """Tell the recorder what the tool will make."""
+    recorder = host.disk.recorder
+    recorder.note("user", user.name)
+    if user.has_home:
+        path = host.resolve(user.home)
+        recorder.note("home", path, not host.exists(path))
+        while not host.exists(path):
+            recorder.keep(path)
+            path = path.rpartition("/")[0]
 
 
 def _run_add_user(host: Host, user: NewUser, flags: list[str]) -> None:

@@ -49,12 +49,26 @@ class _Parent:
             error.filename, error.filename2 = self.path, None
 
 
+class Recorder:
+    """Hears of each change just before it is made. This one keeps nothing."""
+
+    def keep(self, path: str, stays: bool = False) -> None:
+        """`path` is about to be made, replaced or removed; or changed in place, if it `stays`."""
+
+    def keep_accounts(self) -> None:
+        """A tool is about to change the account files."""
+
+    def note(self, topic: str, name: str, value: object = None) -> None:
+        """A tool is about to make this user, group or home, or to change this service."""
+
+
 class Disk:
     def __init__(self, root: str) -> None:
         self.root = root
         self.prefix = root.rstrip("/")
         self.draft_suffix = DRAFT_SUFFIX
         self.label: Callable[[str, int | str], None] = lambda path, draft: None  # see `Labels`
+        self.recorder = Recorder()
 
     def stat(self, path: str) -> os.stat_result | None:
         try:
@@ -119,6 +133,7 @@ class Disk:
                     check(f"{self.prefix}{os.path.dirname(path).rstrip('/')}/{draft}")
                 if replacing:
                     os.fsync(descriptor)
+                self.recorder.keep(path)
                 os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
             except BaseException:
                 self._clear_draft(folder, name)
@@ -149,6 +164,7 @@ class Disk:
             os.close(descriptor)
 
     def set_access(self, path: str, mode: int, owner: Owner) -> None:
+        self.recorder.keep(path, stays=True)
         descriptor = self.descriptor(path, os.O_RDONLY)
         try:
             # Drop permissions first, so that neither the old nor the new owner gets too many.
@@ -170,6 +186,7 @@ class Disk:
             os.utime(name, (seconds, seconds), dir_fd=folder, follow_symlinks=False)
 
     def make_folder(self, path: str, mode: int, owner: Owner) -> None:
+        self.recorder.keep(path)
         with _Parent(self.root, path) as (folder, name):
             draft = self._clear_draft(folder, name)
             os.mkdir(draft, 0o700, dir_fd=folder)
@@ -189,14 +206,58 @@ class Disk:
             if owner != KEEP:
                 os.chown(draft, *owner, dir_fd=folder, follow_symlinks=False)
             self.label(path, f"/proc/self/fd/{folder}/{draft}")
+            self.recorder.keep(path)
             os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
 
+    def add_link(self, path: str, target: str) -> bool:
+        """Make a link in a folder of our own, unless the name is taken."""
+        try:
+            os.symlink(target, self.prefix + path)
+        except FileExistsError:
+            return False
+        return True
+
+    def add_name(self, path: str, other: str) -> bool:
+        """Give a file a second name in a folder of our own, if both are on one mount."""
+        with _Parent(self.root, path) as (folder, name):
+            try:
+                os.link(name, self.prefix + other, src_dir_fd=folder, follow_symlinks=False)
+            except OSError:
+                return False
+        return True
+
+    def clone(self, source: str, path: str) -> None:
+        """Copy a file or a link with its mode, owner, extended attributes and times."""
+        info = os.lstat(self.prefix + source)
+        owner = info.st_uid, info.st_gid
+        if stat.S_ISLNK(info.st_mode):
+            self.make_link(path, self.link(source)[0], owner)
+            return
+
+        with self.open(source) as file, _Parent(self.root, path) as (folder, name):
+            draft = self._clear_draft(folder, name)
+            descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+            try:
+                _copy(descriptor, file)
+                _set_owner(descriptor, owner)
+                attributes.carry_over(self.prefix + source, descriptor, info.st_mode)
+                _set_mode(descriptor, stat.S_IMODE(info.st_mode))
+                os.utime(descriptor, ns=(info.st_atime_ns, info.st_mtime_ns))
+                os.fsync(descriptor)
+                os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+            finally:
+                os.close(descriptor)
+                self._clear_draft(folder, name)
+
     def move(self, path: str, target: str) -> None:
+        self.recorder.keep(path, stays=True)
+        self.recorder.keep(target)
         with _Parent(self.root, path) as (folder, name), _Parent(self.root, target) as (to, new):
             os.rename(name, new, src_dir_fd=folder, dst_dir_fd=to)
 
     def remove(self, path: str) -> None:
         """Remove a file, a link or an empty folder."""
+        self.recorder.keep(path)
         with _Parent(self.root, path) as (folder, name):
             _remove(folder, name)
 

@@ -112,6 +112,20 @@ class DryRunDisk(Disk):
     def make_link(self, path: str, target: str, owner: Owner) -> None:
         self._plan(path, stat.S_IFLNK | 0o777, owner, 0, os.fsencode(target))
 
+    def add_link(self, path: str, target: str) -> bool:
+        if is_free := not self.stat(path):
+            self.make_link(path, target, (0, 0))
+        return is_free
+
+    def clone(self, source: str, path: str) -> None:
+        info = self.stat(source)
+        if info and stat.S_ISLNK(info.st_mode):
+            self.make_link(path, self.link(source)[0], (info.st_uid, info.st_gid))
+        elif info:
+            with self.open(source) as file:
+                owner = info.st_uid, info.st_gid
+                self.put(path, file, stat.S_IMODE(info.st_mode), owner, replacing=False)
+
     def move(self, path: str, target: str) -> None:
         """What a folder holds is not read back in its new place."""
         if info := self.stat(path):

@@ -138,6 +138,19 @@ class Files(Tree):
         self._record("directory" if stat.S_ISDIR(info.st_mode) else "file", new, f"was {real}")
         return True
 
+    def restore(self, path: str, original: str) -> None:
+        """Put a copy of the file or link `original` at `path`, which holds no link."""
+        self._make_parents(path, KEEP)
+        try:
+            self.disk.clone(original, path)
+        except OSError as error:
+            info = self.disk.stat(original)
+            if not info or error.errno not in (errno.EBUSY, errno.EROFS):  # as a bind mount gives
+                raise
+            with self.disk.open(original) as file, self.unreported():
+                self.write(path, file, stat.S_IMODE(info.st_mode), (info.st_uid, info.st_gid))
+        self._record("file", path, "restored")
+
     def write_volatile(
         self, path: str, content: str | bytes, mode: int = 0o644, owner: Owner = KEEP
     ) -> None:
@@ -231,7 +244,7 @@ class Files(Tree):
         return KEEP
 
     def _make_parents(self, path: str, owner: Owner) -> None:
-        parent = os.path.dirname(path)
+        parent = path.rpartition("/")[0] or "/"
         if not self.disk.stat(parent):
             self._make_parents(parent, owner)
             self._make_folder(parent, 0o755, owner)
@@ -248,7 +261,7 @@ class Files(Tree):
 
     def _record(self, kind: str, path: str, detail: str) -> Change:
         if not path.startswith("/run/"):
-            self.unflushed.add(os.path.dirname(path))
+            self.unflushed.add(path.rpartition("/")[0] or "/")
         return self.changed(kind, path, detail)
 
 

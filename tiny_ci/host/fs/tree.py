@@ -35,8 +35,11 @@ class Tree:
         if "\0" in path:
             raise Failure("a path holds a NUL character", "remove it")
         folder, _, last = path.rpartition("/")
-        done, links = folder if folder in self.plain_folders else "", 0
-        todo = [name for name in reversed((last if done else path).split("/")) if name]
+        is_plain = folder in self.plain_folders and last not in ("", ".", "..")
+        if is_plain and not (follow and self._is_link(path)):  # as most are
+            return path
+        done, links = "", 0
+        todo = path.strip("/").split("/")[::-1]
         while todo:
             name = todo.pop()
             step = f"{done}/{name}"

@@ -33,6 +33,7 @@ def state(host: Host, path: str, size: int | None, most: int) -> None:
     draft = os.path.join(folder, f".{name}{DRAFT_SUFFIX}")
     host.mkdir(folder)
     if host.live:
+        host.disk.recorder.keep(path)
         host.discard(draft)
         mebibytes = _choose_size(folder, size, most) // MIB
         try:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from tiny_ci import network
 from tiny_ci.boot import identity, user_data
-from tiny_ci.commands import seed_secrets
+from tiny_ci.boot.undo import records, seed_secrets
 from tiny_ci.config.system import OUTPUT_LOG
 from tiny_ci.engine import leftovers
 from tiny_ci.engine.context import Kind
@@ -19,7 +19,7 @@ from tiny_ci.errors import Failure
 from tiny_ci.host import Host, placing, services
 from tiny_ci.host.accounts import user_db
 from tiny_ci.host.storage import fstab
-from tiny_ci.state import instances, lock, roots, status, units
+from tiny_ci.state import instance_data, instances, lock, originals, resets, roots, status, units
 from tiny_ci.state.layout import LOG, RUN
 from tiny_ci.state.ledger import BAKED, MADE, NOTE, UPGRADE, Key, Ledger
 from tiny_ci.support import kinds, logins, secret_files, sudoers
@@ -30,7 +30,8 @@ from tiny_ci.upgrade import origins, takeover
 from tiny_ci.upgrade.origins import GIVEN_BY
 
 HOOKS = "/etc/cloud/clean.d"
-KEPT = ("seed", "scripts", "handlers", "made")  # the builder's folders, and our memory
+# The builder's folders, and our memory.
+KEPT = ("seed", "scripts", "handlers", "made", "originals", resets.FILE)
 MACHINE_ID, DBUS_ID = "/etc/machine-id", "/var/lib/dbus/machine-id"
 SYSTEMD = ("/usr/lib/systemd/systemd", "/lib/systemd/systemd")
 SYSTEMD_SECRETS = (
@@ -123,13 +124,14 @@ def _add_made(machine: Machine, folder: str, things: Past) -> None:
 
 
 def remember(machine: Machine, things: Past) -> None:
-    _store(machine, things)
+    store(machine, things)
+    records.note_clean(machine)
     if present_keys(machine.host):
         with machine.host.unreported():
             machine.host.write(machine.layout.stale_host_keys, "")
 
 
-def _store(machine: Machine, things: Past) -> None:
+def store(machine: Machine, things: Past) -> None:
     host, ledger = machine.host, Ledger(machine.host, machine.layout.memory)
     for key, detail in things.made.items():
         if key[0] != user_data.SCRIPT.name:
@@ -142,11 +144,13 @@ def _store(machine: Machine, things: Past) -> None:
             ledger.commit()
 
 
-def still_there(machine: Machine, things: Made) -> Iterator[tuple[str, str]]:
+def still_there(
+    machine: Machine, things: Made, seeds: Iterable[str] = seed_secrets.BOOT_SEEDS
+) -> Iterator[tuple[str, str]]:
     """The path and description of each login or secret that undoing these things leaves."""
     host = machine.host
     used = {subject for name, subject in things if name == seed_secrets.SEED.name}
-    unused = {(seed_secrets.UNUSED_SEED.name, p): "" for p in {*seed_secrets.BOOT_SEEDS} - used}
+    unused = {(seed_secrets.UNUSED_SEED.name, p): "" for p in {*seeds} - used}
     cleared = secret_files.cleared(host, things, secret_files.LINE, sudoers.WRITTEN_RULE)
     for (name, subject), detail in sorted({**things, **unused}.items()):
         if (remains := KINDS[name].remains) and (name, subject) not in cleared:
@@ -174,7 +178,7 @@ def memory(machine: Machine, things: Past, has_spared: bool) -> None:
     host.remove(machine.layout.memory)
     if kept:
         notes = {(GIVEN_BY, " ".join(key)): "" for key in kept}
-        _store(machine, Past(kept, {**notes, WAS_READ: ""}))
+        store(machine, Past(kept, {**notes, WAS_READ: ""}))
 
 
 def _is_left(host: Host, key: Key, detail: str) -> bool:
@@ -188,6 +192,17 @@ def run_copies(machine: Machine) -> None:
     for name in machine.host.names(RUN):
         if f"{RUN}/{name}" not in lock.FILES:
             machine.host.remove(f"{RUN}/{name}")
+
+
+def run_secrets(machine: Machine) -> None:
+    machine.host.discard(instance_data.PUBLIC, instance_data.SENSITIVE, instance_data.COMBINED)
+
+
+def reset_records(machine: Machine) -> None:
+    """What is left is the image, to which a reset returns."""
+    for folder in originals.folders(machine.host, machine.layout):
+        machine.host.remove(folder)
+    machine.host.remove(f"{machine.layout.state}/{resets.FILE}")
 
 
 def hooks(host: Host) -> list[str]:
@@ -278,5 +293,5 @@ CONFIGS: dict[str, tuple[Step, ...]] = {
 EXTRAS = {"seed": seed, "machine_id": machine_id}
 ALL = (
     seed, host_keys, network_config, ssh_config, fstab_secrets, systemd_secrets,
-    machine_id_quietly, run_copies,
+    machine_id_quietly, run_copies, reset_records,
 )  # fmt: skip

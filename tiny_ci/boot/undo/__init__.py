@@ -1,0 +1,1 @@
+"""Undoing what instances made: `clean`, and the factory reset, which a boot may do too."""

@@ -1,0 +1,185 @@
+"""Giving back the image's accounts entry by entry, so that those which packages added stay."""
+
+from __future__ import annotations
+
+import stat
+from contextlib import suppress
+from functools import partial
+
+from tiny_ci.boot.undo.files import Undoing, is_within
+from tiny_ci.boot.undo.records import Records
+from tiny_ci.errors import Failure
+from tiny_ci.host.accounts import account_files, user_db
+from tiny_ci.host.accounts.account_files import Rows
+from tiny_ci.host.accounts.user_db import GROUP, GSHADOW, PASSWD, Account
+from tiny_ci.state import codec
+from tiny_ci.state.ledger import MADE, NOTE, Ledger
+from tiny_ci.state.originals import ACCOUNT_FILES, ACCOUNTS, HOME, PATH, is_persons
+from tiny_ci.support import logins
+from tiny_ci.support.ssh import authorized_keys
+from tiny_ci.upgrade.origins import GIVEN_BY
+
+BEFORE_RESET = "before a reset"  # stands for the instance that gave a key which had to stay
+# Each holds a file with the account's name.
+SPOOLS = (
+    "/var/mail", "/var/spool/mail", "/var/spool/cron", "/var/spool/cron/crontabs",
+    "/var/spool/cron/tabs", "/etc/crontabs", "/var/lib/systemd/linger",
+    "/var/lib/AccountsService/users", "/var/lib/sudo/lectured", "/run/sudo/ts",
+)  # fmt: skip
+
+
+class Accounts:
+    def __init__(self, undoing: Undoing, found: Records, inherited: set[str]) -> None:
+        """`inherited` are those that a predecessor made, and of which there is no record."""
+        self.undoing, self.host, self.found = undoing, undoing.host, found
+        saved = found.get(ACCOUNTS, {}).get("")
+        self.texts: dict[str, str] = (saved and codec.loads(self.host.text(saved.original))) or {}
+        self.inherited, self.made = inherited, {*found.get("user", ()), *inherited} - {"root"}
+        self.now = user_db.accounts(self.host)
+        self.image = {row[0]: row for row in self._rows(PASSWD) if row[0] not in self.made}
+        self.people = {name for name, row in self.image.items() if row[2:] and _is_persons(row[2])}
+        self.renamed = self._renamed(PASSWD, self.made)
+
+    def moved_homes(self) -> dict[str, str]:
+        """The image's place for each home that has left it."""
+        rows = ((each, self.image.get(self.renamed.get(each.name, each.name))) for each in self.now)
+        homes = {each.home: row[5] for each, row in rows if row and row[0] in self.people}
+        stat_of = self.host.disk.stat
+        return {new: old for new, old in homes.items() if stat_of(new) and not stat_of(old)}
+
+    def own_homes(self) -> dict[str, bool]:
+        """Those that are to go, and whether each was off the root filesystem."""
+        undoing, host, paths = self.undoing, self.host, self.found.get(PATH, {})
+        homes = self.found.get(HOME, {})
+        new = {p: paths[p].value[0] for p in homes if p in paths and not paths[p].value[1]}
+        for account in (each for each in self.now if each.name in self.made):
+            with suppress(OSError):
+                home, info = host.find(account.home)
+                is_usual = account.name in self.inherited and home.endswith(f"/{account.name}")
+                is_from_other_root = home in homes and homes[home].value
+                if info and info.st_uid == account.uid and (is_usual or is_from_other_root):
+                    new.setdefault(home, False)
+                elif info and home not in new and is_persons(account.uid):
+                    undoing.kept[home] = f"it was there before user {account.name}"
+        for home in sorted(new):
+            if sharer := self._living_in(home):
+                undoing.kept[home] = f"user {sharer} lives there too"
+                del new[home]
+        return new
+
+    def remove_homes(self, homes: dict[str, bool]) -> None:
+        undoing = self.undoing
+        for home, was_away in sorted(homes.items()):
+            if undoing.may_touch(home, was_away):
+                undoing.attempt(undoing.remove_tree, home)
+        for name in sorted({*self.made, *self.renamed}):
+            for folder in SPOOLS:
+                undoing.attempt(self._remove_spool, f"{folder}/{name}")
+
+    def guard_what_stays(self) -> None:
+        """No other name gets the uid of files that stay, and the next seed withdraws their keys."""
+        memory = Ledger(self.host, self.undoing.machine.layout.memory)
+        for account in (each for each in self.now if each.name in self.made):
+            has_home = any(is_within(account.home, path) for path in self.undoing.kept)
+            if has_home or self.undoing.data_disks:
+                memory.set(NOTE, (logins.KEPT_UID, account.name), str(account.uid))
+            for subject in self._keys(account) if has_home else ():
+                memory.set(MADE, key := (authorized_keys.KEY.name, subject), "")
+                memory.set(NOTE, (GIVEN_BY, " ".join(key)), BEFORE_RESET)
+        if memory.pending:
+            with self.host.unreported():
+                self.host.mkdir(memory.folder)
+            memory.commit()
+
+    def give_back(self, has_packages: bool) -> None:
+        host, users = self.host, {*self.made, *self.renamed}
+        in_image = {row[0] for row in self._rows(GROUP)}
+        # A package that finds its group there does not make it, and needs it to stay.
+        named = () if has_packages else self.found.get("group", ())
+        groups = {*named, *(self.made - in_image), *self.inherited}
+        needed = {str(a.gid) for a in self.now if a.name not in users and a.name not in self.image}
+        needed |= {row[3] for row in self.image.values() if row[3:]}
+        groups -= {user_db.group_name(host, gid) for gid in needed}
+        groups |= self._renamed(GROUP, groups).keys()
+        before = self._states()
+        for path in filter(host.exists, ACCOUNT_FILES):
+            gone = groups if path in (GROUP, GSHADOW) else users
+            account_files.edit(host, path, partial(self._as_in_image, path, gone))
+            with host.unreported():  # the tools' backups hold hashes too
+                if self.texts and f"{path}-" not in self.texts:
+                    host.remove(f"{path}-")
+                elif host.exists(f"{path}-"):
+                    saved = None if self.inherited else self.texts.get(f"{path}-")
+                    host.write(f"{path}-", host.text(path) if saved is None else saved)
+        after = self._states()
+        for name in {**before, **after}:
+            if before.get(name) != after.get(name):
+                host.changed("account", name, "restored" if name in after else "removed")
+
+    def name_what_stays(self) -> None:
+        for account in user_db.accounts(self.host):
+            if self.texts and account.name not in self.image and is_persons(account.uid):
+                why = "tiny-ci did not make it, and its logins still work"
+                self.undoing.kept[f"user {account.name}"] = why
+            elif account.name in self.people and self.host.disk.stat(account.home):
+                self.undoing.kept[f"other files in {account.home}"] = "it is the image's account"
+
+    def _as_in_image(self, path: str, gone: set[str], rows: Rows) -> Rows:
+        image, result = self._rows(path), []
+        present = (row[0] for row in rows)
+        for name in dict.fromkeys([*present, *(r[0] for r in image if r[0] in self.people)]):
+            now, then = ([row for row in each if row[0] == name] for each in (rows, image))
+            if name not in gone and path in (GROUP, GSHADOW):
+                result += [self._group(now, then)]
+            elif name not in gone:
+                result += then if name in self.image else now
+        order = {row[0]: number for number, row in enumerate(image)}
+        # A renamed account goes back to its place.
+        return sorted(result, key=lambda r: order.get(r[0], len(image))) if self.renamed else result
+
+    def _group(self, now: Rows, then: Rows) -> list[str]:
+        row, going = (then or now)[0], {*self.made, *self.renamed}
+        if len(row) < 4:
+            return row
+        settled = self.image.keys() if then else self.people
+        added = [name for each in now for name in each[-1].split(",") if name not in settled]
+        members = dict.fromkeys([*(row[-1].split(",") if then else ()), *added])
+        return [*row[:-1], ",".join(name for name in members if name and name not in going)]
+
+    def _rows(self, path: str) -> Rows:
+        return [line.split(":") for line in self.texts.get(path, "").split("\n") if line]
+
+    def _renamed(self, path: str, made: set[str]) -> dict[str, str]:
+        """The image's name for each entry that has its id under another name."""
+        now, then = user_db.rows(self.host, path), self._rows(path)
+        names, known = {row[0] for row in now}, made | {row[0] for row in then}
+        lost = {r[2]: r[0] for r in then if r[2:] and r[0] in self.people - names}
+        return {r[0]: lost[r[2]] for r in now if r[0] not in known and r[2:] and r[2] in lost}
+
+    def _states(self) -> dict[str, object]:
+        host, groups = self.host, user_db.rows(self.host, GROUP)
+        states: dict[str, object] = {}
+        for account in user_db.accounts(host):
+            own = [row[0] for row in groups if account.name in row[-1].split(",")]
+            states[f"user {account.name}"] = account, own, user_db.password_row(host, account.name)
+        return {**states, **{f"group {row[0]}": True for row in groups}}
+
+    def _living_in(self, home: str) -> str:
+        staying = (account for account in self.now if account.name not in self.made)
+        return next((account.name for account in staying if is_within(account.home, home)), "")
+
+    def _remove_spool(self, path: str) -> None:
+        real, info = self.host.find(path, follow=False)
+        if info and not stat.S_ISDIR(info.st_mode) and self.undoing.may_touch(real):
+            self.host.remove(real)
+
+    def _keys(self, account: Account) -> list[str]:
+        found = []
+        for path in authorized_keys.paths_for(self.host, account):
+            with suppress(OSError, Failure):
+                found += [f"{path} {key.blob}" for key in authorized_keys.keys_in(self.host, path)]
+        return found
+
+
+def _is_persons(uid: str) -> bool:
+    return uid.isdigit() and is_persons(int(uid))

@@ -1,0 +1,52 @@
+"""A factory reset in the local stage, after which the same boot sets the machine up."""
+
+from __future__ import annotations
+
+from tiny_ci.boot.steps import Boot
+from tiny_ci.boot.undo import cleaning, resetting
+from tiny_ci.config.problems import NOTICE, WARNING
+from tiny_ci.engine.machine import cache_system_config, open_machine
+from tiny_ci.host import kernel, services
+from tiny_ci.state.resets import Resets
+from tiny_ci.support import host_names
+
+
+def finish(boot: Boot, progress: Resets) -> Boot:
+    try:
+        left = resetting.carry_out(boot.machine, progress)
+    finally:
+        boot.machine.keep_originals()
+    return _start_afresh(boot, ["this device was returned to its image", *left])
+
+
+def catch_up_root(boot: Boot, number: int) -> Boot:
+    try:
+        left = resetting.catch_up_root(boot.machine, number)
+    finally:
+        boot.machine.keep_originals()
+    return _start_afresh(boot, ["this root is from before a reset, and is now reset too", *left])
+
+
+def obey(boot: Boot, progress: Resets, request: str) -> Boot | None:
+    """`progress` has the request as spent. None if it is refused, and so stays open."""
+    machine = boot.machine
+    after, _ = resetting.rehearse(machine)
+    if why := resetting.why_no_seed(after, machine.known and machine.known.record, online=False):
+        machine.report.problem(WARNING, f"{request} waits for a seed to boot from: {why}")
+        return None
+    return finish(boot, progress)
+
+
+def _start_afresh(boot: Boot, lines: list[str]) -> Boot:
+    host, report = boot.machine.host, boot.machine.report
+    if host.live and services.is_booted(host):
+        kernel.set_host_name(host, host_names.stored_name(host) or "localhost")
+        host.tool(["systemctl", "daemon-reload"])  # it has read the old units and fstab
+        if host.is_dir(cleaning.JOURNAL):
+            host.tool(["journalctl", "--flush"])
+    report.start_log()
+    report.redirect("", "")
+    report.all((NOTICE, f"reset: {line}") for line in lines)
+    machine = open_machine(host)._replace(report=report)
+    cache_system_config(machine)
+    return boot._replace(machine=machine, instance=None, no_datasource=False, recognised="")

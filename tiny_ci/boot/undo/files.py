@@ -1,0 +1,135 @@
+"""Giving back the image's files, without following a user's link or entering a data disk."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Callable
+from contextlib import suppress
+
+from tiny_ci.boot.undo.records import Saved
+from tiny_ci.config.problems import ERROR
+from tiny_ci.engine.machine import Machine
+from tiny_ci.errors import Failure, Skip, describe
+from tiny_ci.host import kernel
+from tiny_ci.host.storage import blocks
+from tiny_ci.state import originals
+
+
+def is_within(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
+
+
+class Undoing:
+    """Each step fails alone, and what has to stay is named."""
+
+    def __init__(self, machine: Machine, data_disks: list[str], root_only: bool) -> None:
+        self.machine, self.host, self.root_only = machine, machine.host, root_only
+        self.mounted = kernel.mount_points(self.host)
+        self.data_disks = [point for point in data_disks if point in self.mounted]
+        self.roots = originals.root_devices(self.host)
+        self.kept: dict[str, str] = {}  # why, by path or name
+        self.has_failed = False
+
+    def attempt(self, step: Callable[..., object], *arguments: object) -> None:
+        try:
+            step(*arguments)
+        except (OSError, Failure, Skip) as error:
+            self.has_failed = True
+            if isinstance(error, OSError) and arguments and isinstance(arguments[0], str):
+                error.filename = error.filename or arguments[0]
+            self.machine.report.problem(ERROR, f"reset: {describe(error)}")
+
+    def may_touch(self, path: str, was_away: bool = False) -> bool:
+        is_away = originals.device(self.host, path) not in self.roots
+        if disk := next((point for point in self.data_disks if is_within(path, point)), ""):
+            why = "it is a data disk" if path == disk else f"it is on the data disk at {disk}"
+        elif was_away and not is_away:
+            why = "it is on a disk that is not mounted"
+        else:
+            return not (is_away and self.root_only)
+        if not any(is_within(path, each) for each in self.kept.keys() - {*self.data_disks}):
+            self.kept[path] = why
+        return False
+
+    def remove_tree(self, top: str) -> None:
+        """It stops at each mount. A user's folders may be nested too deep for recursion."""
+        host, disk = self.host, self.host.disk
+        if not (self._is_reachable(top) and disk.stat(top)):
+            return
+        todo, folders = [top], []
+        while todo:
+            info = disk.stat(path := todo.pop())
+            if path in self.mounted:
+                self.kept[path] = "something is mounted there"
+            elif info and stat.S_ISDIR(info.st_mode):
+                folders.append(path)
+                todo += (f"{path}/{name}" for name in disk.names(path))
+            else:
+                self.attempt(disk.remove, path)
+        for path in reversed(folders):
+            if not disk.names(path):
+                disk.remove(path)
+        host.unflushed.add(os.path.dirname(top))
+        host.changed("directory" if folders else "file", top, "removed")
+
+    def give_back(self, paths: dict[str, Saved]) -> None:
+        due = [path for path in sorted(paths) if self.may_touch(path, paths[path].value[0])]
+        for path in reversed(due):
+            if not paths[path].value[1]:
+                self.attempt(self._remove, path)
+        for path in due:
+            if paths[path].value[1]:
+                self.attempt(self._restore, path, paths[path])
+
+    def _remove(self, path: str) -> None:
+        host = self.host
+        if not (self._is_reachable(path) and (info := host.disk.stat(path))):
+            return
+        if path in self.mounted:
+            self.kept.setdefault(path, "something is mounted there")
+        elif stat.S_ISDIR(info.st_mode) and host.names(path):
+            if not any(is_within(each, path) for each in self.kept):
+                self.kept[path] = "it holds files that tiny-ci did not write"
+        else:
+            if host.running and path in blocks.active_swap(host):
+                host.run(["swapoff", path])
+            host.remove(path)
+
+    def _restore(self, path: str, saved: Saved) -> None:
+        host, (_, mode, *owner) = self.host, saved.value
+        if not self._is_reachable(path):
+            return
+        info = host.disk.stat(path)
+        if info and stat.S_ISDIR(info.st_mode) != stat.S_ISDIR(mode):
+            self.remove_tree(path)
+        if stat.S_ISDIR(mode):
+            host.mkdir(path, 0o700)
+            host.set_access(path, stat.S_IMODE(mode), (owner[0], owner[1]))
+        elif not self._is_as_saved(path, saved.original):
+            host.restore(path, saved.original)
+
+    def _is_as_saved(self, path: str, original: str) -> bool:
+        now, then = map(self.host.disk.stat, (path, original))
+        if not then:
+            raise Failure(f"the image's version of {path} is lost")
+        marks = [
+            i and (i.st_mode, i.st_uid, i.st_gid, i.st_size, i.st_mtime_ns) for i in (now, then)
+        ]
+        with suppress(OSError):
+            is_plain = marks[0] == marks[1] and stat.S_ISREG(then.st_mode)
+            return is_plain and self.host.read(path) == self.host.read(original)
+        return False
+
+    def _is_reachable(self, path: str) -> bool:
+        """No link led to a recorded path. One that a user has put there goes: sshd follows it."""
+        host, names = self.host, path.split("/")
+        for step in ("/".join(names[:count]) for count in range(2, len(names))):
+            info = host.disk.stat(step)
+            if info and stat.S_ISLNK(info.st_mode):
+                folder = host.disk.stat(os.path.dirname(step))
+                if folder and {info.st_uid, folder.st_uid} <= host.trusted:
+                    self.kept[path] = f"{step} has become a link"
+                    return False
+                host.remove(step)
+        return True

@@ -1,0 +1,75 @@
+"""Resetting what cloud-init or an older release set up: the ledger has it, but no originals."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from tiny_ci.boot.undo import cleaning, seed_secrets
+from tiny_ci.boot.undo.files import Undoing
+from tiny_ci.engine.machine import Machine
+from tiny_ci.state import instances
+from tiny_ci.state.ledger import UPGRADE, Ledger
+from tiny_ci.support import host_names, secret_files
+from tiny_ci.support.kinds import Made
+from tiny_ci.support.ssh import authorized_keys
+from tiny_ci.upgrade import origins
+
+STEPS = (cleaning.host_keys, cleaning.network_config, cleaning.ssh_config, cleaning.fstab_entries)
+
+
+def find(machine: Machine) -> Made | None:
+    """What such instances made; None if this machine has been none."""
+    host, layout = machine.host, machine.layout
+    if not (folders := _folders(machine)):
+        return None
+    earlier = {**Ledger(host, layout.memory).made, **Ledger(host, layout.no_instance).made}
+    own = {key: d for folder in folders for key, d in Ledger(host, folder).made.items()}
+    past = cleaning.past(machine)
+    made = {
+        key: detail
+        for key, detail in past.made.items()
+        if key[0] != seed_secrets.SEED.name
+        and (key not in earlier or past.notes.get((origins.GIVEN_BY, " ".join(key))))
+    }
+    for (kind, path), was in own.items():
+        if (kind, was) == (secret_files.OPEN.name, secret_files.NEW):
+            made[secret_files.OURS.name, path] = ""
+    return made
+
+
+def accounts(made: Made | None) -> set[str]:
+    return {name for kind, name in made or () if kind == authorized_keys.OPEN_ACCOUNT.name}
+
+
+def steps(undoing: Undoing, made: Made | None) -> list[Callable[[], object]]:
+    return [] if made is None else [partial(s, undoing.machine) for s in (*STEPS, _host_name)]
+
+
+def losses(machine: Machine, made: Made | None) -> Iterator[str]:
+    if made is None:
+        return
+    yield (
+        "cannot be given back: the image's own files, passwords and host name; "
+        "cloud-init or an older release set this machine up, and kept no originals"
+    )
+    left = {path: f"kept: {thing}" for path, thing in cleaning.still_there(machine, made, ())}
+    for instance in filter(None, (origins.stored(machine, each) for each in _folders(machine))):
+        for file, _ in origins.files(machine, instance):
+            if instances.is_marked(machine.host, file.path):
+                left.setdefault(file.path, f"kept: {file.path} (it may be one of the image's)")
+    yield from left.values()
+
+
+def _folders(machine: Machine) -> list[str]:
+    host, top = machine.host, f"{machine.layout.state}/instances"
+    return [
+        folder
+        for folder in (f"{top}/{name}" for name in host.names(top))
+        if instances.is_inherited(host, folder) or (UPGRADE, "") in Ledger(host, folder).notes
+    ]
+
+
+def _host_name(machine: Machine) -> None:
+    if machine.host.exists(f"{machine.layout.data}/set-hostname"):
+        machine.host.write(host_names.FILE, "localhost\n")

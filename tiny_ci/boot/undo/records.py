@@ -1,0 +1,94 @@
+"""Reading the records of `state/originals.py`, and deciding whose they are after `clean`."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from tiny_ci.engine.machine import Machine
+from tiny_ci.host import Host
+from tiny_ci.record import Record
+from tiny_ci.sources.nocloud_record import DEFAULT_ID
+from tiny_ci.state import codec, originals, roots
+from tiny_ci.state.ledger import Ledger, digest
+from tiny_ci.state.originals import ACCOUNTS, BY_HAND, CLEANED, HOME, PATH, RESETS
+from tiny_ci.support.kinds import Made
+from tiny_ci.upgrade.origins import GIVEN_BY
+
+LOGIN = "login"  # the topic of one that came with the image, from the seed that built it
+
+
+class Saved(NamedTuple):
+    value: Any
+    original: str  # the path of what was saved with it
+
+
+Records = dict[str, dict[str, Saved]]  # by topic and name
+
+
+def read(host: Host, folders: list[str]) -> Records:
+    found: Records = {}
+    for path in (f"{folder}/{name}" for folder in folders for name in host.names(folder)):
+        fields = None if path.endswith(".old") else codec.loads(host.link(path) or "")
+        if isinstance(fields, list) and len(fields) == 3:
+            topic, name, value = fields
+            found.setdefault(topic, {}).setdefault(name, Saved(value, f"{path}.old"))
+    return found
+
+
+def seeds_logins(machine: Machine) -> Made:
+    """Those that the seeds of forgotten instances gave."""
+    memory = Ledger(machine.host, machine.layout.memory)
+    return {k: d for k, d in memory.made.items() if memory.notes.get((GIVEN_BY, " ".join(k)))}
+
+
+def note_clean(machine: Machine) -> None:
+    marks = _marks(machine.known.record) if machine.known else []
+    for folder in originals.folders(machine.host, machine.layout):
+        originals.add(machine.host, folder, CLEANED, "", marks)
+
+
+def hand_over(machine: Machine, record: Record | None) -> None:
+    """What was there at `clean` is the image's, unless the same seed now sets the machine up again.
+
+    What `apply FILE` made is the image's in any case.
+    """
+    host = machine.host
+    for folder in originals.folders(host, machine.layout):
+        found, note = read(host, [folder]), originals.place(folder, CLEANED)
+        cleaned = found.get(CLEANED, {}).get("")
+        if record and cleaned and not {*cleaned.value} & {*_marks(record)}:
+            names = (f"{folder}/{name}" for name in host.names(folder))
+            kept = (note, originals.place(folder, RESETS))
+            host.discard(*(path for path in names if path not in kept))
+        else:
+            _bake(host, folder, found)
+        if record:
+            host.discard(note)
+    if record and ACCOUNTS not in read(host, originals.folders(host, machine.layout)):
+        for key, detail in seeds_logins(machine).items():
+            host.disk.recorder.note(LOGIN, " ".join(key), [*key, detail])
+
+
+def leave_root(machine: Machine) -> None:
+    """A state that was copied to another root still has the first root's originals in it."""
+    host, folder = machine.host, originals.in_state(machine.layout)
+    for topic, things in read(host, [folder]).items():
+        for name, (value, original) in things.items():
+            is_shared = topic == PATH and (value[0] or roots.is_beside(machine.layout.state, name))
+            if not (is_shared or topic in (HOME, RESETS) or name == roots.MARKER):
+                host.discard(original.removesuffix(".old"), original)
+
+
+def _bake(host: Host, folder: str, found: Records) -> None:
+    for name in sorted(found.get(BY_HAND, ()), reverse=True):  # the one without a name last
+        if name == originals.place("", ACCOUNTS):
+            originals.save_accounts(host, folder)
+        elif name:
+            host.discard(folder + name, f"{folder}{name}.old")
+        host.discard(originals.place(folder, BY_HAND, name))
+
+
+def _marks(record: Record) -> list[str]:
+    """Two seeds are the same if they share one. Those without an id all get the same id."""
+    marks = [] if record.instance_id == DEFAULT_ID else [digest(record.instance_id)]
+    return [*marks, digest(record.user_data)] if record.user_data else marks

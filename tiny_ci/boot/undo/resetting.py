@@ -1,0 +1,233 @@
+"""The factory reset. Each part can be done again, so a boot finishes one that was cut short."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tiny_ci.boot import identity
+from tiny_ci.boot.undo import cleaning, inherited, records
+from tiny_ci.boot.undo.accounts import BEFORE_RESET, Accounts
+from tiny_ci.boot.undo.files import Undoing, is_within
+from tiny_ci.boot.undo.records import Records
+from tiny_ci.config.values import Config
+from tiny_ci.engine.machine import Machine, read_system_config
+from tiny_ci.engine.run import Mode, new_run
+from tiny_ci.errors import MustWait
+from tiny_ci.host import Host, services
+from tiny_ci.host.fs.disk import Recorder
+from tiny_ci.host.storage import fstab
+from tiny_ci.record import Record
+from tiny_ci.sources import search
+from tiny_ci.state import originals, resets
+from tiny_ci.state.ledger import BAKED, MADE, NOTE, Ledger
+from tiny_ci.state.originals import ACCOUNTS, ON_ROOT, PATH, RESETS
+from tiny_ci.state.report import Report
+from tiny_ci.state.resets import FORGETTING, UNDOING, Resets
+from tiny_ci.support import kinds
+from tiny_ci.upgrade.origins import GIVEN_BY
+
+# Topics for what a second try could no longer find out.
+DISK, MOVED, OWN_HOME = "data disk", "moved home", "own home"
+
+UNDONE = "undone"
+LASTING = (
+    "bootcmd", "runcmd", "packages", "package_upgrade", "snap", "ansible", "chef", "puppet",
+    "salt_minion", "disk_setup", "fs_setup",
+)  # fmt: skip
+
+
+def has_earlier_instance(machine: Machine) -> bool:
+    """Whether an instance that is forgotten has left something to undo."""
+    host = machine.host
+    found = records.read(host, originals.folders(host, machine.layout))
+    return ACCOUNTS in found or bool(records.seeds_logins(machine))
+
+
+def rehearse(machine: Machine) -> tuple[Machine, list[str]]:
+    """The machine as a reset would leave it, with the changes in its host; and what would stay."""
+    host = Host(machine.host.root, dry=True)
+    host.early = machine.host.early
+    dry = machine._replace(host=host, report=Report(host))
+    dry.report.is_quiet = True
+    left = carry_out(dry, resets.read(host, dry.layout))
+    return dry._replace(system=read_system_config(host), known=None), left
+
+
+def why_no_seed(after: Machine, known: Record | None, online: bool) -> str:
+    """Why the next boot would find nothing to set the machine up with; empty if it would."""
+    lookup = identity.lookup(after, None, online=False)
+    if "disabled" in lookup.policy:
+        return "the detection policy disables every datasource"
+    try:
+        record, reasons = search.read_again(lookup, after.report)
+    except MustWait:
+        if not online:  # before the network is up, a seed behind it cannot be looked at
+            return ""
+        record, reasons = search.read_again(identity.lookup(after, None, online), after.report)
+    if not record:
+        return reasons[-1] if reasons else "no seed is found"
+    if record.user_data is None:
+        return "the seed's user-data cannot be read"
+    had_data = known and (known.user_data or not known.whole)
+    if had_data and not (record.user_data.strip() or record.public_keys):
+        return "the seed's user-data is erased or gone"
+    return ""
+
+
+def carry_out(machine: Machine, progress: Resets) -> list[str]:
+    """Begin a reset, or go on with one. Returns a line for each thing that stays."""
+    host, layout, left = machine.host, machine.layout, []
+    host.disk.recorder = Recorder()
+    if not progress.phase:
+        progress = progress._replace(number=progress.number + 1, phase=UNDOING)
+        try:
+            resets.store(host, layout, progress)
+        except OSError:
+            cleaning.logs(machine)  # which makes room on a full disk
+            resets.store(host, layout, progress)
+    if progress.phase == UNDOING:
+        left = _undo_instance(machine, progress.number)
+        resets.store(host, layout, progress._replace(phase=FORGETTING))
+    _forget(machine)
+    resets.store(host, layout, progress._replace(phase=""))
+    return left
+
+
+def catch_up_root(machine: Machine, number: int) -> list[str]:
+    """Reset a root that was not in use at the last reset. All else may be the next owner's."""
+    host = machine.host
+    host.disk.recorder = Recorder()
+    undoing = Undoing(machine, [], root_only=True)
+    _undo(undoing, [host.resolve(ON_ROOT)], None, number)
+    _drop_if_undone(host, ON_ROOT)
+    return _kept_lines(undoing)
+
+
+def _undo_instance(machine: Machine, number: int) -> list[str]:
+    host, layout = machine.host, machine.layout
+    if not machine.known:
+        records.hand_over(machine, None)
+    folders = originals.folders(host, layout)
+    tagged = {host.resolve(line.place) for line in fstab.read(host) if line.has(fstab.TAG)}
+    disks = {point: "" for point in tagged if not is_within(host.resolve(layout.state), point)}
+    undoing = Undoing(machine, [*_noted(host, folders, DISK, disks)], root_only=False)
+    undoing.kept.update(dict.fromkeys(undoing.data_disks, "it is a data disk"))
+    for step in (cleaning.logs, cleaning.journal):
+        undoing.attempt(step, machine)
+    earlier = inherited.find(machine)
+    _undo(undoing, folders, earlier, number)
+    undoing.attempt(_remember_what_was_baked, machine)
+    return [*_kept_lines(undoing), *(inherited.losses(machine, earlier)), _not_undone(machine)]
+
+
+def _undo(undoing: Undoing, folders: list[str], earlier: kinds.Made | None, number: int) -> None:
+    host, machine, attempt = undoing.host, undoing.machine, undoing.attempt
+    found = records.read(host, folders)
+    accounts = Accounts(undoing, found, inherited.accounts(earlier))
+    moved = _noted(host, folders, MOVED, accounts.moved_homes())
+    for new, old in moved.items():
+        if host.disk.stat(new) and not host.disk.stat(old) and undoing.may_touch(new):
+            attempt(host.move, new, old)
+    homes = _noted(host, folders, OWN_HOME, accounts.own_homes())
+    accounts.remove_homes(homes)
+    if not undoing.root_only:
+        attempt(accounts.guard_what_stays)
+    attempt(accounts.give_back, host.running and _settings(machine)["packages"].given)
+    _switch_back(undoing, found, "enable")
+    paths = _at_old_places(found, moved).items()
+    undoing.give_back({p: s for p, s in paths if not any(is_within(p, home) for home in homes)})
+    _switch_back(undoing, found, "disable")
+    # The originals may hold logins from a seed too: the builder's, or a predecessor's.
+    logins = {(s.value[0], s.value[1]): s.value[2] for s in found.get(records.LOGIN, {}).values()}
+    if ACCOUNTS not in found and not undoing.root_only:
+        logins.update(records.seeds_logins(machine))
+    things = {**logins, **(earlier or {})}.items()
+    due = {k: d for k, d in things if k[1][:1] != "/" or undoing.may_touch(k[1].split(" ")[0])}
+    for step in kinds.undoing(host, due, cleaning.KINDS):
+        attempt(step)
+    for step in inherited.steps(undoing, earlier):
+        attempt(step)
+    for tool, saved in found.get("rebuild", {}).items():
+        attempt(host.run, [tool, *saved.value])
+    attempt(accounts.name_what_stays)
+    host.flush()
+    for folder in folders:
+        if undoing.has_failed:  # the records stay, for another try
+            host.discard(originals.place(folder, RESETS))
+            attempt(originals.add, host, folder, RESETS, "", number)
+        else:
+            attempt(originals.add, host, folder, UNDONE, "")
+
+
+def _noted(host: Host, folders: list[str], topic: str, new: dict[str, Any]) -> dict[str, Any]:
+    for name, value in new.items() if folders else ():
+        originals.add(host, folders[0], topic, name, value)
+    if new and folders:
+        host.flush_names(folders[0])
+    return {**new, **{n: s.value for n, s in records.read(host, folders).get(topic, {}).items()}}
+
+
+def _at_old_places(found: Records, moved: dict[str, str]) -> dict[str, records.Saved]:
+    paths = dict(found.get(PATH, {}))
+    for new, old in moved.items():
+        for path in [path for path in paths if is_within(path, new)]:
+            saved = paths.pop(path)
+            if path != new:
+                paths.setdefault(old + path.removeprefix(new), saved)
+    return paths
+
+
+def _switch_back(undoing: Undoing, found: Records, verb: str) -> None:
+    for name, saved in found.get("service", {}).items():
+        if saved.value == verb and services.is_installed(undoing.host, name):
+            switch = services.disable if verb == "enable" else services.enable
+            undoing.attempt(switch, undoing.host, name)
+
+
+def _remember_what_was_baked(machine: Machine) -> None:
+    """A boot must still know the logins that `apply` gave the image, or it would lock them."""
+    ledger = Ledger(machine.host, machine.layout.no_instance)
+    notes = {key: value for key, value in ledger.notes.items() if key[0] == BAKED}
+    made = {key: detail for key, detail in ledger.made.items() if key[0] in cleaning.KINDS}
+    notes.update({(GIVEN_BY, " ".join(key)): "" for key in made})
+    cleaning.store(machine, cleaning.Past(made, notes))
+
+
+def _forget(machine: Machine) -> None:
+    host, layout = machine.host, machine.layout
+    memory = Ledger(host, layout.memory)
+    for key in records.seeds_logins(machine):
+        if memory.notes[giver := (GIVEN_BY, " ".join(key))] != BEFORE_RESET:
+            memory.set(MADE, key, None)
+            memory.set(NOTE, giver, None)
+    memory.commit()
+    with host.unreported():
+        _drop_if_undone(host, ON_ROOT)
+        _drop_if_undone(host, originals.in_state(layout))
+        cleaning.state(machine)
+        cleaning.run_secrets(machine)
+    host.changed("state", f"the instance and its user-data in {layout.state}", "removed")
+
+
+def _drop_if_undone(host: Host, folder: str) -> None:
+    """All at once, since half of the records would give a wrong machine."""
+    host.remove(f"{folder}~")
+    if host.link(originals.place(folder, UNDONE)):
+        host.move(folder, f"{folder}~")
+        if not host.dry:
+            host.remove(f"{folder}~")
+
+
+def _settings(machine: Machine) -> Config:
+    return new_run(machine, machine.known, Mode()).settings()
+
+
+def _kept_lines(undoing: Undoing) -> list[str]:
+    return [f"kept: {thing} ({why})" for thing, why in undoing.kept.items()]
+
+
+def _not_undone(machine: Machine) -> str:
+    config = _settings(machine)
+    keys = ", ".join(key for key in LASTING if config[key].value)
+    text = "not undone: what commands, scripts and packages did, and changes by hand"
+    return f"{text} (the config has {keys})" if keys else text

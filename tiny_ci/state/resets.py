@@ -1,0 +1,32 @@
+"""What outlasts a factory reset: how far one has come, and which requests have had their turn."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tiny_ci.host import Host
+from tiny_ci.state import cache
+from tiny_ci.state.layout import Layout
+
+FILE = "resets.json"
+UNDOING, FORGETTING = "undoing", "forgetting"
+
+
+class Resets(NamedTuple):
+    number: int = 0  # of those that were begun
+    phase: str = ""  # of one that is not finished
+    spent: Sequence[str] = ()  # the requests that were obeyed, and are still there
+
+
+def read(host: Host, layout: Layout) -> Resets:
+    return cache.load_as(Resets, host, f"{layout.state}/{FILE}") or Resets()
+
+
+def store(host: Host, layout: Layout, resets: Resets) -> Resets:
+    """After all the work so far, and before any that follows."""
+    host.flush()
+    with host.unreported():
+        cache.save(host, f"{layout.state}/{FILE}", resets._asdict())
+    host.flush()
+    return resets

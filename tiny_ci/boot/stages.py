@@ -252,7 +252,8 @@ def publish_config(boot: Boot) -> None:
         for source in (*boot.given, boot.instance.user_data, system):
             report.all(source.problems if source else ())
         layers = boot.instance.user_data.layers if boot.instance.user_data else ()
-        runner.name_unlisted_keys(run, (k for each in layers for k in each if each[k]), NOTICE)
+        if [] not in map(run.config.get, table.LIST_KEYS.values()):  # a stage is off on purpose
+            runner.name_unlisted_keys(run, (k for each in layers for k in each if each[k]), NOTICE)
         instance_data.publish(host, boot.instance.record, system.config, run.config)
         if run.settings()["manual_cache_clean"].flag():
             host.write(f"{boot.instance.folder}/{instances.TRUST_MARKER}", "")

@@ -34,7 +34,13 @@ def test_a_link_to_the_live_root_is_refused_too(tmp_path):
 
 @pytest.mark.parametrize(
     "event",
-    [("socket.connect", None, ("192.0.2.1", 80)), ("socket.getaddrinfo", "host.invalid", 80)],
+    [
+        ("socket.connect", None, ("192.0.2.1", 80)),
+        ("socket.getaddrinfo", "host.invalid", 80),
+        ("socket.connect", None, "/dev/no-such-folder/sock"),
+        ("socket.connect", None, b"/tmp/../no-such-folder/sock"),
+        ("socket.connect", None, "\0no-such-name"),
+    ],
 )
 def test_reaching_for_another_host_stops_the_test(event):
     """It raises only the event that Python raises before such a call, so nothing is sent."""

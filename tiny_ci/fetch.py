@@ -146,6 +146,24 @@ class Fetcher:
                 raise failure
             time.sleep(wait)
 
+    def connect_to(self, path: str) -> None:
+        """Send `http:` requests to this Unix socket, whatever host they name."""
+        import socket
+
+        import urllib3
+
+        class Connection(urllib3.connection.HTTPConnection):
+            def connect(connection) -> None:
+                connection.sock = socket.socket(socket.AF_UNIX)
+                connection.sock.settimeout(self.timeout)
+                connection.sock.connect(path)
+
+        class Pool(urllib3.HTTPConnectionPool):
+            ConnectionCls = Connection
+
+        self.pools[""] = manager = urllib3.PoolManager()
+        manager.pool_classes_by_scheme = {"http": Pool}
+
     def pool(self, url: str) -> Any:
         import urllib3
 

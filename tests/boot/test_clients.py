@@ -1,16 +1,21 @@
-"""Other projects' programs, as Debian ships them, that look at cloud-init."""
+"""Other projects' programs, which look at tiny-ci or at one of our mocks."""
 
 import json
+import sys
 
 import pytest
 
+from tests.boot.harness import images
+from tests.boot.harness.tools import sh
+from tests.support.clouds import KEY
+from tests.support.platforms import Akamai
 from tiny_ci import __version__
 
 COLLECTIONS = "usr/lib/python3/dist-packages/ansible_collections"
 FACTS_MODULE = f"ansible/{COLLECTIONS}/community/general/plugins/modules/cloud_init_data_facts.py"
 PACKAGES = ("waagent", "incus-base", "ansible-core", FACTS_MODULE)
 # Left to start, they would call their vendors.
-UNITS = ("walinuxagent", "incus", "incus-startup", "lxcfs")
+UNITS = ("walinuxagent", "incus", "incus-startup")
 WAAGENT = """sed -i 's/^Provisioning.Agent=.*/Provisioning.Agent=auto/' /etc/waagent.conf
 python3 -c 'from azurelinuxagent.common import conf
 from azurelinuxagent.pa.provision import get_provision_handler
@@ -76,3 +81,28 @@ def test_ansible_waits_for_a_boot_and_waagent_and_version_checks_see_cloud_init(
         printf '%s\\n' 25.1.4 {version} 25.2 | sort -CV
         python3 -c 'from packaging.version import Version as V; assert V("{version}") >= V("25.1")'
     """)
+
+
+LINODE = "linode-metadata==0.4.0"
+ASK_AKAMAI = """
+import sys
+sys.path[:0] = sys.argv[2:]
+import tests.support.guard, httpx, linode_metadata
+direct = httpx.Client(trust_env=False)
+client = linode_metadata.MetadataClient(direct, base_url=sys.argv[1])
+instance, keys = client.get_instance(), client.get_ssh_keys().users["root"]
+print(instance.id, instance.label, instance.specs.vcpus, *keys, client.get_user_data())
+"""
+
+
+def test_akamais_own_client_accepts_our_mock(serve):
+    """It is here since the unit tests also run on a Python that has only our own dependencies."""
+
+    def install(scratch):
+        sh(sys.executable, "-m", "pip", "install", "--target", scratch / "lib", LINODE)
+        return scratch / "lib"
+
+    library = images.cached(f"pip-{images.digest(LINODE, sys.version)}", install)
+    url = f"{serve(Akamai('#cloud-config')).url}/v1"
+    printed = sh(sys.executable, "-c", ASK_AKAMAI, url, library, images.PROJECT)
+    assert printed.strip() == f"{Akamai.instance_id} node 1 {KEY} #cloud-config"

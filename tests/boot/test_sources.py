@@ -11,6 +11,7 @@ from tests.sources import test_reboots
 from tests.sources.test_services import OVF
 from tests.support import clouds
 from tests.support.accounts import new_key
+from tests.support.platforms import b64, ovf_env
 
 DATA = "#cloud-config\nusers: [default, {name: extra}]\nruncmd: [echo ran >> /srv/log]\n"
 HOST_KEY = "etc/ssh/ssh_host_ed25519_key.pub"
@@ -134,7 +135,7 @@ def test_a_gce_users_key_logs_in_with_sudo_until_it_is_removed(machine):
     assert "not allowed" in machine.run("sudo -l -U alice").stdout
 
 
-DISKS = r"""
+AGAIN = r"""
 again() {
     rm -r /var/lib/cloud/* && echo "$1" > /etc/cloud/cloud.cfg.d/99-next.cfg
     echo 'cloud_init_modules: []' >> /etc/cloud/cloud.cfg.d/99-next.cfg
@@ -142,6 +143,8 @@ again() {
     [ -z "$2" ] || cloud-init $2 > /dev/null 2>&1
     cat /var/lib/cloud/data/instance-id
 }
+"""
+DISKS = r"""
 cloud-init status; cat /var/lib/cloud/data/instance-id /srv/log
 grep -c seed-disks /proc/mounts
 grep -ho 'erase_seed: .*' /var/log/cloud-init.log
@@ -174,6 +177,11 @@ MOUNTED_EARLY = """
 cat /var/lib/cloud/data/instance-id; systemctl is-active boot-firmware.mount
 findmnt -no OPTIONS /boot/firmware | cut -d, -f1
 """
+SMBIOS_AND_OVF = """
+again 'datasource: {NoCloud: {fs_label: null}}'
+cd /var/lib/cloud/instance && cat user-data.txt vendor-data.txt; echo; cd /
+again 'datasource_list: [OVF, Hetzner]'
+"""
 # The kernel learns of the disks only after the search has begun and udev has fallen idle.
 LATE_DISKS = """\
 [Unit]
@@ -189,10 +197,13 @@ WantedBy=sysinit.target
 class WithDisc(VM):
     """The drive called `disc` is an optical one."""
 
+    smbios = ()
+
     def command(self, cmdline, drives):
         argv = super().command(cmdline, drives)
         at = argv.index("virtio-blk-pci,drive=disc,serial=disc")
         argv[at : at + 1] = ["virtio-scsi-pci", "-device", "scsi-cd,drive=disc"]
+        argv += [word for text in self.smbios for word in ("-smbios", f"type=11,value={text}")]
         return [*argv, "-uuid", clouds.UUID]
 
 
@@ -214,14 +225,21 @@ def test_late_seed_disks_are_read_and_a_writable_one_is_erased(make_machine):
         drive = {"openstack/latest/meta_data.json": json.dumps({"uuid": clouds.UUID})}
         vm.add_files("drive", drive, "config-2")
         vm.add_files("disc", {"ovf-env.xml": OVF}, "rd_rdfe_stable")
-        assert vm.out(DISKS).splitlines() == [
+        assert vm.out(AGAIN + DISKS).splitlines() == [
             "status: done", "i-cd", "ran", "0",
             "erase_seed: nothing is erased: /dev/vda is read-only",
             "i-fat", "0", "0", "i-fat", "i-fat", "vfat", clouds.UUID,
             clouds.UUID, "#!/bin/sh",
             "i-cd",
         ]  # fmt: skip
-        assert vm.out(MOUNTED_EARLY).split() == ["i-fat", "active", "rw"]
+        vm.add_files("ovf", {"ovf-env.xml": ovf_env(instance_id="i-ovf")}, "OVF ENV")
+        vm.smbios = (
+            f"io.systemd.credential.binary:cloud-init.user-data={b64(DATA)}",
+            "io.systemd.credential:cloud-init.vendor-data=#cloud-config",
+        )
+        assert vm.out(MOUNTED_EARLY + AGAIN + SMBIOS_AND_OVF).split() == [
+            "i-fat", "active", "rw", clouds.UUID, *DATA.split(), "#cloud-config", "i-ovf",
+        ]  # fmt: skip
 
 
 def test_a_seed_disk_that_comes_after_the_boot_is_picked_up(make_machine, make_vm):

@@ -52,7 +52,7 @@ def test_with_nothing_found_the_boot_is_disabled(image):
         ("['GCE']", ["GCE"]),
         ("[None]", ["None"]),
         ("[Ec2, GCE, None]", []),
-        ("[LXD, Ec2, None]", []),
+        ("[MAAS, Ec2, None]", []),
     ],
 )
 def test_only_a_list_of_one_is_taken_on_trust(image, listed, names):
@@ -61,7 +61,7 @@ def test_only_a_list_of_one_is_taken_on_trust(image, listed, names):
 
 
 def test_an_unsupported_name_is_named_and_hides_nothing(image):
-    image.configure("datasource_list: [LXD, NoCloud, None]")
+    image.configure("datasource_list: [MAAS, NoCloud, None]")
     image.seed()
     assert chosen(image) == ["NoCloud", "None"]
     assert "not supported" in image.cli("detect").out.splitlines()[0]

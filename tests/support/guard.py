@@ -1,4 +1,7 @@
-"""Importing this keeps a process off the live root and off every host but loopback."""
+"""Importing this keeps a process off the live root and off every host but loopback.
+
+Of Unix sockets, it may reach only those in a scratch folder.
+"""
 
 import ipaddress
 import os
@@ -23,9 +26,18 @@ def is_loopback(host):
         return host in ("localhost", None)
 
 
+def is_scratch(path):
+    folders = (os.environ.get("TMPDIR") or "/tmp", "/dev/shm")
+    inside = tuple(f"{os.path.realpath(folder)}/" for folder in folders)
+    return not path.startswith("\0") and os.path.realpath(path).startswith(inside)
+
+
 def watch(event, arguments):
     if event in ("socket.connect", "socket.sendto"):
         address = arguments[1]
+        if isinstance(address, (str, bytes)) and not is_scratch(os.fsdecode(address)):
+            refused.append(address)
+            raise OutsideHost(address)
         host = address[0] if isinstance(address, tuple) and isinstance(address[0], str) else None
     elif event in ("socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr"):
         host = arguments[0]

@@ -52,7 +52,7 @@ def identify(machine: Machine, online: bool, force: bool = False) -> Instance | 
     if record is None:
         return None
     same = known if known and known.record.instance_id == record.instance_id else None
-    if looking.may_ask and not online and _must_announce(machine, record, same):
+    if looking.may_ask and not online and record.remote and _must_announce(machine, record, same):
         raise MustWait
     try:
         _store(machine, record, same)
@@ -180,7 +180,8 @@ def _begin_originals(machine: Machine, record: Record) -> None:
 
 
 def _must_announce(machine: Machine, record: Record, instance: Instance | None) -> bool:
-    if not record.announces or (instance and ANNOUNCED in instance.ledger.notes):
+    is_done = record.remote and instance and ANNOUNCED in instance.ledger.notes
+    if not record.announces or is_done:
         return False
     from tiny_ci.sources import detection
 

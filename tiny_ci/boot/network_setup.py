@@ -13,6 +13,7 @@ from tiny_ci.engine.context import Context, Tally
 from tiny_ci.engine.run import Run
 from tiny_ci.errors import Failure, describe
 from tiny_ci.host import Host, links, readiness, services
+from tiny_ci.host.storage import iscsi
 from tiny_ci.network import model, name_servers, renderers, wifi
 from tiny_ci.network.model import Network
 from tiny_ci.state import codec, network_state
@@ -106,7 +107,9 @@ class Setup:
         """DHCP, in place of our other files or `beside` them."""
         is_needed = self.renderer and not self.run.has_instance  # to reach the datasource
         places = (self.image["system_info"], self.image)
-        if not self.in_use and not is_needed:
+        if iscsi.holds_root(self.host):
+            self._keep_roots_link(beside)
+        elif not self.in_use and not is_needed:
             self.context.notice(f"no DHCP fallback is written: {NO_RENDERER}")
         elif any(place["disable_fallback_netcfg"].flag() for place in places):
             self._use(Network(), beside)
@@ -129,6 +132,15 @@ class Setup:
         from tiny_ci.sources import detection
 
         return detection.is_chosen(identity.lookup(self.run.machine, None, False), "Azure")
+
+    def _keep_roots_link(self, beside: bool) -> None:
+        """A new DHCP client would drop the address. klibc's files say how to keep and renew it."""
+        text = network_state.of_initramfs(self.host)
+        network, _ = self._read(network_state.INITRAMFS, text)
+        if network and network.devices and self.in_use and not beside:
+            self._use(network)
+        else:
+            self.context.notice("no DHCP fallback is written: the root is on iSCSI")
 
     def _stay_reachable(self) -> None:
         if not self.state.get("files") or network_state.is_damaged(self.host, self.state):

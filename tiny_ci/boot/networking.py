@@ -98,10 +98,9 @@ def winner(run: Run) -> tuple[str, Any]:
         return DISABLED, None
     if packed:
         return network_state.KERNEL, packed
-    if any(word.startswith(("ip=", "ip6=")) for word in kernel.words(host)):
-        names = [name for name in host.names("/run", ("net-", "net6-")) if name.endswith(".conf")]
-        if names:
-            return network_state.INITRAMFS, "\0".join(host.text(f"/run/{name}") for name in names)
+    has_ip = any(word.startswith(("ip=", "ip6=")) for word in kernel.words(host))
+    if has_ip and (files := network_state.of_initramfs(host)):
+        return network_state.INITRAMFS, files
     if own := run.machine.system.config.get("network"):
         is_off = isinstance(own, dict) and own.get("config") == DISABLED
         return DISABLED if is_off else network_state.IMAGE, own

@@ -34,11 +34,16 @@ if TYPE_CHECKING:
 FILES = {
     "NoCloud": "nocloud",
     "ConfigDrive": "config_drive",
+    "LXD": "lxd",
     "Azure": "azure",
+    "VMware": "vmware",
+    "OVF": "ovf",
     "GCE": "gce",
     "OpenStack": "openstack",
     "Ec2": "ec2",
     "Hetzner": "hetzner",
+    "Oracle": "oracle",
+    "Akamai": "akamai",
     "None": "none",
 }
 DMI = "/sys/class/dmi/id"
@@ -68,6 +73,9 @@ class Lookup:
         self.has_seedfrom = False  # the image names one
         self.on_usb: set[str] = set()  # the devices and folders that were found to be there
         self.passed_over: dict[str, str] = {}  # why, by each seed's place
+        self._has_dmi: bool | None = None
+        self._dmi: dict[str, str] = {}
+        self._line: str | None = None  # the kernel's
         self._detection_file = self.optional(lambda: host.text(DETECTION_FILE), "")
 
     def settings(self, name: str) -> Config:
@@ -117,16 +125,27 @@ class Lookup:
     def dmi(self, field: str) -> str:
         """Empty where the firmware is another machine's, and for a user who may not read it."""
         host = self.host
-        if kernel.in_container(host) or (not host.running and host.exists("/proc/self")):
+        if self._has_dmi is None:
+            is_foreign = not host.running and host.exists("/proc/self")
+            self._has_dmi = not (is_foreign or kernel.in_container(host))
+        if not self._has_dmi:
             return ""
+        if field not in self._dmi:
+            self._dmi[field] = self._read_dmi(field)
+        return self._dmi[field]
+
+    def _read_dmi(self, field: str) -> str:
         try:
-            return host.text(field if field.startswith("/") else f"{DMI}/{field}").strip()
+            return self.host.text(field if field.startswith("/") else f"{DMI}/{field}").strip()
         except OSError:
             return ""
 
     def option(self, *names: str, key: str = "") -> str:
         """The last of these options on the kernel's line, or else `key` of ds-identify.cfg."""
-        if value := kernel.option(self.host, *names):
+        if self._line is None:
+            self._line = kernel.command_line(self.host)
+        is_there = any(f"{name}=" in self._line for name in names)
+        if is_there and (value := kernel.option(self.host, *names)):
             return value
         for line in reversed(self._detection_file.splitlines() if key else []):
             name, _, value = line.partition("#")[0].partition(":")

@@ -129,9 +129,7 @@ def _keep_copy(lookup: Lookup, path: str, document: ElementTree.Element) -> None
 def _hashed(lookup: Lookup, password: str) -> str:
     """The stored hash if it fits, so that a reboot changes nothing. Empty if none can be made."""
     before = _admin(lookup.known).get("hashed_passwd", "")
-    is_same = lookup.is_same_machine() is not False and passwords.matches(password, before)
-    hashed = before if is_same else passwords.crypt(password, f"$6${os.urandom(8).hex()}")
-    return hashed if re.fullmatch(HASH, hashed) else ""
+    return passwords.hashed(password, "" if lookup.is_same_machine() is False else before)
 
 
 def _admin(record: Record | None) -> dict[str, Any]:

@@ -17,6 +17,9 @@ SIGNS: dict[str, dict[str, tuple[str, ...]]] = {
     "GCE": {"product_name": ("google compute engine",), "product_serial": ("googlecloud-*",)},
     "OpenStack": {"product_name": NOVA, "chassis_asset_tag": (*NOVA, *OPENSTACK_CLOUDS)},
     "Hetzner": {"sys_vendor": ("hetzner",)},
+    "VMware": {"sys_vendor": ("vmware, inc.",), "product_name": ("vmware*",)},
+    "Oracle": {"chassis_asset_tag": ("oraclecloud.com",)},
+    "Akamai": {"sys_vendor": ("linode", "akamai")},
     "aws": {"sys_vendor": ("amazon ec2",)},
     "brightbox": {"product_serial": ("*.brightbox.com",)},
     "zstack": {"chassis_asset_tag": ("*.zstack.io",)},
@@ -25,6 +28,11 @@ SIGNS: dict[str, dict[str, tuple[str, ...]]] = {
     "outscale": {"sys_vendor": ("3ds outscale",)},
 }
 LIKE_EC2 = ("brightbox", "zstack", "e24cloud", "tilaa", "outscale")
+LXD_SOCKETS = ("/dev/lxd/sock", "/dev/incus/sock")
+LXD_AGENTS = ("/run/lxd_agent", "/run/incus_agent")  # in a VM, before the socket is there
+# One of the first can set up a machine that runs on one of the second.
+HIDING = ("NoCloud", "ConfigDrive", "VMware", "OpenStack")
+HIDDEN = ("LXD", "VMware", "OVF", "Oracle", "Akamai")
 UNSUPPORTED, BROKEN = "is not supported by tiny-ci", "cannot be looked for: "
 NAMES = {**{name.lower(): name for name in sources.FILES}, "nocloud-net": "NoCloud"}
 
@@ -70,13 +78,23 @@ def _spelled(names: list[str]) -> list[str]:
 
 def probe(lookup: Lookup, name: str) -> tuple[bool, str]:
     try:
-        if name in ("NoCloud", "ConfigDrive"):
+        if _looks_for_itself(lookup, name):
             verdict: tuple[bool, str] = sources.source(name).detect(lookup)
             return verdict
-        why = _sign(lookup, name) or _other_sign(lookup, name)
+        why = sign(lookup, name) or _other_sign(lookup, name)
     except Exception as error:  # it must not hide the other sources
         return False, BROKEN + describe(error)
     return bool(why), why or "nothing identifies the platform"
+
+
+def _looks_for_itself(lookup: Lookup, name: str) -> bool:
+    """Whether to call the source's own `detect`. Only a machine with a sign of it pays for that."""
+    if name in ("VMware", "OVF") and sign(lookup, "VMware"):
+        return True
+    if name == "OVF" and not sign(lookup, "Azure"):  # its disc has a file of the same name
+        labels = lookup.host.names("/dev/disk/by-label", ("OVF", "ovf"))
+        return bool(labels) or lookup.has_folder(f"{lookup.cloud_dir}/seed/ovf")
+    return name in ("NoCloud", "ConfigDrive")
 
 
 def default_id(lookup: Lookup, known: Record | None, constant: str) -> str:
@@ -90,24 +108,72 @@ def default_id(lookup: Lookup, known: Record | None, constant: str) -> str:
 
 
 def settled(lookup: Lookup, record: Record) -> Record:
-    """What a source's answer means for this machine."""
-    record.proof["machine"] = lookup.dmi("product_uuid").lower()
-    return record
+    """What a source's answer means for this machine.
+
+    A platform may have had an id all along, hidden by the seed that set the machine up. So when
+    that seed goes, the platform's first answer changes nothing, and only a different one counts.
+    """
+    mark = record.proof["machine"] = _machine(lookup)
+    known, answer = lookup.known, [record.source, record.instance_id]
+    if not known or lookup.stored(record) or not _could_hide(known, record):
+        return record
+    was = known.proof.get("machine")  # an older release stored none
+    is_here = was == mark and (mark or "beside" in known.proof)
+    is_here = is_here or (was is None and lookup.is_same_machine() is not False)
+    is_wanted = known.source in candidates(lookup)[0]
+    if not (is_here and is_wanted) or known.proof.get("beside", answer) != answer:
+        return record
+    text = f"{known.source} set this machine up, so {record.source}'s data is not used"
+    lookup.problems.notice("", f"{text} until its instance id changes, or `tiny-ci clean`")
+    return _noting(known, machine=mark, beside=answer)
+
+
+def unanswered(lookup: Lookup, known: Record) -> Record:
+    """guestinfo is empty, so whatever is set there later is meant to count."""
+    if not known.whole or known.source not in HIDING or not sign(lookup, "VMware"):
+        return known
+    from tiny_ci.sources import guestinfo
+
+    is_first = "beside" not in known.proof and guestinfo.tools(lookup)
+    return _noting(known, beside=[]) if is_first else known
+
+
+def _noting(known: Record, **proof: object) -> Record:
+    return Record.restore({**vars(known), "proof": {**known.proof, **proof}})
+
+
+def _could_hide(known: Record, record: Record) -> bool:
+    order = list(sources.FILES)
+    if not known.whole or known.source not in HIDING:
+        return False
+    if record.is_cloud and "without credentials" in known.proof:
+        return True
+    return record.source in HIDDEN and order.index(known.source) < order.index(record.source)
+
+
+def _machine(lookup: Lookup) -> str:
+    """What a copy of the disk does not take along. A container has only its MAC addresses."""
+    uuid = lookup.dmi("product_uuid").lower()
+    return uuid or (" ".join(sorted(lookup.interfaces())) if lxd_socket(lookup) else "")
+
+
+def lxd_socket(lookup: Lookup) -> str:
+    return next(filter(lookup.host.exists, LXD_SOCKETS), "")
 
 
 def ec2_platform(lookup: Lookup) -> str:
     """`aws`, the name of a cloud that copies its service, or nothing."""
-    if alike := next((name for name in LIKE_EC2 if _sign(lookup, name)), ""):
+    if alike := next((name for name in LIKE_EC2 if sign(lookup, name)), ""):
         return alike
     uuids = [lookup.dmi(field).lower() for field in ("product_uuid", "/sys/hypervisor/uuid")]
     marked = any(u.startswith("ec2") or sources.byte_swapped(u).startswith("ec2") for u in uuids)
     # Elsewhere, one random UUID in 2,000 has the mark: AWS repeats it in the serial, or is on Xen.
     is_xen = bool(uuids[1]) or lookup.dmi("sys_vendor") in ("", "Xen")
     repeated = lookup.dmi("product_serial").lower().startswith("ec2")
-    return "aws" if _sign(lookup, "aws") or (marked and (is_xen or repeated)) else ""
+    return "aws" if sign(lookup, "aws") or (marked and (is_xen or repeated)) else ""
 
 
-def _sign(lookup: Lookup, platform: str) -> str:
+def sign(lookup: Lookup, platform: str) -> str:
     for field, patterns in SIGNS.get(platform, {}).items():
         value = lookup.dmi(field)
         if any(_matches(value.lower(), pattern) for pattern in patterns):
@@ -126,6 +192,9 @@ def _other_sign(lookup: Lookup, name: str) -> str:
         return f"there is a seed in {seed}"
     if name == "OpenStack" and "product_name=OpenStack Nova" in _environment_of_init(lookup):
         return "the container's manager is OpenStack Nova"
+    if name == "LXD":
+        path = next(filter(lookup.host.exists, LXD_SOCKETS + LXD_AGENTS), "")
+        return path and f"{path} is there"
     if name != "Ec2":
         return ""
     if platform := ec2_platform(lookup):

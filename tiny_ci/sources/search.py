@@ -22,6 +22,11 @@ SETTINGS = {
     "OpenStack": f"{SERVICE} apply_network_config",
     "Ec2": f"{SERVICE} strict_id apply_full_imds_network_config",
     "Hetzner": f"{SERVICE} userdata_url",
+    "LXD": WAITS,
+    "VMware": "timeout retries sec_between_retries",
+    "OVF": "",
+    "Oracle": f"{SERVICE} apply_network_config",
+    "Akamai": SERVICE,
     "None": "userdata_raw metadata",
 }
 
@@ -144,7 +149,7 @@ def search(lookup: sources.Lookup, report: Report, force: bool) -> Record | None
         return record
     if known:
         report.problem(NOTICE, f"no datasource answered, so this is still {known.instance_id}")
-        return known
+        return known if state.failures else detection.unanswered(lookup, known)
     lookup.refused = dict.fromkeys(lookup.refused, ERROR)
     if state.unsupported:
         report.problem(NOTICE, f"not supported by tiny-ci: {', '.join(state.unsupported)}")

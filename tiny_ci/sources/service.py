@@ -30,8 +30,10 @@ FIRST_PROBE = 1  # seconds, doubled each round: an address that is silent must n
 
 
 class Service:
-    def __init__(self, lookup: Lookup, name: str, direct: bool = True) -> None:
-        lookup.require_network()
+    def __init__(self, lookup: Lookup, name: str, direct: bool = True, socket: str = "") -> None:
+        """A service on a Unix `socket` needs no network."""
+        if not (socket and lookup.may_ask):
+            lookup.require_network()
         from tiny_ci import fetch
 
         self.lookup, self.settings, self.shown = lookup, lookup.settings(name), fetch.shown
@@ -39,7 +41,7 @@ class Service:
         self.pause = max(self.settings["sec_between_retries"].seconds(PAUSE), 0.01)
         self.tries = self.settings["retries"].integer(RETRIES) + 1
         self.is_brief = lookup.can_do_without(name)
-        is_known_seed = not direct and lookup.known and lookup.known.source == name
+        is_known_seed = (socket or not direct) and lookup.known and lookup.known.source == name
         usual = BRIEF_WAIT if self.is_brief else MAX_WAIT_IF_KNOWN if is_known_seed else MAX_WAIT
         self.max_wait = self.settings["max_wait"].seconds(usual)
         if self.is_brief and lookup.is_same_machine():
@@ -47,6 +49,8 @@ class Service:
         self.deadline = time.monotonic() + (self.max_wait if self.max_wait > 0 else BRIEF_WAIT)
         self.retries_end, self.optional_wait = self.deadline, float(OPTIONAL_WAIT)
         self.fetcher = fetch.Fetcher(lookup.host, tries=1, metadata=direct)
+        if socket:
+            self.fetcher.connect_to(lookup.host.disk.prefix + lookup.host.resolve(socket))
         self.base = ""
         self.headers: dict[str, str] = {}
         self.passing: Collection[int] = ()  # statuses to retry, besides 408, 429 and 5xx

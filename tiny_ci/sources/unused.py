@@ -29,7 +29,7 @@ def _places(lookup: Lookup, record: Record, is_trusted: bool) -> Iterator[str]:
                 is_admitted = media.admits(lookup, device, label != CONFIG_DRIVE_LABEL)
                 if is_admitted and (is_trusted or device not in used):
                     yield device
-    for name in host.names(top, ("nocloud", "config_drive")):
+    for name in host.names(top, ("nocloud", "config_drive", "ovf")):
         folder = f"{top}/{name}"
         if folder not in used and host.names(folder):
             # An older record describes only its last seed, but holds the meta-data of each.

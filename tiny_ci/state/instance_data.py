@@ -24,6 +24,7 @@ SENSITIVE_KEYS = {
     "user_data", "vendordata", "vendor-data", "vendor_data", "admin_pass", "adminpass",
     "password", "random_seed", "seedfrom",
 }  # fmt: skip
+LXD_KEYS = "/ds/config"  # its socket gives them to root alone
 
 
 def build(host: Host, record: Record, system: dict[str, Any]) -> dict[str, Any]:
@@ -117,7 +118,7 @@ def _for_json(value: Any, path: str, encoded: list[str]) -> Any:
 
 
 def _redacted(value: Any, path: str, hidden: list[str]) -> Any:
-    if path.rpartition("/")[2].lower() in SENSITIVE_KEYS:
+    if path == LXD_KEYS or path.rpartition("/")[2].lower() in SENSITIVE_KEYS:
         hidden.append(path[1:])
         return REDACTED
     if isinstance(value, dict):

@@ -61,3 +61,9 @@ def is_for_other_hardware(host: Host, state: dict[str, Any]) -> bool:
     if state.get("synthetic") and not macs:
         return not any(link.driver == links.SYNTHETIC for link in links.every(host))
     return bool(macs and not any(link.mac in macs for link in links.every(host)))
+
+
+def of_initramfs(host: Host) -> str:
+    """klibc's files, parted by NULs."""
+    names = [name for name in host.names("/run", ("net-", "net6-")) if name.endswith(".conf")]
+    return "\0".join(host.text(f"/run/{name}") for name in names)

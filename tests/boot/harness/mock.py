@@ -55,9 +55,10 @@ class Mock:
         return answer if isinstance(answer, Reply) else Reply(answer or 404)
 
     @contextmanager
-    def listening(self, listener: socket.socket) -> Iterator[None]:
+    def listening(self, listener: socket.socket, path: str = "") -> Iterator[None]:
+        """A Unix socket has a `path`."""
         with listener:
-            listener.bind(("127.0.0.1", self.port))
+            listener.bind(path or ("127.0.0.1", self.port))
             listener.listen()
             acceptor = threading.Thread(target=self.accept, args=(listener,), daemon=True)
             acceptor.start()
@@ -79,7 +80,10 @@ class Mock:
 
 class Conversation(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
+
+    @property
+    def disable_nagle_algorithm(self) -> bool:
+        return self.request.family != socket.AF_UNIX
 
     def answer(self) -> None:
         sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))

@@ -145,3 +145,9 @@ def crypt(password: str, setting: str) -> str:
         )
         return (hashed or b"").decode(errors="replace")
     return ""
+
+
+def hashed(password: str, before: str = "") -> str:
+    """For a password that must not be stored. `before` stays if it fits. Empty without libcrypt."""
+    new = before if matches(password, before) else crypt(password, f"$6${os.urandom(8).hex()}")
+    return new if new.startswith("$") else ""

@@ -6,14 +6,14 @@ from tiny_ci.host import Host, kernel
 from tiny_ci.host.storage import volumes
 
 
-def disks_under(host: Host, path: str) -> set[str]:
-    """Each whole disk's folder in /sys."""
+def disks_under(host: Host, path: str, bus: str = "usb") -> set[str]:
+    """Each whole disk's folder in /sys. iSCSI's `bus` is `session`."""
     names, disks = _devices(host, host.resolve(path)), set()
     for name in filter(None, names):  # the list grows by what each device is made of
         folder = host.resolve(f"{volumes.BLOCK}/{name}")
         if host.exists(f"{folder}/partition"):
             folder = folder.rpartition("/")[0]
-        if any(part.startswith("usb") and part[3:].isdigit() for part in folder.split("/")):
+        if any(part.startswith(bus) and part[len(bus) :].isdigit() for part in folder.split("/")):
             disks.add(folder)
         image = host.text(f"{folder}/loop/backing_file").strip()
         below = _devices(host, image) if image else host.names(f"{folder}/slaves")

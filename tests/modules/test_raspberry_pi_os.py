@@ -412,3 +412,20 @@ def test_a_new_roots_placeholder_is_taken_again(tmp_path, capfd, shared):
     assert (uid(second, "alice"), fields(second, "passwd", "pi")) == (1000, None)
     assert KEY in second.read("/home/alice/.ssh/authorized_keys")
     assert "userconfig.service" not in enabled(second)
+
+
+@pytest.mark.parametrize("name", ["alice", "pi"])
+def test_reset_gives_the_image_back_and_the_next_owner_starts_afresh(image, name):
+    with_desktop(image, autologin=True)
+    shipped = everything(image)
+    seed = pi.SEEDS["user and sudo: null"].replace("alice", name)
+    boot(image, f"{seed}enable_ssh: true\nrpi: {{interfaces: {{i2c: true}}}}")
+
+    done = image.cli("reset", "--yes")
+
+    assert (done.code, done.err) == (0, "")
+    now = everything(image)
+    assert {path for path in {*shipped, *now} if shipped.get(path) != now.get(path)} == set()
+    assert image.read(pi.CONFIG_TXT) == pi.CONFIG
+    boot(image, BOB, "card-2")
+    assert (uid(image, "bob"), enabled(image)) == (1000, {"getty@tty1.service"})

@@ -12,19 +12,11 @@ import zlib
 from pathlib import Path
 
 import tiny_ci
-from tiny_ci.bundle import untyping
+from tiny_ci.bundle import finder, untyping
 
 LIBRARY = "/usr/lib/tiny-ci"
 ARCHIVE = f"{LIBRARY}/source.zip"
 DATA_FOLDERS = ("units", "conf")
-# A boot reads few of the files in these, so their room counts for more than their speed.
-SELDOM_READ = tuple(
-    f"tiny_ci/{part}/"
-    for part in (
-        "cli", "commands", "bundle", "modules", "network", "support", "sources", "userdata",
-        "upgrade", "config", "host/storage", "host/packages", "host/accounts",
-    )
-)  # fmt: skip
 LOADER = "tiny_ci_bundle"
 
 
@@ -63,20 +55,28 @@ def code_file(packed: bytes) -> str:
 
 def byte_code(packed: bytes) -> dict[str, bytes]:
     """For the running Python: every module's byte-code, and a .pyc that makes it importable."""
-    files, code, index = unpack(packed), b"", {}
-    for path, text in files.items():
-        if path.endswith(".py"):
-            name = path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-            piece = _compiled(text, path)
-            piece = zlib.compress(piece, 9) if path.startswith(SELDOM_READ) else piece
-            index[name] = (len(piece), len(code), path.endswith("/__init__.py"))
-            code += piece
+    files, index = unpack(packed), {}
+    modules = {path: _compiled(text, path) for path, text in files.items() if path.endswith(".py")}
+    code = dictionary = _dictionary(list(modules.values()))
+    for path, raw in modules.items():
+        name = path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+        packer = zlib.compressobj(9, zdict=dictionary)
+        piece = packer.compress(raw) + packer.flush()
+        index[name] = (len(piece), len(code), path.endswith("/__init__.py"))
+        code += piece
     beside = f"os.path.dirname(__file__) + '/{code_file(packed)}'"
     ending = f"sys.meta_path.insert(0, Finder({beside}, dict({tuple(index.items())!r})))\n"
     start = "tiny_ci/bundle/finder.py"
     header = importlib.util.MAGIC_NUMBER + b"\1\0\0\0" + bytes(8)  # never checked against a source
     loader = header + _compiled(files[start] + ending.encode(), start)
     return {code_file(packed): code, f"{LOADER}.pyc": loader}
+
+
+def _dictionary(modules: list[bytes]) -> bytes:
+    """Samples from all through the package. Each module is small, and packs badly alone."""
+    whole, samples = b"".join(modules), 64
+    starts = (len(whole) * number // samples for number in range(samples))
+    return b"".join(whole[start : start + finder.DICTIONARY_SIZE // samples] for start in starts)
 
 
 def _compiled(text: bytes, path: str) -> bytes:

@@ -1,6 +1,6 @@
 """The start of a bundle: it imports our modules from one file of byte-code.
 
-That is half the size of loose files, and spares each import its path search.
+That is a third of the size of loose files, and spares each import its path search.
 """
 
 from __future__ import annotations
@@ -10,13 +10,14 @@ import os
 import sys
 import zlib
 
-ZLIB_MARK = b"x"
+DICTIONARY_SIZE = 1 << 15  # zlib's, with which the file starts
 
 
 class Finder:
     def __init__(self, path: str, index: dict[str, tuple[int, int, bool]]) -> None:
         """`index` has each module's size and offset in the file, and whether it is a package."""
         self.file, self.index = os.open(path, os.O_RDONLY), index  # it outlives an upgrade
+        self.dictionary = os.pread(self.file, DICTIONARY_SIZE, 0)
 
     def find_spec(self, name: str, path: object, target: object = None) -> object:
         if name not in self.index:
@@ -30,5 +31,5 @@ class Finder:
     def exec_module(self, module: object) -> None:
         size, offset, _ = self.index[vars(module)["__name__"]]
         piece = os.pread(self.file, size, offset)
-        code = marshal.loads(zlib.decompress(piece) if piece.startswith(ZLIB_MARK) else piece)
+        code = marshal.loads(zlib.decompressobj(zdict=self.dictionary).decompress(piece))
         exec(code, vars(module))

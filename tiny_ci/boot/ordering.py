@@ -12,7 +12,7 @@ WANTS = "/etc/systemd/system/cloud-init.target.wants"
 NAMES = {name: stage for stage in units.STAGES for name in (stage.unit, *stage.aliases)}
 
 
-def customised(host: Host) -> tuple[set[Stage], set[Stage]]:
+def customised(host: Host, first: Stage) -> tuple[set[Stage], set[Stage]]:
     """The stages that are masked, and those that someone could tell from having run early."""
     names = {**NAMES, "cloud-config.target": units.CONFIG}
     masked: set[Stage] = set()
@@ -25,6 +25,8 @@ def customised(host: Host) -> tuple[set[Stage], set[Stage]]:
                 masked |= {NAMES[name]} if name in NAMES else set()
             elif entry.is_symlink() and (real := NAMES.get(os.path.basename(target))):
                 names[name] = real
+            elif first is units.FINAL:  # no stage is left to run early
+                continue
             elif name.endswith(".d") and entry.is_dir():
                 if files := unit_files.drop_ins(path):
                     own_unit |= _stages_under(name.removesuffix(".d"), names)

@@ -105,7 +105,7 @@ def _run_stages(boot: Boot) -> Boot:
     host = boot.machine.host
     if boot.first is units.INIT_MODULES:
         return _run_one(boot)
-    masked, own_unit = ordering.customised(host) if boot.by_unit else (set(), set())
+    masked, own_unit = ordering.customised(host, boot.first) if boot.by_unit else (set(), set())
     for stage in units.STAGES[units.STAGES.index(boot.first) :]:
         if stage is not boot.first and stage not in masked and not boot.obstacle:
             jobs = None if stage in own_unit else _jobs_that_need_not_wait(boot, stage)

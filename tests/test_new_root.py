@@ -257,6 +257,35 @@ def test_what_survived_is_left_as_the_owner_edited_it(device):
     assert (b.read("/data/removed"), b.read("/etc/motd")) == (None, "seed")
 
 
+def test_what_an_update_moves_to_the_data_partition_is_written_there(device):
+    first_boot(device, f"{OWNER}write_files: [{{path: /etc/app/conf, content: seed}}]\n")
+    b = device.flash("b")
+    device.switch(b)
+    b.path("/home").rmdir()
+    for link, folder in (("/home", "/data/home"), ("/etc/app", "/data/app")):
+        b.path(folder).mkdir()
+        b.path(link).symlink_to(os.path.relpath(folder, os.path.dirname(link)))
+
+    update(device, b)
+    assert (b.read("/data/app/conf"), KEY in b.read(f"/data{KEYS}")) == ("seed", True)
+
+    shutil.rmtree(b.path("/data/home/owner"))
+    b.add("/data/app/conf", "mine")
+    (c := device.flash("c")).path("/home").rmdir()
+    c.path("/home").symlink_to("data/home")
+    c.path("/etc/app").symlink_to("../data/app")
+    update(device, c)
+    assert (c.read("/data/app/conf"), KEY in c.read(KEYS)) == ("mine", True)
+
+
+def test_the_config_from_the_kernels_url_comes_too(device, serve, monkeypatch):
+    web = serve({"/c": f"#cloud-config\n{OWNER}"})
+    monkeypatch.setenv("DEBUG_PROC_CMDLINE", f"cloud-config-url={web.url}/c")
+    first_boot(device, "")
+
+    assert (KEY in update(device).read(KEYS), web.paths) == (True, ["/c"])
+
+
 def test_a_fetched_file_needs_its_server_no_more(device, serve):
     web = serve({"/blob": "fetched"})
     first_boot(device, f"write_files: [{{path: /etc/blob, source: {{uri: '{web.url}/blob'}}}}]")
@@ -320,7 +349,7 @@ def test_an_old_mistake_does_not_fail_the_update(device):
         assert not is_new(device.boot())
 
 
-@pytest.mark.parametrize("how", ["new id", "clean", "clean, then the old slot"])
+@pytest.mark.parametrize("how", ["new id", "clean", "reset", "clean, then the old slot"])
 def test_a_rollback_brings_back_no_earlier_owner(device, how):
     both = f"users: [default, {{name: owner, sudo: 'ALL=(ALL) ALL', ssh_authorized_keys: [{KEY}]}}]"
     a = first_boot(device, f"{both}\npassword: old\nssh_authorized_keys: [{KEY}]\n")
@@ -328,7 +357,9 @@ def test_a_rollback_brings_back_no_earlier_owner(device, how):
     a.path("/home/debian/.ssh/authorized_keys").write_text(f"{KEY}\n{by_hand}\n")
     b = update(device)
     if how != "new id":
-        b.cli("clean")
+        assert b.cli(*(["reset", "--yes"] if how == "reset" else ["clean"])).code == 0
+    if how == "reset":
+        assert ("owner" in b.read("/etc/passwd"), b.read(HOST_KEY)) == (False, None)
     device.seed(f"ssh_authorized_keys: [{NEXT_KEY}]\n", "dev-2" if how == "new id" else "dev-1")
     if "old slot" not in how:
         device.boot()

@@ -97,16 +97,16 @@ def test_an_update_is_good_only_if_the_root_could_be_set_up(make_machine):
 def test_an_etc_in_memory_is_set_up_at_every_boot(make_machine):
     machine = container_slot(make_machine)
     give_seed(machine)
+    seed = machine.read("data/seed/user-data")
+    machine.write("data/seed/user-data", seed.replace("/home/owner/notes", "/opt/notes"))
     change_etc_first(machine, "cp -a /etc /run/etc; mount --bind /run/etc /etc")
     seen, sizes = set(), []
 
     for _ in range(3):
         assert machine.boot() == "running"
         seen.add(machine.out(LOOK))
+        machine.out("grep mine /opt/notes" if sizes else "echo mine > /opt/notes")
         sizes.append(machine.read("data/cloud/instance/ledger.jsonl").count("\n"))
-        machine.out(
-            "echo mine > /home/owner/notes" if len(sizes) == 1 else "grep mine ~owner/notes"
-        )
         machine.poweroff()
 
     assert len(seen) == 1

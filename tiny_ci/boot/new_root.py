@@ -11,9 +11,11 @@ from tiny_ci import table
 from tiny_ci.boot import old_logins, reapply
 from tiny_ci.boot.undo import records
 from tiny_ci.config.problems import ERROR, NOTICE
+from tiny_ci.config.system import KERNEL_URL_FILE
 from tiny_ci.engine import leftovers, runner
-from tiny_ci.engine.machine import Instance, Machine
+from tiny_ci.engine.machine import Instance, Machine, read_system_config
 from tiny_ci.engine.run import Run
+from tiny_ci.errors import Failure, describe
 from tiny_ci.host import kernel
 from tiny_ci.state import cache, network_state, roots
 from tiny_ci.state.ledger import DONE, ENTRY, LEFT, NOTE, OUTCOME, TRIES, Entry, Key, Ledger
@@ -28,13 +30,13 @@ MODULES = [row.name for row in table.ROWS if row.is_redone]
 # Of the notes that are about one root.
 TOPICS = (
     size_check.TOPIC, shells.TOPIC, logins.TOPIC, logins.MAKING, overrides.RIVALS,
-    roots.REPLAYED, roots.SURVIVED,
+    roots.REPLAYED, roots.HOME,
 )  # fmt: skip
 
 View = dict[str, Any]
 
 
-def enter(machine: Machine, instance: Instance) -> None:
+def enter(machine: Machine, instance: Instance) -> Machine:
     """For an instance that has been at work, and whose ledger does not name this root."""
     host, ledger, path = machine.host, instance.ledger, f"{machine.layout.data}/{VIEWS}"
     views: dict[str, View] = (cache.load(host, path) or {}).get("views", {})
@@ -42,10 +44,10 @@ def enter(machine: Machine, instance: Instance) -> None:
     if name not in views and name != _token_in_use(machine):
         name = roots.mark(host)
     if name == last:  # it could not be marked then either
-        return
+        return machine
     if name not in views and last != BETWEEN and not _is_another(machine, instance, last):
         roots.adopt(ledger, name)
-        return
+        return machine
     if last != BETWEEN:
         if last not in ("", roots.UNMARKED) and not _is_in_memory(machine):
             views.pop(last, None)
@@ -59,6 +61,8 @@ def enter(machine: Machine, instance: Instance) -> None:
     is_own = view and view["owner"] == old_logins.owner(instance)
     records.leave_root(machine)
     _take_up(machine, instance, view if is_own else None)
+    if not is_own:
+        machine = _put_back_given_files(machine, instance)
     if old_logins.are_there(machine, instance):
         ledger.set(NOTE, roots.NEW, "yes")
         ledger.set(NOTE, roots.STALE, "yes")
@@ -66,6 +70,24 @@ def enter(machine: Machine, instance: Instance) -> None:
     ledger.set_now(NOTE, roots.CURRENT, name)
     if _is_in_memory(machine):  # or it would grow with every boot
         ledger.compact()
+    return machine
+
+
+def _put_back_given_files(machine: Machine, instance: Instance) -> Machine:
+    """Those that no module writes: the datasource's, and what `cloud-config-url` gave."""
+    host, layout = machine.host, machine.layout
+    files = {path: (content, 0o660) for path, content in instance.record.files.items()}
+    if config := host.read(f"{layout.data}/{KERNEL_URL_FILE}"):
+        files[f"{machine.system.conf_d}/{KERNEL_URL_FILE}"] = config, 0o600
+    for path, (content, mode) in files.items():
+        try:
+            if not roots.has_survived(host, layout, instance.ledger, path):
+                host.write(path, content, mode)
+        except (Failure, OSError) as error:
+            machine.report.problem(ERROR, f"new root: {describe(error)}")
+    if config:
+        return machine._replace(system=read_system_config(host, instance.record))
+    return machine
 
 
 def _token_in_use(machine: Machine) -> str | None:
@@ -169,4 +191,5 @@ def settle(run: Run, has_files_to_replay: bool) -> None:
     failures = any(runner.is_lost(ledger, key[0], e) for key, e in ledger.unfinished().items())
     is_open = has_files_to_replay or leftovers.read(run.machine.host).keys() & {*MODULES}
     if run.instance.record.whole and not (failures or is_open or roots.STALE in ledger.notes):
-        ledger.set(NOTE, roots.NEW, None)
+        for key in (roots.NEW, *(key for key in ledger.notes if key[0] == roots.HOME)):
+            ledger.set(NOTE, key, None)

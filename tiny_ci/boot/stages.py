@@ -80,7 +80,7 @@ def recognise_root(boot: Boot) -> Boot:
         if last or roots.can_be_replaced(host, machine.layout):
             from tiny_ci.boot import new_root
 
-            new_root.enter(machine, instance)
+            boot = boot._replace(machine=new_root.enter(machine, instance))
     elif known and name == known.ledger.notes.get(roots.CURRENT):
         roots.adopt(ledger, name, roots.STALE in known.ledger.notes)
     else:  # a root that lists logins has missed a `clean` on another

@@ -8,6 +8,7 @@ from typing import Any
 
 from tiny_ci.config import keys
 from tiny_ci.config.problems import ERROR, NOTICE, WARNING
+from tiny_ci.config.system import KERNEL_URL_FILE
 from tiny_ci.config.text import encode
 from tiny_ci.engine.context import Context, Kind
 from tiny_ci.engine.machine import cache_system_config, read_system_config
@@ -24,7 +25,6 @@ from tiny_ci.userdata.contents import CODE, Contents
 from tiny_ci.userdata.kinds import Part
 from tiny_ci.userdata.reading import USER, Reader
 
-KERNEL_URL_FILE = "91_kernel_cmdline_url.cfg"
 # One that the user-data put outside the instance's folder.
 SCRIPT = Kind("script", lambda host, path, _: host.remove(path))
 

@@ -9,6 +9,7 @@ from tiny_ci.host import Host, kernel
 
 MAIN_FILE = "/etc/cloud/cloud.cfg"
 CONF_D = "/etc/cloud/cloud.cfg.d"
+KERNEL_URL_FILE = "91_kernel_cmdline_url.cfg"  # in that folder: what `cloud-config-url` gave
 CACHE = "system-config.json"
 # Unless that config names others.
 CLOUD_DIR = "/var/lib/cloud"

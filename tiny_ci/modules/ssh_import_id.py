@@ -68,7 +68,8 @@ def _import(wanted: tuple[str, str], context: Context) -> None:
     host.require_running()
     if logins.was_removed(context, name):
         return
-    user_db.require(host, name)
+    if context.has_survived(authorized_keys.path_for(host, user_db.require(host, name))):
+        return
     argv = [PROGRAM, "-o", "-", identity]  # it only prints, so that we write what differs
     if host.dry:
         host.run(argv)

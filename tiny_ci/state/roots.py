@@ -18,13 +18,16 @@ APPLIED_FILES = "applied-files"  # in the instance's folder
 # Notes in the instance's ledger.
 CURRENT = ("root", "current")  # the token of the root that the entries describe
 FIRST = ("root", "first")  # of the one on which the instance began
+DEVICE = ("root", "device")  # the number of the one that / was on, where /etc is in memory
 NEW = ("root", "new")  # the current one is not set up yet
 STALE = ("root", "stale")  # it may have logins that the instance does not give
 # Topics of such notes.
 DONE_BEFORE = "done before"  # an entry's digest, from another root
 FAILED_BEFORE = "failed before"  # a message that is no fault of a new root
 REPLAYED = "replayed"  # a module has had one of the APPLIED_FILES on this root
-SURVIVED = "survived"  # a home that was there before its account
+HOME = "home"  # whether a new root found this one there: FOUND or ABSENT
+ON_ROOT = "on root"  # a file of ours that lay on the last root, wherever the next one has it
+FOUND, ABSENT = "found", "absent"
 
 
 def token(host: Host) -> str:
@@ -62,19 +65,33 @@ def can_be_replaced(host: Host, layout: Layout) -> bool:
 
 def has_survived(host: Host, layout: Layout, ledger: Ledger, path: str) -> bool:
     """Whether an update of the root leaves this path, or its absence, as it was."""
-    place, info = real, there = host.find(path)
-    while not info:
-        place, info = host.find(os.path.dirname(place))
-    state, state_info = host.find(layout.state)
-    homes = [name for topic, name in ledger.notes if topic == SURVIVED]
-    if any(f"{real}/".startswith(f"{home}/") for home in homes):
-        return True
-    if any(info.st_dev == each.st_dev for each in map(host.stat, ("/", "/etc")) if each):
+    real, there = host.find(path)
+    steps = real.split("/")
+    for count in range(len(steps), 1, -1):
+        if home := ledger.notes.get((HOME, "/".join(steps[:count]))):
+            return home == FOUND
+    if NEW in ledger.notes and (ON_ROOT, path) in ledger.notes:
+        return False
+    device, state = device_of(host, real), host.resolve(layout.state)
+    replaced = {device_of(host, "/"), device_of(host, "/etc")}
+    if ledger.notes.get(DEVICE) == str(device) and kernel.is_in_memory(host, MARKER):
+        replaced = {device_of(host, "/etc")}  # only /etc is new at each boot
+    if device in replaced:
         return is_beside(state, real)
-    if kernel.is_in_memory(host, place):
+    if kernel.is_in_memory(host, real):
         return False
     # A third filesystem may have come with the root, so a file that it lacks is written.
-    return bool(there or (state_info and state_info.st_dev == info.st_dev))
+    return bool(there) or device == device_of(host, state)
+
+
+def device_of(host: Host, real: str) -> int:
+    """Of the filesystem that has this path, or would. On an overlay only folders tell that."""
+    info = host.stat(real)
+    if info and host.is_dir(real):
+        return info.st_dev
+    above = device_of(host, os.path.dirname(real))
+    mount = kernel.holding(host, real) if info and info.st_dev != above else None
+    return info.st_dev if info and mount and mount.point == real else above
 
 
 def is_beside(state: str, path: str) -> bool:

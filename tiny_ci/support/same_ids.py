@@ -23,11 +23,14 @@ def for_user(user: NewUser, context: Context) -> NewUser:
     host, uid = context.host, user.uid or kept.get(context, kept.USERS).get(user.name, "")
     home, own_group = host.stat(user.home) if user.has_home else None, ""
     is_missing = not user_db.find(host, user.name)
-    if home and home.st_uid and (is_missing or context.is_off_root(user.home)):
+    place = host.resolve(user.home)
+    if user.has_home and not home:
+        context.remember_now(roots.HOME, place, roots.ABSENT)
+    elif home and home.st_uid and (is_missing or context.is_off_root(user.home)):
         if not kept.get(context, kept.USERS):  # an earlier release kept no ids
             uid, own_group = uid or str(home.st_uid), str(home.st_gid)
-        if uid == str(home.st_uid):
-            context.remember_now(roots.SURVIVED, host.resolve(user.home), "yes")
+        if uid == str(home.st_uid) and not context.recall(roots.HOME, place):
+            context.remember_now(roots.HOME, place, roots.FOUND)
     if not uid or user.name == "root":
         return user
     if not user.primary_group and not user.no_user_group:

@@ -7,6 +7,8 @@ import pytest
 
 from tests.boot.harness import images
 from tests.boot.harness.tools import sh
+from tests.sources.test_services import OVF
+from tests.support import clouds
 from tests.support.clouds import KEY
 from tests.support.platforms import Akamai
 from tiny_ci import __version__
@@ -22,6 +24,15 @@ from azurelinuxagent.pa.provision import get_provision_handler
 conf.load_conf_from_file("/etc/waagent.conf")
 print(type(get_provision_handler()).__name__)'
 """
+# Having chosen cloud-init, it waits for a copy of Azure's document.
+ON_AZURE = """cloud-init clean && cloud-init init --local > /dev/null && cloud-init init > /dev/null
+python3 -c 'from azurelinuxagent.common.protocol.ovfenv import OvfEnv
+found = OvfEnv(open("/var/lib/waagent/ovf-env.xml").read())
+print(found.username, found.user_password, found.provision_guest_agent)'
+"""
+AZURES_REST = """<wa:Version>1.0</wa:Version></wa:ProvisioningSection><wa:PlatformSettingsSection>
+<wa:PlatformSettings><wa:ProvisionGuestAgent>true</wa:ProvisionGuestAgent></wa:PlatformSettings>
+</wa:PlatformSettingsSection>"""
 # The wait is the one that the module's documentation gives. The boot is held until it begins.
 PLAYBOOK = """
 - hosts: localhost
@@ -72,6 +83,11 @@ def test_ansible_waits_for_a_boot_and_waagent_and_version_checks_see_cloud_init(
     assert after["result"]["v1"]["datasource"].startswith("DataSourceNoCloud")
 
     assert machine.out(WAAGENT) == "CloudInitProvisionHandler\n"
+    settings = clouds.settings(machine.serve(clouds.Azure()).url, "Azure")
+    machine.write("etc/cloud/cloud.cfg.d/95-cloud.cfg", settings)
+    whole = OVF.replace("</wa:ProvisioningSection>", AZURES_REST)
+    machine.write("var/lib/cloud/seed/azure/ovf-env.xml", whole)
+    assert machine.out(ON_AZURE) == "az REDACTED true\n"
 
     assert machine.out("tiny-ci --version") == f"/usr/bin/tiny-ci {__version__}\n"
     program, version = machine.out("cloud-init --version").split()

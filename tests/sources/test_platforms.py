@@ -3,6 +3,7 @@
 import gzip
 import json
 import random
+import shutil
 import threading
 import time
 from contextlib import ExitStack
@@ -19,6 +20,7 @@ from tests.support import platforms
 from tests.support.clouds import KEY, MAC, UUID
 from tests.support.image import SEED, needs_root
 from tests.support.platforms import LXD, Akamai, Guestinfo, Oracle, b64, ovf_env
+from tests.support.stored import unpack
 from tiny_ci import host, network
 from tiny_ci.boot import identity
 from tiny_ci.errors import ConfigError
@@ -174,6 +176,21 @@ def test_a_disk_that_was_built_from_a_seed_elsewhere_is_a_new_instance(image, on
     on(kind())
     dmi(image, product_uuid=CLONE)
     assert booted(image).instance_id == kind.instance_id
+
+
+@needs_root
+@pytest.mark.parametrize("kind", [LXD, Oracle, Akamai, None])
+def test_what_release_1_1_0_stored_stays_the_instance_without_its_seed(image, on, vmware, kind):
+    unpack("1.1.0-finished", image.path)
+    shutil.rmtree(image.path(SEED), ignore_errors=True)
+    if kind:
+        dmi(image, sys_vendor="QEMU")
+        on(kind(OTHER))
+    else:
+        vmware.set(metadata=META, userdata=OTHER)
+    for _ in range(2):
+        assert any("NoCloud set this machine up" in notice for notice in image.boot().notices)
+        assert (stored(image).instance_id, stored(image).source) == ("i-stored", "NoCloud")
 
 
 def test_a_machine_on_oracle_that_openstack_set_up_stays(image, on):

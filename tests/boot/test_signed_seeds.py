@@ -70,7 +70,7 @@ def test_signed_unsigned_and_replayed_sticks(machine, image, tmp_path):
 
     with UsbVM(machine) as vm:
         vm.sticks, vm.plugged = sticks, "first"
-        *lines, fingerprint = vm.out(STICKS, timeout=600).splitlines()
+        *lines, fingerprint = vm.out(STICKS).splitlines()
 
     assert lines == [
         "i-first first 0",

@@ -41,6 +41,15 @@ def test_the_stick_that_was_used_learns_how_to_reach_the_device(image, disks, se
     assert image.snapshot() == before
 
 
+def test_each_device_has_its_own_receipt(image, disks):
+    image.add(f"{FOLDER}/0badcafe.txt", "another's")
+    image.add("/etc/machine-id", "5eed" * 8 + "\n")
+    disks.cidata("sdb", USB, "own")
+    booted(image)
+    own = image.cli("query", "device.id").out.strip()
+    assert {file.name for file in image.path(FOLDER).iterdir()} == {"0badcafe.txt", f"{own}.txt"}
+
+
 def test_an_error_is_placed_but_not_quoted(image, disks):
     image.configure("cloud_config_modules: [timezone]")
     disks.cidata("sdb", USB, "own", "#cloud-config\ntimezone: hunter2\nhunter3: a\n")
@@ -120,3 +129,11 @@ def test_a_disk_that_is_not_on_usb_gets_none(image, disks):
     disks.cidata("sdb", SATA, "own")
     booted(image)
     assert not image.path(FOLDER).exists()
+
+
+def test_a_boot_that_breaks_off_leaves_a_receipt(image, disks):
+    disks.cidata("sdb", USB, "own")
+    image.cli("init", "--local")
+    image.add("/run/cloud-init/failed-network", "oom-kill\n")
+    image.cli("modules", "--mode=final")
+    assert receipt(image).startswith("result: error\nerror: init\n")

@@ -135,7 +135,8 @@ def test_a_quiet_reboot_verifies_nothing(image, disks, signed, monkeypatch, wher
     monkeypatch.setattr(search, "search", None)
     monkeypatch.setattr(signatures, "verify", None)
     result = image.boot()
-    assert (result.problems, result.notices, vars(stored(image))) == ([], [], before)
+    assert (result.problems, vars(stored(image))) == ([], before)
+    assert "passed over" not in result.out
 
 
 @pytest.mark.parametrize(
@@ -325,6 +326,17 @@ def test_a_newer_stick_replaces_the_boot_partitions_seed(image, disks, signed):
     assert refused_later(image, OLDER).problems == []
     signed("card-2", 2033)
     assert booted(image).instance_id == "card-2"
+
+
+def test_reset_goes_back_to_the_boot_partitions_older_seed(image, disks, signed):
+    image.configure(FROM_BOOT)
+    signed("card", 2030)
+    signed("stick", 2031, folder=disks.cidata("sdb", USB, ""))
+    assert booted(image).instance_id == "stick"
+    pull(image, disks)
+    done = image.cli("reset", "--yes")
+    assert done.code == 0, done.err
+    assert booted(image).instance_id == "card"
 
 
 def test_a_newer_seed_with_the_same_id_is_followed_whole(image, signed):

@@ -27,7 +27,7 @@ CAUSES = (*programs.PASSING_SIGNS, *map(os.strerror, errno.errorcode), "is not i
 SAFE_PARTS = "|".join(
     (
         r"\b(?:user-data|vendor-data2?|meta-data|network-config):\d{1,5}(?=:)",
-        r"\b(?:item|exited with) \d{1,3}\b",
+        r"\b(?:exited with|killed by signal) \d{1,3}\b",
         *map(re.escape, CAUSES),
     )
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -42,10 +43,10 @@ find . | busybox cpio -o -H newc > /out/boot/initrd
 """
 # The guest's third serial port leads to QEMU's monitor.
 FUNCTIONS = """\
-stty -F /dev/ttyS2 -echo
-plug() { echo "device_add usb-storage,id=stick,drive=$1" > /dev/ttyS2
+ask() { echo "$1" | tee /dev/console > /dev/ttyS2; }
+plug() { ask "device_add usb-storage,id=stick,drive=$1"
     until [ -e /dev/disk/by-label/CIDATA ]; do sleep 0.2; done; udevadm settle; }
-pull() { echo "device_del stick" > /dev/ttyS2
+pull() { ask "device_del stick"
     while [ -e /dev/disk/by-label/CIDATA ]; do sleep 0.2; done; }
 """
 
@@ -83,9 +84,13 @@ class UsbVM(VM):
     def command(self, cmdline: str, drives: Mapping[str, Path]) -> list[str]:
         argv = super().command(cmdline, drives)
         argv += ["-initrd", str(self.kernel_tree() / "boot/initrd"), "-device", "qemu-xhci"]
-        socket = f"socket,path={self.home}/monitor"
-        argv += ["-chardev", f"{socket},id=monitor,server=on,wait=off", "-mon", "monitor"]
-        argv += ["-chardev", f"{socket},id=guest", "-serial", "chardev:guest"]
+        # One way only: the guest's terminal would echo the monitor's answers back to it.
+        commands = self.home / "monitor.in"
+        commands.unlink(missing_ok=True)
+        os.mkfifo(commands)
+        (self.home / "monitor.out").write_text("")
+        argv += ["-chardev", f"pipe,id=monitor,path={self.home}/monitor", "-mon", "monitor"]
+        argv += ["-serial", f"file:{commands}"]
         for name, image in self.sticks.items():
             access = "off" if image.stat().st_mode & 0o200 else "on"
             argv += ["-blockdev", f"file,node-name={name},filename={image},read-only={access}"]

@@ -87,6 +87,10 @@ def test_user_data_that_failed_to_download_runs_on_the_next_boot(make_machine):
     assert machine.out("cat /srv/log; id -un extra") == "ran\nextra\n"
     assert machine.read(HOST_KEY) == host_key
 
+    edited = DATA.replace("echo ran", "echo again") + "bootcmd: [echo edited >> /srv/log]\n"
+    cloud.files[cloud.user_data_path] = edited
+    assert (boot(machine)[0], machine.read("srv/log")) == (0, "ran\nedited\n")
+
 
 def test_azure_hears_ready_once_despite_broken_user_data_and_a_refusal(machine):
     cloud = clouds.Azure("#cloud-config\na: [\n")

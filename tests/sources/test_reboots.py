@@ -203,3 +203,15 @@ def test_a_seed_that_turns_up_does_not_take_a_machine_from_its_cloud(launch, ima
     image.boot()
     image.boot(RESCUE, instance_id="i-stranger")
     assert image.read("/var/lib/cloud/data/instance-id") == f"{machine.cloud.instance_id}\n"
+
+
+def test_only_with_other_dmi_is_another_id_a_new_instance(launch, image):
+    machine, path = launch(clouds.OpenStack(DATA)), clouds.OpenStack.meta_path
+    image.boot()
+    other = clouds.UUID.replace("aa01", "bb02")
+    machine.cloud.files[path] = machine.cloud.files[path].replace(clouds.UUID, other)
+    assert "another instance" in image.boot().warnings[0]
+    assert image.read("/var/lib/cloud/data/instance-id") == f"{clouds.UUID}\n"
+    image.add("/sys/class/dmi/id/product_uuid", f"{other}\n")
+    assert image.boot().problems == []
+    assert image.read("/var/lib/cloud/data/instance-id") == f"{other}\n"

@@ -256,6 +256,17 @@ def test_a_known_machine_asks_for_no_more_once_its_time_is_up(on, pauses):
     assert platform.web.paths[-1] == clouds.Ec2.user_data_path
 
 
+@pytest.mark.parametrize(("is_first_boot", "most"), [(True, 120), (False, 10)])
+def test_azures_wireserver_holds_only_a_first_boot_long(on, pauses, is_first_boot, most):
+    platform = on(clouds.Azure(), sec_between_retries=1)
+    del platform.config["datasource"]["Azure"]["max_wait"]
+    lookup = platform.look(platform.read())
+    lookup.is_first_boot, platform.web.answers = is_first_boot, lambda request: 503
+    with pytest.raises(Transient, match="503"):
+        azure.announce(lookup, Config({}, Problems()))
+    assert most - 1 <= sum(pauses) <= most
+
+
 def test_optional_paths_share_one_short_wait(on, pauses):
     platform = on(clouds.OpenStack(DATA), max_wait=120, sec_between_retries=1)
     for name in ("vendor_data.json", "vendor_data2.json", "network_data.json"):

@@ -196,7 +196,7 @@ def announce(run: Run, errors: list[str]) -> None:
     if not _must_announce(machine, instance.record, instance):
         return
     try:
-        sources.source(name).announce(lookup(machine, instance, online=True), run.settings())
+        sources.source(name).announce(_announcing(run), run.settings())
     except Skip:
         return
     except Failure as error:
@@ -205,6 +205,12 @@ def announce(run: Run, errors: list[str]) -> None:
         return
     instance.ledger.set(NOTE, ANNOUNCED, "done")
     run.commit()
+
+
+def _announcing(run: Run) -> sources.Lookup:
+    looking, known = lookup(run.machine, run.instance, online=True), run.machine.known
+    looking.is_first_boot = not known or not looking.stored(known.record)
+    return looking
 
 
 def _announce_failure(run: Run, errors: list[str]) -> bool:
@@ -220,7 +226,7 @@ def _announce_failure(run: Run, errors: list[str]) -> bool:
     has_failed = any(error.startswith(f"users_groups: user {admin}: ") for error in errors)
     if admin and has_failed and not user_db.find(machine.host, admin):
         reasons[record.source].append(f"the account {admin} could not be made")
-    looking = lookup(machine, run.instance, online=True)
+    looking = _announcing(run)
     for name, texts in reasons.items():
         tell = getattr(sources.source(name), "announce_failure", None) if texts else None
         if tell and looking.may_ask and detection.is_chosen(looking, name):

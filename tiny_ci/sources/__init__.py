@@ -62,6 +62,7 @@ class Lookup:
     ) -> None:
         self.host, self.cloud_dir, self.known, self.online = host, cloud_dir, known, online
         self.may_ask = host.running  # the machine that handles an image tree has its own metadata
+        self.is_first_boot = False  # of the known instance; set for `announce`
         self.problems = Problems()
         self.config = Config(config, self.problems)
         self.failed_download = ""  # why a record's user-data is None
@@ -207,6 +208,14 @@ class Lookup:
         """Whether DMI is as it was for the known instance; None if it cannot tell."""
         field, value = self.known.proof.get("dmi", ("", "")) if self.known else ("", "")
         return self.dmi(field) == value if field else None
+
+    def is_another_machines(self, record: Record) -> bool:
+        """Whether DMI still holds the known instance's id, and its service has given another."""
+        known = self.known
+        if not known or known.source != record.source or self.stored(record):
+            return False
+        value = known.proof["dmi"][1].lower() if self.is_same_machine() else ""
+        return known.instance_id.lower() in (value, byte_swapped(value))
 
     def can_do_without(self, name: str) -> bool:
         """Whether the machine has this cloud's data already, so that an outage costs it little."""

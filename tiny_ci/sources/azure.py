@@ -243,7 +243,8 @@ def announce(lookup: Lookup, config: Config) -> None:
 
 
 def announce_failure(lookup: Lookup, reason: str) -> None:
-    lookup.known = None  # so that the service gets a new instance's full patience
+    if lookup.is_first_boot:  # the service gets a new instance's full patience
+        lookup.known = None
     azure_wireserver.report(lookup, reason)
 
 

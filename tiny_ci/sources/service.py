@@ -201,6 +201,8 @@ def part(lookup: Lookup, record: Record, *fields: str) -> Iterator[None]:
 
 def complete(lookup: Lookup, record: Record) -> None:
     """Give a cloud's record what its replies lack and an earlier boot stored."""
+    if lookup.is_another_machines(record):
+        raise Failure("the metadata is for another instance than DMI names")
     if "dmi" not in record.proof and (uuid := lookup.dmi("product_uuid")):
         record.proof["dmi"] = ["product_uuid", uuid]
     if not (stored := lookup.stored(record)) or not stored.whole:

@@ -193,12 +193,15 @@ def test_each_root_gives_back_its_own_image_and_a_rollback_brings_no_login_back(
     try:
         for folder in shared.values():
             folder.mkdir()
-        first = "users: [owner, admin]\nwrite_files: [{path: /etc/motd, content: s3cret}]"
-        using(slots[0], lambda slot: card(slot, first))
+        first = "users: [owner, admin]\nwrite_files: [{path: /etc/motd, content: s3cret}, "
+        first += "{path: /boot/line, content: ' quiet', append: true}]"
+        using(slots[0], lambda slot: (card(slot, first), slot.add("/boot/line", "root=a")))
         for slot in slots:
             using(slot, Image.boot)
             assert (users(slot), slot.read("/etc/motd")) == (["root", "owner", "admin"], "s3cret")
+        (shared["/boot"] / "line").write_text("root=b")
         using(slots[1], lambda slot: (card(slot, "users: [admin]"), reset(slot)))
+        assert (shared["/boot"] / "line").read_text() == "root=b"
         assert (slots[1].read("/etc/motd"), using(slots[1], homes)) == ("b", [])
         using(slots[1], lambda slot: (slot.boot(), slot.add("/home/admin/work", "next")))
 

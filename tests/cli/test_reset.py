@@ -5,6 +5,7 @@ import os
 import pty
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -363,7 +364,11 @@ def test_a_machine_that_an_older_release_set_up_loses_what_its_ledger_names(imag
 
 
 def test_a_machine_that_cloud_init_set_up_loses_its_logins(image):
-    left_by_cloud_init(image, *[f"#cloud-config\n{OWNER}"] * 2)
+    files = ("/etc/token", "/var/lib/cloud/scripts/per-boot/x")
+    written = ", ".join(f"{{path: {path}, content: owner}}" for path in files)
+    left_by_cloud_init(image, *[f"#cloud-config\n{OWNER}write_files: [{written}]"] * 2)
+    for path in files:
+        image.add(path, "owner")
     image.seed(OWNER)
     add_account(image, "owner", 1000, HASHES[2])
     image.add("/home/owner/.ssh/authorized_keys", KEY)
@@ -372,3 +377,44 @@ def test_a_machine_that_cloud_init_set_up_loses_its_logins(image):
 
     assert "cannot be given back" in reset(image)
     assert (users(image), holding(image, "owner")) == (["root"], [])
+
+
+def test_with_the_originals_lost_the_owner_is_out_all_the_same(image):
+    image.boot(OWNER)
+    shutil.rmtree(image.path("/var/lib/cloud/originals"))
+
+    assert "cannot be given back" in reset(image)
+    assert (users(image), holding(image, "owner")) == (["root"], [])
+
+
+def test_a_home_too_deep_to_remove_still_loses_its_keys(image):
+    image.boot(OWNER)
+    dig = "import os\nfor _ in range(30): os.mkdir('z' * 200); os.chdir('z' * 200)"
+    subprocess.run([sys.executable, "-c", dig], cwd=image.path("/home/owner"), check=True)
+
+    run = image.cli("reset", "--yes")
+
+    assert (run.code, os.listdir(image.path("/home/owner"))) == (1, ["z" * 200])
+    assert "kept: /home/owner (not all of it can be removed)" in run.out
+
+
+def test_a_service_is_disabled_again(image):
+    image.add("/usr/sbin/chronyd", mode=0o755)
+    image.add("/usr/lib/systemd/system/chrony.service", "[Install]\nWantedBy=multi-user.target\n")
+    image.path("/etc/systemd/system").mkdir(parents=True)
+    before = picture(image)
+    image.boot("ntp: {ntp_client: chrony, servers: [192.0.2.1]}")
+    assert image.link("/etc/systemd/system/multi-user.target.wants/chrony.service")
+
+    assert "disable: chrony" in reset(image)
+    assert picture(image) == before
+
+
+def test_the_device_keeps_its_id(image):
+    image.add("/etc/machine-id", "a1" * 16)
+    image.boot(OWNER)
+    stored = image.read("/var/lib/cloud/data/device.json")
+
+    reset(image)
+
+    assert stored and os.listdir(image.path("/var/lib/cloud/data")) == ["device.json"]

@@ -10,6 +10,7 @@ import yaml
 from tests.support import raspberry_pi as pi
 from tests.support.accounts import fields, groups_of
 from tests.support.image import KEY, STAGES, Image, needs_root
+from tests.support.resetting import picture, reset
 from tests.support.slots import Device
 from tests.support.stopper import run_stopped
 
@@ -429,3 +430,29 @@ def test_reset_gives_the_image_back_and_the_next_owner_starts_afresh(image, name
     assert image.read(pi.CONFIG_TXT) == pi.CONFIG
     boot(image, BOB, "card-2")
     assert (uid(image, "bob"), enabled(image)) == (1000, {"getty@tty1.service"})
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pi.SEEDS["user and enable_ssh"],
+        pi.SEEDS["user and sudo: null"],
+        ALICE.replace("alice", "pi"),
+        ALICE + "write_files: [{path: /home/alice/note, content: x}]",
+    ],
+    ids=["renamed", "without sudo", "same name", "home begun"],
+)
+def test_a_reset_gives_back_the_placeholder_and_the_wizard(image, seed):
+    with_desktop(image, autologin=True)
+    image.add("/home/pi/.bashrc", "# as shipped\n")
+    image.add("/var/spool/cron/crontabs/pi", "@daily true\n", 0o600)
+    before = picture(image)
+    boot(image, seed)
+    assert fields(image, "passwd", "pi") != PLACEHOLDER
+    home = "/home/pi" if fields(image, "passwd", "pi") else "/home/alice"
+    for name in (".bash_history", ".bashrc", ".ssh/id_ed25519", "Bookshelf/diary"):
+        image.add(f"{home}/{name}", "the owner's")
+
+    reset(image)
+
+    assert picture(image) == before

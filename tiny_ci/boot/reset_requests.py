@@ -25,7 +25,7 @@ def finish_earlier(boot: Boot) -> Boot:
 
         boot = at_boot.finish(boot, progress)
     has_records = progress.number and instances.is_marked(host, originals.ON_ROOT)
-    if has_records and originals.resets_before(host, originals.ON_ROOT) != progress.number:
+    if has_records and originals.last_reset(host, originals.ON_ROOT) != progress.number:
         from tiny_ci.boot.undo import at_boot
 
         boot = at_boot.catch_up_root(boot, progress.number)

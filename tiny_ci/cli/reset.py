@@ -54,11 +54,7 @@ def run(args: argparse.Namespace) -> int:
             return int(machine.report.failed)
         if not args.yes:
             _ask()
-        hang_up = signal.signal(signal.SIGHUP, signal.SIG_IGN)  # the owner's session may end
-        try:
-            resetting.carry_out(machine, progress)
-        finally:
-            signal.signal(signal.SIGHUP, hang_up)
+        _carry_out(machine, progress, left)
     if machine.report.failed:
         raise Failure("the reset is not complete", "mend the errors above, and run it again")
     still = ", and open sessions last until then" if host.running else ""
@@ -66,6 +62,17 @@ def run(args: argparse.Namespace) -> int:
     if args.reboot:
         host.run(["systemctl", "reboot"])
     return 0
+
+
+def _carry_out(machine: Machine, progress: resets.Resets, listed: list[str]) -> None:
+    hang_up = signal.signal(signal.SIGHUP, signal.SIG_IGN)  # the owner's session may end
+    try:
+        left = resetting.carry_out(machine, progress)
+    finally:
+        signal.signal(signal.SIGHUP, hang_up)
+    for line in left:
+        if line not in listed:
+            print(diffs.printable(line))
 
 
 def _require_state(machine: Machine) -> None:

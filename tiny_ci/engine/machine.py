@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tiny_ci.config import system
+from tiny_ci.config.problems import NOTICE
 from tiny_ci.config.system import SystemConfig
 from tiny_ci.host import Host, kernel
 from tiny_ci.record import NONE_ID, Record, UserData
@@ -40,6 +41,7 @@ class Machine(NamedTuple):
 
         def tell(what: str) -> None:
             self.report.log(f"cannot keep the original of {what}, for reset", "INFO")
+            self.report.problem(NOTICE, "a reset will not undo all of this run; the log says what")
 
         if not self.host.dry:
             self.host.disk.recorder = Originals(self.host, self.layout, tell, by_hand)

@@ -25,6 +25,8 @@ ACCOUNT_FILES = tuple(
 )
 ACCOUNTS_LOCK = "/etc/.pwd.lock"
 PASSING = ("/run/", "/proc/", "/sys/", "/dev/", LOG.removesuffix(".log"), ON_ROOT)
+# An update may replace these with the root, and the earlier version would not start it.
+STARTS_A_ROOT = ("/boot/", "/efi/")
 FIRST_UID, LAST_UID = 1000, 59999  # of people's accounts
 
 
@@ -43,8 +45,8 @@ def place(folder: str, topic: str, name: str = "") -> str:
     return f"{folder}/{digest(f'{topic} {name}')}"
 
 
-def resets_before(host: Host, folder: str) -> object:
-    """How many resets there had been when this folder was begun."""
+def last_reset(host: Host, folder: str) -> object:
+    """The one that came before the records in this folder."""
     return (codec.loads(host.link(place(folder, RESETS)) or "") or [None])[-1]
 
 
@@ -115,7 +117,8 @@ class Originals(Recorder):
 
     def _keep(self, path: str, stays: bool) -> None:
         disk, info, is_away = self.host.disk, self.host.disk.stat(path), self._is_away(path)
-        folder = self._folder(is_away or roots.is_beside(self.layout.state, path))
+        is_shared = is_away or roots.is_beside(self.layout.state, path)
+        folder = self._folder(is_shared and not (info and path.startswith(STARTS_A_ROOT)))
         record = place(folder, PATH, path)
         is_due = info and not stat.S_ISDIR(info.st_mode) and not disk.stat(record)
         # Whatever can still be written in place would take a linked original along.

@@ -14,7 +14,7 @@ UNDOING, FORGETTING = "undoing", "forgetting"
 
 
 class Resets(NamedTuple):
-    number: int = 0  # of those that were begun
+    number: int = 0  # of the last one; random, since a state that was wiped would count anew
     phase: str = ""  # of one that is not finished
     spent: Sequence[str] = ()  # the requests that were obeyed, and are still there
 

@@ -84,6 +84,8 @@ def _give(old: Account, user: User, context: Context) -> None:
     if primary and (gid := user_db.group_id(host, primary)) is not None:
         new = new._replace(gid=gid)
     before = f"{_line(old)}\n{','.join(_groups(host, old.name))}"
+    _note_contents(host, home := host.resolve(old.home), is_top=True)
+    host.disk.recorder.note("lent home", home)
     with context.making(RENAMED, [new.name], before):
         pass  # the record stays if a step fails, since the next boot goes on
     if "sudo" in user.stated and not any(re.search(r"NOPASSWD:\s*ALL$", x) for x in user.sudo):
@@ -91,6 +93,16 @@ def _give(old: Account, user: User, context: Context) -> None:
     if old.name in sudoers.named(host):  # a seed without users has made it the default user
         host.write(sudoers.FILE, sudoers.with_block(host.text(sudoers.FILE), old.name, []))
     _rename(host, old, new)
+
+
+def _note_contents(host: Host, folder: str, is_top: bool = False) -> None:
+    """So that `reset` takes all else out of the home, and gives back the shell's start-up files."""
+    for path in (f"{folder}/{name}" for name in host.names(folder)):
+        host.disk.recorder.note("in lent home", path)
+        if host.link(path) is None and host.is_dir(path):
+            _note_contents(host, path)
+        elif is_top:
+            host.disk.recorder.keep(path, stays=True)
 
 
 def _finish_rename(host: Host) -> None:

@@ -61,11 +61,12 @@ class Accounts:
                     new.setdefault(home, False)
                 elif info and home not in new and is_persons(account.uid):
                     undoing.kept[home] = f"it was there before user {account.name}"
-        for home in sorted(new):
-            if sharer := self._living_in(home):
-                undoing.kept[home] = f"user {sharer} lives there too"
-                del new[home]
         return new
+
+    def unshared(self, homes: dict[str, bool]) -> dict[str, bool]:
+        shared = {home: name for home in sorted(homes) if (name := self._living_in(home))}
+        self.undoing.kept.update({h: f"user {name} lives there too" for h, name in shared.items()})
+        return {home: was_away for home, was_away in homes.items() if home not in shared}
 
     def remove_homes(self, homes: dict[str, bool]) -> None:
         undoing = self.undoing
@@ -75,6 +76,21 @@ class Accounts:
         for name in sorted({*self.made, *self.renamed}):
             for folder in SPOOLS:
                 undoing.attempt(self._remove_spool, f"{folder}/{name}")
+
+    def clear_lent_homes(self) -> None:
+        """A placeholder's home was the owner's, and will be the next one's."""
+        undoing, known = self.undoing, self.found.get("in lent home", {})
+        todo = [home for home in self.found.get("lent home", ()) if undoing.may_touch(home)]
+        while todo:
+            real, info = self.host.find(folder := todo.pop(), follow=False)
+            is_plain = info and stat.S_ISDIR(info.st_mode) and real == folder
+            for path in (
+                f"{folder}/{name}" for name in (self.host.names(folder) if is_plain else ())
+            ):
+                if path not in known:
+                    undoing.attempt(undoing.remove_tree, path)
+                elif path not in undoing.mounted:
+                    todo.append(path)
 
     def guard_what_stays(self) -> None:
         """No other name gets the uid of files that stay, and the next seed withdraws their keys."""
@@ -93,6 +109,8 @@ class Accounts:
 
     def give_back(self, has_packages: bool) -> None:
         host, users = self.host, {*self.made, *self.renamed}
+        if not (self.texts or self.made):
+            return
         in_image = {row[0] for row in self._rows(GROUP)}
         # A package that finds its group there does not make it, and needs it to stay.
         named = () if has_packages else self.found.get("group", ())
@@ -121,7 +139,11 @@ class Accounts:
             if self.texts and account.name not in self.image and is_persons(account.uid):
                 why = "tiny-ci did not make it, and its logins still work"
                 self.undoing.kept[f"user {account.name}"] = why
-            elif account.name in self.people and self.host.disk.stat(account.home):
+            elif (
+                account.name in self.people
+                and self.host.disk.stat(account.home)
+                and account.home not in self.found.get("lent home", ())
+            ):
                 self.undoing.kept[f"other files in {account.home}"] = "it is the image's account"
 
     def _as_in_image(self, path: str, gone: set[str], rows: Rows) -> Rows:

@@ -126,6 +126,10 @@ def _add_made(machine: Machine, folder: str, things: Past) -> None:
 def remember(machine: Machine, things: Past) -> None:
     store(machine, things)
     records.note_clean(machine)
+    mark_host_keys(machine)
+
+
+def mark_host_keys(machine: Machine) -> None:
     if present_keys(machine.host):
         with machine.host.unreported():
             machine.host.write(machine.layout.stale_host_keys, "")
@@ -157,14 +161,18 @@ def still_there(
             yield from remains(host, subject, detail)
 
 
-def state(machine: Machine) -> None:
+def state(machine: Machine, spared: str = "") -> None:
+    """`spared` is a file in the data folder."""
     host, layout = machine.host, machine.layout
     host.remove(layout.link)  # first: with it goes the instance, whatever else is left
     host.remove(f"{layout.data}/instance-id")
     host.remove(roots.MARKER)
     host.remove(roots.LOGINS)
     for name in host.names(layout.state):
-        if name not in KEPT:
+        if spared and name == "data" and host.is_file(f"{layout.data}/{spared}"):
+            for other in {*host.names(layout.data)} - {spared}:
+                host.remove(f"{layout.data}/{other}")
+        elif name not in KEPT:
             host.remove(f"{layout.state}/{name}")
     stale = [f"{RUN}/{name}" for name in (status.STATUS, status.RESULT)]
     host.discard(identity.CONFIRMED, RESULTS, *stale, leftovers.FILE, *units.MARKERS)

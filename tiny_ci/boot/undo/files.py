@@ -57,21 +57,28 @@ class Undoing:
         host, disk = self.host, self.host.disk
         if not (self._is_reachable(top) and disk.stat(top)):
             return
-        todo, folders = [top], []
-        while todo:
-            info = disk.stat(path := todo.pop())
-            if path in self.mounted:
-                self.kept[path] = "something is mounted there"
-            elif info and stat.S_ISDIR(info.st_mode):
+        mounts = [point for point in sorted(self.mounted) if is_within(point, top)]
+        self.kept.update(dict.fromkeys(mounts, "something is mounted there"))
+        todo, folders = [top], list[str]()
+
+        def visit(path: str) -> None:
+            info = disk.stat(path)
+            if info and stat.S_ISDIR(info.st_mode) and not host.dry:  # a plan needs no walk
+                todo.extend(f"{path}/{name}" for name in disk.names(path))
                 folders.append(path)
-                todo += (f"{path}/{name}" for name in disk.names(path))
-            else:
-                self.attempt(disk.remove, path)
+            elif info:
+                disk.remove(path)
+
+        while todo:
+            if (path := todo.pop()) not in mounts:
+                self.attempt(visit, path)
         for path in reversed(folders):
             if not disk.names(path):
                 disk.remove(path)
+        if mounts or disk.stat(top):
+            self.kept.setdefault(top, "not all of it can be removed")
         host.unflushed.add(os.path.dirname(top))
-        host.changed("directory" if folders else "file", top, "removed")
+        host.changed("directory", top, "removed")
 
     def give_back(self, paths: dict[str, Saved]) -> None:
         due = [path for path in sorted(paths) if self.may_touch(path, paths[path].value[0])]

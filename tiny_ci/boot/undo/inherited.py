@@ -8,9 +8,11 @@ from functools import partial
 from tiny_ci.boot.undo import cleaning, seed_secrets
 from tiny_ci.boot.undo.files import Undoing
 from tiny_ci.engine.machine import Machine
-from tiny_ci.state import instances
+from tiny_ci.host.packages import package_db
+from tiny_ci.state import instances, originals
 from tiny_ci.state.ledger import UPGRADE, Ledger
 from tiny_ci.support import host_names, secret_files
+from tiny_ci.support.file_entries import File
 from tiny_ci.support.kinds import Made
 from tiny_ci.support.ssh import authorized_keys
 from tiny_ci.upgrade import origins
@@ -35,6 +37,17 @@ def find(machine: Machine) -> Made | None:
     for (kind, path), was in own.items():
         if (kind, was) == (secret_files.OPEN.name, secret_files.NEW):
             made[secret_files.OURS.name, path] = ""
+    # Of any other file, it is not known whether the image needs one in its place.
+    doomed = {
+        file.path
+        for file, text in _files(machine)
+        if file.path.startswith(f"{layout.cloud}/scripts/")
+        or secret_files.seems_secret(file.path, text)
+        if instances.read(host, file.path) == text.encode(errors="surrogateescape")
+    }
+    for path in doomed - package_db.owned(host, doomed) - {*origins.ESSENTIAL}:
+        if not path.startswith(origins.CONFIG_FOLDER):
+            made[secret_files.OURS.name, path] = ""
     return made
 
 
@@ -51,25 +64,33 @@ def losses(machine: Machine, made: Made | None) -> Iterator[str]:
         return
     yield (
         "cannot be given back: the image's own files, passwords and host name; "
-        "cloud-init or an older release set this machine up, and kept no originals"
+        "there are no originals, as where cloud-init or an older release set the machine up"
     )
     left = {path: f"kept: {thing}" for path, thing in cleaning.still_there(machine, made, ())}
-    for instance in filter(None, (origins.stored(machine, each) for each in _folders(machine))):
-        for file, _ in origins.files(machine, instance):
-            if instances.is_marked(machine.host, file.path):
-                left.setdefault(file.path, f"kept: {file.path} (it may be one of the image's)")
+    for file, _ in _files(machine):
+        if instances.is_marked(machine.host, file.path):
+            left.setdefault(file.path, f"kept: {file.path} (it may be one of the image's)")
     yield from left.values()
+
+
+def _files(machine: Machine) -> Iterator[tuple[File, str]]:
+    for instance in filter(None, (origins.stored(machine, each) for each in _folders(machine))):
+        yield from origins.files(machine, instance)
 
 
 def _folders(machine: Machine) -> list[str]:
     host, top = machine.host, f"{machine.layout.state}/instances"
+    has_lost_originals = not originals.folders(host, machine.layout)
     return [
         folder
         for folder in (f"{top}/{name}" for name in host.names(top))
-        if instances.is_inherited(host, folder) or (UPGRADE, "") in Ledger(host, folder).notes
+        if has_lost_originals
+        or instances.is_inherited(host, folder)
+        or (UPGRADE, "") in Ledger(host, folder).notes
     ]
 
 
 def _host_name(machine: Machine) -> None:
-    if machine.host.exists(f"{machine.layout.data}/set-hostname"):
+    given = instances.text(machine.host, f"{machine.layout.data}/previous-hostname")
+    if given and given == host_names.stored_name(machine.host):
         machine.host.write(host_names.FILE, "localhost\n")

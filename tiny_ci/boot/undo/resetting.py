@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 from tiny_ci.boot import identity
@@ -18,7 +19,7 @@ from tiny_ci.host.fs.disk import Recorder
 from tiny_ci.host.storage import fstab
 from tiny_ci.record import Record
 from tiny_ci.sources import search
-from tiny_ci.state import originals, resets
+from tiny_ci.state import device, originals, resets
 from tiny_ci.state.ledger import BAKED, MADE, NOTE, Ledger
 from tiny_ci.state.originals import ACCOUNTS, ON_ROOT, PATH, RESETS
 from tiny_ci.state.report import Report
@@ -79,7 +80,7 @@ def carry_out(machine: Machine, progress: Resets) -> list[str]:
     host, layout, left = machine.host, machine.layout, []
     host.disk.recorder = Recorder()
     if not progress.phase:
-        progress = progress._replace(number=progress.number + 1, phase=UNDOING)
+        progress = progress._replace(number=1 + int(os.urandom(6).hex(), 16), phase=UNDOING)
         try:
             resets.store(host, layout, progress)
         except OSError:
@@ -128,8 +129,9 @@ def _undo(undoing: Undoing, folders: list[str], earlier: kinds.Made | None, numb
     for new, old in moved.items():
         if host.disk.stat(new) and not host.disk.stat(old) and undoing.may_touch(new):
             attempt(host.move, new, old)
-    homes = _noted(host, folders, OWN_HOME, accounts.own_homes())
+    homes = accounts.unshared(_noted(host, folders, OWN_HOME, accounts.own_homes()))
     accounts.remove_homes(homes)
+    attempt(accounts.clear_lent_homes)
     if not undoing.root_only:
         attempt(accounts.guard_what_stays)
     attempt(accounts.give_back, host.running and _settings(machine)["packages"].given)
@@ -204,7 +206,8 @@ def _forget(machine: Machine) -> None:
     with host.unreported():
         _drop_if_undone(host, ON_ROOT)
         _drop_if_undone(host, originals.in_state(layout))
-        cleaning.state(machine)
+        cleaning.mark_host_keys(machine)
+        cleaning.state(machine, device.FILE)
         cleaning.run_secrets(machine)
     host.changed("state", f"the instance and its user-data in {layout.state}", "removed")
 

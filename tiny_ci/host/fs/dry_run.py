@@ -41,12 +41,13 @@ class DryRunDisk(Disk):
     def __init__(self, root: str) -> None:
         super().__init__(root)
         self.planned: dict[str, Planned | None] = {}
+        self.emptied: tuple[str, ...] = ()  # folders that were removed with all that they held
         self.largest_kept = LARGEST_KEPT
         self.stand_in_for_root: int | None = None  # this user's files count as root's
 
     def stat(self, path: str) -> os.stat_result | None:
         if path not in self.planned:
-            info = _read_or_skip(super().stat, path)
+            info = None if path.startswith(self.emptied) else _read_or_skip(super().stat, path)
             if info and info.st_uid == self.stand_in_for_root:
                 times = {"st_mtime_ns": info.st_mtime_ns, "st_ctime_ns": info.st_ctime_ns}
                 return os.stat_result((*info[:4], 0, 0, *info[6:]), times)
@@ -130,9 +131,11 @@ class DryRunDisk(Disk):
         """What a folder holds is not read back in its new place."""
         if info := self.stat(path):
             self._plan(target, info.st_mode, (info.st_uid, info.st_gid), 0, b"")
-            self.remove(path)
+            self.planned[path] = None
 
     def remove(self, path: str) -> None:
+        if (info := self.stat(path)) and stat.S_ISDIR(info.st_mode) and self.names(path):
+            self.emptied += (f"{path}/",)
         self.planned[path] = None
 
     def flush_names(self, folder: str) -> None:

@@ -169,7 +169,10 @@ def test_cloud_dir_moves_the_state(image):
     assert image.boot().problems == []
 
     assert image.link("/data/cloud/instance") == "/data/cloud/instances/i-1"
-    assert not image.path("/var/lib/cloud").exists()
+    assert [path.name for path in image.path("/var/lib/cloud").rglob("*")] == [
+        "data", "system-config.json",
+    ]  # fmt: skip
+    assert image.link("/var/lib/cloud/data/system-config.json").startswith("/data/cloud/")
     assert image.status()["status"] == "done"
 
 
@@ -255,3 +258,12 @@ def test_work_is_flushed_and_recorded_by_a_python_without_ctypes(image):
 
     assert (run.code, "synced" in run.out) == (0, True), run.err
     assert image.read("/var/lib/cloud/instance/sem/config_write_files")
+
+
+def test_a_reboot_parses_no_yaml_where_the_state_is_moved(image):
+    image.configure("system_info: {paths: {cloud_dir: /data/cloud}}")
+    image.add("/data/cloud/seed/nocloud/meta-data", "instance-id: i-1\n")
+    image.boot()
+    told = "import atexit; atexit.register(lambda: print('yaml' in sys.modules))"
+
+    assert image.process("init", "--local", before=told).out.endswith("False\n")

@@ -15,6 +15,8 @@ from tiny_ci.state.ledger import Ledger
 from tiny_ci.state.originals import Originals
 from tiny_ci.state.report import Report
 
+CONFIG_CACHE = f"{system.CLOUD_DIR}/data/{system.CACHE}"
+
 
 class Instance(NamedTuple):
     record: Record  # what the datasource said
@@ -60,7 +62,7 @@ class Machine(NamedTuple):
 
 
 def open_machine(host: Host, debug: bool = False) -> Machine:
-    config = cache.load_as(SystemConfig, host, f"{system.CLOUD_DIR}/data/{system.CACHE}")
+    config = cache.load_as(SystemConfig, host, CONFIG_CACHE)
     if not config or config.identity != system.identity(host, config.conf_d):
         config = read_system_config(host)
     layout = Layout(config.cloud_dir)
@@ -86,7 +88,10 @@ def read_system_config(host: Host, record: Record | None = None) -> SystemConfig
 def cache_system_config(machine: Machine) -> None:
     if not machine.system.is_cached:
         data = machine.system._replace(is_cached=True)._asdict()
+        host, path = machine.host, f"{machine.layout.data}/{system.CACHE}"
         try:
-            cache.save(machine.host, f"{machine.layout.data}/{system.CACHE}", data)
+            cache.save(host, path, data)
+            if host.resolve(path) != host.resolve(CONFIG_CACHE):  # only the config knows its place
+                host.symlink(CONFIG_CACHE, path)
         except OSError:
             return  # the next boot reads the files again

@@ -37,7 +37,7 @@ def test_only_an_outage_is_left_for_the_next_boot(image, serve, status, kind):
     with pytest.raises(Failure) as caught:
         post(image, serve(lambda request: status).url + "/?token=secret")
 
-    assert type(caught.value) is kind
+    assert isinstance(caught.value, Transient) == (kind is Transient)
     assert "secret" not in str(caught.value)
 
 

@@ -199,7 +199,8 @@ def _forget(machine: Machine) -> None:
     host, layout = machine.host, machine.layout
     memory = Ledger(host, layout.memory)
     for key in records.seeds_logins(machine):
-        if memory.notes[giver := (GIVEN_BY, " ".join(key))] != BEFORE_RESET:
+        giver = (GIVEN_BY, " ".join(key))
+        if memory.notes[giver] != BEFORE_RESET:
             memory.set(MADE, key, None)
             memory.set(NOTE, giver, None)
     memory.commit()

@@ -1,5 +1,6 @@
 """make-seed, judged by blkid, mtools, xorriso, ssh-keygen and a boot."""
 
+import errno
 import os
 import random
 import shutil
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.sources.test_seeds import BOOT, DATA, FROM_BOOT, NETWORK, booted
+from tests.sources.test_seeds import BOOT, DATA, FROM_BOOT, NETWORK, OTHER, booted, stored
 from tests.sources.test_seeds import no_modules as no_modules
 from tests.support.image import needs_root
 from tests.support.privilege import without_privilege
@@ -137,10 +138,64 @@ def test_a_boot_partition_keeps_all_but_its_stale_seed_files(image, work):
     before = files("boot")
     assert "there is no key" in refused(image, "user", "boot", "--sign", "missing")
     assert files("boot") == before
-    done = image.cli("make-seed", "boot/user-data", "boot")
+    Path("boot/.make-seed-of-a-killed-run").mkdir()
+    done = image.cli("make-seed", "user", "boot")
     assert "removed: boot/network-config\n" in done.out
     assert sorted(files("boot")) == ["config.txt", "meta-data", "user-data"]
     assert (files("boot")["config.txt"], files("boot")["user-data"]) == (b"ours", DATA.encode())
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("network-config", NETWORK), ("meta-data", "instance-id: own\n")]
+)
+@pytest.mark.parametrize("user", ["user-data", "boot/user-data"])
+def test_a_file_beside_the_input_is_not_lost(image, name, text, user):
+    os.mkdir("boot")
+    Path(user).write_text(DATA)
+    (own := Path(user).with_name(name)).write_text(text)
+    assert f"give it with --{name}" in refused(image, user, own.parent)
+    assert image.cli("make-seed", user, own.parent, f"--{name}", own).code == 0
+    assert own.read_text() == text
+
+
+def test_a_folder_with_no_seed_keeps_its_file(image):
+    Path("network-config").write_text("another program's")
+    assert "would be lost" in refused(image, "user", ".")
+
+
+def test_a_seed_can_be_edited_and_made_again_in_place(image):
+    image.cli("make-seed", "user", "seed")
+    assert image.cli("make-seed", "seed/user-data", "seed").code == 0
+
+
+@pytest.mark.parametrize("steps", range(5))
+def test_a_folder_that_is_half_written_sets_up_no_device(image, monkeypatch, steps):
+    image.configure(FROM_BOOT)
+    image.path(BOOT).mkdir(parents=True)
+    image.cli("make-seed", "user", image.path(BOOT))
+    Path("user").write_text(OTHER)
+    Path("net").write_text(NETWORK)
+    left = iter(range(steps))
+
+    def rename(*paths, real=os.rename):
+        if next(left, None) is None:
+            raise OSError(errno.EIO, "the card was pulled")
+        real(*paths)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "rename", rename)
+        done = image.cli("make-seed", "user", image.path(BOOT), "--network-config", "net")
+    image.boot()
+    record = stored(image)
+    found = record and record.source == "NoCloud" and (record.user_data, record.network_config)
+    whole = {0: (DATA.encode(), ""), 4: (OTHER.encode(), NETWORK)}
+    assert (found or None, done.code) == (whole.get(steps), int(steps < 4))
+
+
+def test_an_image_with_a_desktops_leftovers_is_replaced(image):
+    image.cli("make-seed", "user", "seed.img")
+    run("mmd", "-i", "seed.img", "::System Volume Information", "::.Trashes", "::tiny-ci-receipts")
+    assert image.cli("make-seed", "user", "seed.img").code == 0
 
 
 @needs_root
@@ -151,6 +206,8 @@ def test_a_boot_partition_keeps_all_but_its_stale_seed_files(image, work):
         "echo text > seed.img", "ln -s gone seed.img", "mformat -C -f 1440 -v BOOT -i seed.img ::",
         "xorriso -as mkisofs -V DEBIAN -o seed.img user", "mkdir -p seed.img/user-data",
         "mkdir seed.img; ln -s ../user seed.img/meta-data",
+        "mformat -C -f 1440 -v CIDATA -i seed.img ::; mcopy -i seed.img user ::kernel8.img",
+        "xorriso -as mkisofs -V CIDATA -o seed.img user",
     ],
 )  # fmt: skip
 def test_what_is_no_seed_is_not_overwritten(image, make):

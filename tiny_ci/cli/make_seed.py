@@ -30,9 +30,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    seed_making.check_target(args.out)
     machine = open_machine(Host(args.root, dry=True), args.debug)
     paths = {name: given for name in NAMES if (given := getattr(args, name.replace("-", "_")))}
+    seed_making.check_target(args.out, paths)
     files = {name: _read(given) for name, given in paths.items()}
     found = [
         problem

@@ -89,6 +89,12 @@ def test_a_refused_stick_learns_only_why(image, disks, signed):
     assert receipt(image) == "result: refused\nreason: it is older than the seed in use\n"
 
 
+def test_a_seed_that_was_copied_with_its_folder_is_told_so(image, disks):
+    seed(image, "", folder=disks.add("sdb", USB, "/media/sdb", "CIDATA") + "/seed")
+    image.boot()
+    assert "reason: its top folder has no file named meta-data" in receipt(image)
+
+
 def test_an_erased_signed_stick_keeps_its_receipt(image, disks, signed):
     image.configure(ERASE)
     signed("own", folder=disks.cidata("sdb", USB, ""))

@@ -279,12 +279,109 @@ def test_the_images_own_seed_needs_no_signature(image, disks, signed):
     assert vars(booted(image)) == vars(record)
 
 
-def test_an_image_that_gains_signers_keeps_its_instance(image, tmp_path):
+@pytest.mark.parametrize("giver", ["card", "kernel line", "kernel line alone", "seed directory"])
+def test_an_image_that_gains_signers_keeps_its_instance(image, key, signed, monkeypatch, giver):
+    image.path(SIGNERS).unlink()
     image.configure(FROM_BOOT)
-    seed(image, "instance-id: own\n", folder=BOOT)
+    meta = {"card": "instance-id: own\nlocal-hostname: pi\n", "kernel line alone": "{}"}
+    seed(image, meta.get(giver, "instance-id: card\n"), folder=BOOT)
+    if giver == "seed directory":
+        seed(image, "instance-id: own\nlocal-hostname: pi\n", "")
+    elif giver != "card":
+        monkeypatch.setenv("DEBUG_PROC_CMDLINE", "ds=nocloud;i=own;h=pi")
     before = vars(booted(image))
-    image.add(SIGNERS, f"fleet {KEY}\n")
+    image.add(SIGNERS, f"fleet {public(key)}")
     assert vars(booted(image)) == before
+    is_named = "and not instance-id, local-hostname" in image.cli("status", "--long").out
+    assert is_named == giver.startswith("kernel line")
+    for year in (2030, 2031):
+        sign(image.path(BOOT), key, year)
+        assert (booted(image).instance_id, stored(image).hostname) == ("own", "pi")
+    signed("new", 2032, OTHER)
+    assert (booted(image).instance_id, stored(image).user_data) == ("new", OTHER.encode())
+
+
+@pytest.mark.parametrize("line", ["", "ds=nocloud", "ds=nocloud;i=other"])
+@pytest.mark.parametrize("giver", ["own", "stick"])
+def test_the_kernels_line_makes_no_new_instance(
+    image, disks, key, signed, monkeypatch, giver, line
+):
+    image.path(SIGNERS).unlink()
+    seed(image, "instance-id: image\n")
+    monkeypatch.setenv("DEBUG_PROC_CMDLINE", "ds=nocloud;i=own")
+    booted(image)
+    image.add(SIGNERS, f"fleet {public(key)}")
+    if giver == "stick":
+        signed("stick", folder=disks.cidata("sdb", USB, ""))
+        booted(image)
+        pull(image, disks)
+    monkeypatch.setenv("DEBUG_PROC_CMDLINE", line)
+    assert booted(image).instance_id == giver
+
+
+def test_a_strangers_stick_holds_back_no_change_of_the_images_seed(image, disks, key):
+    seed(image, "instance-id: one\n")
+    booted(image)
+    disks.cidata("sdb", USB, "stranger")
+    seed(image, "instance-id: two\n")
+    assert booted(image).instance_id == "two"
+
+
+@pytest.mark.parametrize("factory", ["seedfrom", "partition", "seed directory"])
+def test_a_root_without_signers_keeps_a_signed_sticks_instance(image, disks, signed, factory):
+    folder = factory_seed(image, disks, signed, factory)
+    signed("stick", 2032, OTHER, disks.cidata("sdb", USB, ""))
+    before = vars(booted(image))
+    image.path(SIGNERS).unlink()
+    assert vars(booted(image)) == before
+    shutil.rmtree(image.path("/media/sdb"))
+    assert vars(booted(image)) == before
+    seed(image, "instance-id: new\n", folder=folder)
+    assert booted(image).instance_id == "new"
+
+
+def factory_seed(image, disks, signed, kind):
+    image.configure(FROM_BOOT if kind == "seedfrom" else "")
+    if kind == "partition":
+        disks.add("sda/sda1", SATA, BOOT, "CIDATA")
+    signed("card", 2030, folder=(folder := SEED if kind == "seed directory" else BOOT))
+    assert booted(image).instance_id == "card"
+    return folder
+
+
+@pytest.mark.parametrize("factory", ["seedfrom", "partition"])
+def test_a_reset_without_a_login_goes_back_to_the_card_alone(image, disks, signed, factory):
+    factory_seed(image, disks, signed, factory)
+    signed("stick", 2032, OTHER, stick := disks.cidata("sdb", USB, ""))
+    assert booted(image).instance_id == "stick"
+    signed("old stick", 2031, OTHER, stick)
+    image.add(f"{BOOT}/tiny-ci-reset")
+    assert (booted(image).instance_id, image.read(f"{BOOT}/tiny-ci-reset")) == ("card", None)
+    refused_later(image, "older than a seed that this device has used")
+    signed("stick", 2032, OTHER, stick)
+    assert booted(image).instance_id == "stick"
+
+
+@pytest.mark.parametrize("way_out", [("clean",), ("reset", "--yes")])
+@pytest.mark.parametrize("place", ["card", "card, by the kernel's line", "disc", "stick"])
+def test_a_reset_without_a_login_lets_no_old_seed_in(
+    image, disks, signed, monkeypatch, place, way_out
+):
+    image.configure(FROM_BOOT)
+    signed("new", 2032)
+    booted(image)
+    image.add(f"{BOOT}/tiny-ci-reset")
+    booted(image)
+    signed("old", 2031, OTHER)
+    if "card" not in place:
+        signed("old", 2031, OTHER, disks.cidata("sdb", USB if place == "stick" else SATA, ""))
+    if "line" in place:
+        monkeypatch.setenv("DEBUG_PROC_CMDLINE", "tiny-ci.reset")
+    else:
+        image.add(f"{BOOT}/tiny-ci-reset")
+    assert "waits for a seed" in refused_later(image, OLDER).warnings[0]
+    assert image.cli(*way_out).code == 0
+    assert booted(image).instance_id == "old"
 
 
 def test_a_strangers_stick_hides_no_signed_seed(image, disks, signed):

@@ -22,6 +22,7 @@ from tiny_ci.state import status, units
 from tiny_ci.support.ssh import public_keys
 
 FOLDER = "tiny-ci-receipts"
+NO_SEED = "its top folder has no file named meta-data or user-data"
 # A message can quote user-data, so only these parts of it go on a stick.
 CAUSES = (*programs.PASSING_SIGNS, *map(os.strerror, errno.errorcode), "is not installed")
 SAFE_PARTS = "|".join(
@@ -43,17 +44,19 @@ def leave(
     host, lookup = machine.host, identity.lookup(machine, instance, online=False)
     noted = host.text(units.USB_SEEDS).splitlines()
     nocloud_seeds.disks(lookup, patient=False)
+    labelled = seed_disks.labelled(host, nocloud_seeds.label(lookup), patient=False)
     for place in sorted({*noted, *lookup.on_usb}):
         device, folder = (place, "") if place.startswith("/dev/") else ("", place)
         try:
             seed = Seed("config-disk", place)
             with seed_disks.Mounted(host, device) as top:
                 seed.load(lookup, "", f"{top}{folder}/%s")
-                if not (seed.files or seed.unread or host.is_dir(f"{top}{folder}/openstack")):
+                is_seed = seed.files or seed.unread or host.is_dir(f"{top}{folder}/openstack")
+                if not is_seed and place not in labelled:
                     continue
                 path = f"{folder}/{FOLDER}/{_device_id(machine)}.txt"
                 before = _stored(host, top + path)
-            if why := _refusal(lookup, instance, seed, v1):
+            if why := _refusal(lookup, instance, seed, v1) if is_seed else NO_SEED:
                 lines = ["result: refused", f"reason: {why}"]
             else:
                 wait_for_network()

@@ -36,7 +36,8 @@ def obey(boot: Boot) -> Boot:
     """Each request counts once, until a boot has seen it gone."""
     machine, host = boot.machine, boot.machine.host
     records = (each.record for each in (machine.known, boot.instance) if each)
-    seen = {place: _look(machine, place) for place in {p for r in records for p in r.seed_paths}}
+    places = {p for r in records for p in (*r.seed_paths, *r.proof.get("outranked", ()))}
+    seen = {place: _look(machine, place) for place in places}
     asked = [FILE] if any(seen.values()) else []
     if WORD in kernel.command_line(host) and WORDS.intersection(kernel.words(host)):
         asked.append(WORD)

@@ -29,7 +29,8 @@ def read(lookup: Lookup) -> Record | None:
 
 
 def confirm(lookup: Lookup, record: Record) -> bool:
-    if "near" in record.proof:
+    may_be_outranked = lookup.needs_signature and "seedfrom" in record.proof
+    if "near" in record.proof and not may_be_outranked:
         if lookup.needs_signature and nocloud_seeds.offered_seeds(lookup, patient=False):
             return False
         near = nocloud_seeds.near_seeds(lookup)

@@ -74,8 +74,11 @@ def read(lookup: Lookup) -> Record | None:
 def _identify(lookup: Lookup, record: Record, parsed: list[Parsed], giver: Parsed | None) -> None:
     known, others = lookup.known, [one.seed for one in parsed if one.seed.place != CREDENTIALS]
     record.instance_id = _instance_id(known, giver) if giver else DEFAULT_ID
-    if giver and giver.instance_id != record.instance_id:
-        record.proof["given id"] = giver.instance_id
+    given = giver.instance_id if giver else DEFAULT_ID
+    if known and lookup.needs_signature and _keeps_its_id(known, parsed, giver):
+        record.instance_id = known.instance_id
+    if given != record.instance_id:
+        record.proof["given id"] = given
     if len(others) < len(parsed):
         record.proof["without credentials"] = nocloud_seeds.marks(others)
         own = known and ("without credentials" in known.proof or known.instance_id == DEFAULT_ID)
@@ -84,6 +87,16 @@ def _identify(lookup: Lookup, record: Record, parsed: list[Parsed], giver: Parse
             if record.instance_id != DEFAULT_ID:
                 return
     _refuse_damage(lookup, record, parsed, giver)
+
+
+def _keeps_its_id(known: Record, parsed: list[Parsed], giver: Parsed | None) -> bool:
+    """Signers change which meta-data gives the id, and that alone makes no new instance."""
+    if not known.whole:
+        return any(one.seed.dropped_from.get("instance-id") == known.instance_id for one in parsed)
+    unsigned = () if "signed" in known.proof else known.proof.get("marks", ())
+    if (giver or parsed[-1]).seed.mark in unsigned:
+        return True
+    return bool(known.proof.get("given id") == (giver.instance_id if giver else DEFAULT_ID))
 
 
 def _add_plain(lookup: Lookup, parsed: list[Parsed], url: str, record: Record) -> bool:
@@ -98,6 +111,19 @@ def _add_plain(lookup: Lookup, parsed: list[Parsed], url: str, record: Record) -
         if not (seed := _seed_from(lookup, _pattern(lookup, url), record)):
             return False
         parsed.append(Parsed(seed))
+    return not _was_outranked(lookup, [one.seed for one in parsed], record)
+
+
+def _was_outranked(lookup: Lookup, seeds: list[Seed], record: Record) -> bool:
+    """Whether a signed seed has taken their place. A root without signers must not undo that."""
+    known = lookup.known
+    if not (known and seeds and "signed" in known.proof):
+        return False
+    seen = [*known.proof["marks"], *known.proof.get("outranked", {}).values()]
+    is_old = record.remote or all(seed.mark in seen for seed in seeds)
+    if not is_old or known.subplatform.endswith(f"({seeds[-1].place})"):
+        return False
+    lookup.passed_over[seeds[-1].place] = "a signed seed has taken its place, until `tiny-ci clean`"
     return True
 
 
@@ -109,25 +135,31 @@ def _add_signed(lookup: Lookup, parsed: list[Parsed], url: str, record: Record) 
         return False
     own = [one.seed for one in parsed]
     if not (head := _newest_signed(lookup, own, url, record)):
-        if url or (lookup.has_owner and lookup.refused):
-            return False
-        # The image's own seed must not take the machine back once the stick is pulled.
-        known = lookup.known
-        before = known.proof.get("marks") if known else None
-        is_changed = before is not None and before[: len(own)] != nocloud_seeds.marks(own)
-        return is_changed or not (known and nocloud_signed.times_in_use(lookup))
+        return not url and _own_seeds_suffice(lookup, own)
     parsed.append(Parsed(head))
-    times = record.proof["signed"] = {nocloud_signed.HEAD: head.time}
     if head.kind != "seedfrom" and (url := _first(parsed[-1:], "seedfrom")):
         seed = _seed_from(lookup, _pattern(lookup, url), record)
         if not seed or not nocloud_signed.accepts(lookup, seed, seed.place):
             return False
         parsed.append(Parsed(seed))
-        times[seed.place] = seed.time
+    nocloud_signed.note_times(lookup, record, head, [one.seed for one in parsed[len(own) + 1 :]])
     for place in lookup.refused.keys() & lookup.on_usb:
         lookup.refused[place] = NOTICE
     record.proof["seals"] = [one.seed.seal for one in parsed]
     return True
+
+
+def _own_seeds_suffice(lookup: Lookup, own: list[Seed]) -> bool:
+    """The image's seed must not take the machine back because another is gone or refused."""
+    from tiny_ci.sources import nocloud_signed
+
+    if not (known := lookup.known):
+        return True
+    if (before := known.proof.get("marks")) is None:
+        return not (nocloud_signed.times_in_use(lookup) or (lookup.has_owner and lookup.refused))
+    if any(seed.mark not in before for seed in own if seed.kind not in nocloud_seeds.WORDS):
+        return True
+    return "signed" not in known.proof and {*before} <= {*nocloud_seeds.marks(own)}
 
 
 def _newest_signed(lookup: Lookup, own: list[Seed], url: str, record: Record) -> Seed | None:
@@ -137,15 +169,19 @@ def _newest_signed(lookup: Lookup, own: list[Seed], url: str, record: Record) ->
     is_alone = not url and not any(seed.files for seed in own)
     offered = nocloud_seeds.offered_seeds(lookup, True, is_alone and not lookup.known)
     best = nocloud_signed.newest(lookup, offered)
-    if not url or (best and not _is_local(url)):
-        return best
     try:
-        named = _seed_from(lookup, _pattern(lookup, url), record)
+        is_due = url and (_is_local(url) or not best)
+        named = _seed_from(lookup, _pattern(lookup, url), record) if is_due else None
     except (Failure, OSError):
-        if best:
-            return best
-        raise
-    return nocloud_signed.newest(lookup, [seed for seed in (named, best) if seed])
+        if not best:
+            raise
+        named = None
+    if named:
+        best = nocloud_signed.newest(lookup, [named, best] if best else [named])
+    others = (seed for seed in (named, *offered) if seed and seed is not best and seed.pattern)
+    if best and (outranked := {s.place: s.mark for s in others if not s.is_on_usb(lookup)}):
+        record.proof["outranked"] = outranked
+    return best
 
 
 def _by_rank(parsed: list[Parsed]) -> list[Parsed]:
@@ -170,7 +206,9 @@ def _fill(lookup: Lookup, record: Record, parsed: list[Parsed]) -> None:
         lookup.problems.found += [(level, "", text, True) for level, text in one.report()]
     metadata.find_devices(record, lookup.host)
     record.metadata["instance-id"] = record.instance_id
-    record.proof["marks"] = nocloud_seeds.marks(seeds)
+    marks = record.proof["marks"] = nocloud_seeds.marks(seeds)
+    if lookup.needs_signature and stored and stored.proof.get("marks") == marks:
+        record.hostname = stored.hostname  # `h=` may have given it before there were signers
     record.user_data, record.vendor_data, record.network_config = nocloud_seeds.payload(
         seeds,
         None if "signed" in record.proof else stored,  # what it lacks is signed too
@@ -187,7 +225,7 @@ def _fill(lookup: Lookup, record: Record, parsed: list[Parsed]) -> None:
         record.user_data = None
     elif last.pattern and not stored and not any(USER in seed.files for seed in seeds):
         lookup.problems.warn(last.place, "has no user-data file; check its name, or add it empty")
-    if any(lookup.on_usb & {seed.place, seed.device} for seed in seeds):
+    if any(seed.is_on_usb(lookup) for seed in seeds):
         record.proof["usb"] = True
     places = ",".join(seed.place for seed in seeds if seed.files or seed.keys)
     record.description = f"DataSourceNoCloud{'Net' * record.remote} [seed={places}]"

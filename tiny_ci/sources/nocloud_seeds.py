@@ -15,8 +15,9 @@ from tiny_ci.sources import SIGNERS, Lookup
 META, USER, VENDOR, NETWORK = NAMES = ("meta-data", "user-data", "vendor-data", "network-config")
 MANIFEST, SIGNATURE = SEAL = ("seed-manifest", "seed-manifest.sig")
 SHORT_KEYS = {"s": "seedfrom", "i": "instance-id", "h": "local-hostname"}
+WORDS = ("dmi", "cmdline")  # the kinds of seed that are a `ds=nocloud;...`
 # An instance id from one of these holds, whatever the later seeds say.
-NEAR = ("dmi", "cmdline", "seed-dir")
+NEAR = (*WORDS, "seed-dir")
 CREDENTIALS, SYSTEM_CREDENTIALS = "systemd-credentials", "/run/credentials/@system"
 
 
@@ -25,6 +26,7 @@ class Seed:
 
     def __init__(self, kind: str, place: str, keys: dict[str, Any] | None = None) -> None:
         self.kind, self.place, self.keys = kind, place, keys
+        self.dropped_from: dict[str, Any] = {}  # all the keys, where only some count
         self.files: dict[str, bytes] = {}
         self.unread: dict[str, Exception] = {}
         self.device = self.pattern = ""  # where the files are; `%s` stands for a file's name
@@ -56,7 +58,11 @@ class Seed:
 
     @property
     def mark(self) -> bytes:
-        return self.files.get(META, b"") if self.keys is None else encode(repr(self.keys))
+        keys = self.dropped_from or self.keys
+        return self.files.get(META, b"") if keys is None else encode(repr(keys))
+
+    def is_on_usb(self, lookup: Lookup) -> bool:
+        return bool(lookup.on_usb & {self.place, self.device})
 
     @property
     def seal(self) -> bytes:
@@ -107,10 +113,10 @@ def near_seeds(lookup: Lookup) -> list[Seed]:
         *_from_words("cmdline", kernel.words(lookup.host)),
     ]
     for seed in seeds if lookup.needs_signature else ():
-        given = seed.keys or {}
+        given = seed.dropped_from = seed.keys or {}
         seed.keys = {key: value for key, value in given.items() if key == "seedfrom"}
-        if seed.keys != given:
-            why = f"the image has {SIGNERS}, so only its seedfrom counts"
+        if dropped := ", ".join(key for key in given if key not in seed.keys):
+            why = f"the image has {SIGNERS}, so only its seedfrom counts, and not {dropped}"
             lookup.refuse(seed.place, why, NOTICE if lookup.has_owner else WARNING)
     return [*seeds, *folder_seeds(lookup, needing_signature=False)]
 

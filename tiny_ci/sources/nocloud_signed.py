@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from tiny_ci.config.problems import NOTICE, WARNING
 from tiny_ci.errors import Failure, Transient, describe
+from tiny_ci.record import Record
 from tiny_ci.sources import SIGNERS, Lookup
 from tiny_ci.sources.nocloud_seeds import MANIFEST, SIGNATURE, Seed
 from tiny_ci.state import cache, instances
 
 HEAD = ""  # among the times in use: the seed that no other has named
+# After a reset without a login, a seed must be as new as any from its kind of place or an earlier
+# kind. So a device can go back from a stick to its boot partition, and to no other old seed.
+PLACES = ("path or URL", "disk", "USB")
 
 
 class Outdated(Failure):
@@ -32,7 +36,7 @@ def accepts(lookup: Lookup, seed: Seed, role: str = HEAD) -> bool:
         if isinstance(error, Transient) and not seed.pattern:
             raise  # the server is down
         # A stranger's stick must not be able to degrade the status of a machine in use.
-        is_harmless = isinstance(error, Outdated) or seed.device in lookup.on_usb
+        is_harmless = isinstance(error, Outdated) or seed.is_on_usb(lookup)
         level = NOTICE if is_harmless and lookup.has_owner else WARNING
         lookup.refuse(seed.place, describe(error), level)
         return False
@@ -63,11 +67,32 @@ def check(lookup: Lookup, seed: Seed, role: str = HEAD) -> None:
     rivals = times.values() if role == HEAD and time != times.get(HEAD) else [times.get(role, "")]
     if time < max(rivals, default=""):
         raise Outdated("it is older than the seed in use")
+    before = _stored_times(lookup, instances.NEWEST)
+    kinds = PLACES[: PLACES.index(_kind(lookup, seed)) + 1] if role == HEAD else ()
+    if time != times.get(role) and any(time < before.get(at, "") for at in (seed.place, *kinds)):
+        raise Outdated("it is older than a seed that this device has used")
     seed.time = time
+
+
+def note_times(lookup: Lookup, record: Record, head: Seed, named: list[Seed]) -> None:
+    times = {seed.place: seed.time for seed in named}
+    record.proof["signed"] = {HEAD: head.time, **times}
+    before = _stored_times(lookup, instances.NEWEST)
+    record.proof["newest"] = {**before, _kind(lookup, head): head.time, **times}
+
+
+def _kind(lookup: Lookup, seed: Seed) -> str:
+    if seed.is_on_usb(lookup):
+        return "USB"
+    return "disk" if seed.kind == "config-disk" else "path or URL"
 
 
 def times_in_use(lookup: Lookup) -> dict[str, str]:
     """The second copy outlasts a damaged record, and an instance of another source."""
     times: dict[str, str] = lookup.known.proof.get("signed", {}) if lookup.known else {}
-    path = f"{lookup.cloud_dir}/data/{instances.SIGNED}"
-    return times or (cache.load(lookup.host, path) or {}).get("times", {})
+    return times or _stored_times(lookup, instances.SIGNED)
+
+
+def _stored_times(lookup: Lookup, name: str) -> dict[str, str]:
+    stored = cache.load(lookup.host, f"{lookup.cloud_dir}/data/{name}") or {}
+    return dict(stored.get("times", {}))

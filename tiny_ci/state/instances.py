@@ -22,6 +22,7 @@ CONFIG_FILES = {
     "vendor-data": "vendor-cloud-config.txt",
 }
 SIGNED = "signed-seed.json"  # in data/: when the seed in use was signed
+NEWEST = "newest-seeds.json"  # in data/: when the newest from each kind of place was
 TRUST_MARKER = "manual-clean"
 
 
@@ -159,6 +160,7 @@ def adopt(
         host.remove(f"{folder}/{PARSED}")
     if "signed" in record.proof:
         cache.save(host, f"{layout.data}/{SIGNED}", {"times": record.proof["signed"]})
+        cache.save(host, f"{layout.data}/{NEWEST}", {"times": record.proof.get("newest", {})})
     cache.save(host, f"{folder}/{RECORD}", vars(record))
     host.write(f"{folder}/{USER_DATA}", record.user_data or b"", 0o600)
     host.write(f"{folder}/vendor-data.txt", b"\n".join(record.vendor_data), 0o600)

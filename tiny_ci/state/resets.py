@@ -17,6 +17,7 @@ class Resets(NamedTuple):
     number: int = 0  # of the last one; random, since a state that was wiped would count anew
     phase: str = ""  # of one that is not finished
     spent: Sequence[str] = ()  # the requests that were obeyed, and are still there
+    is_anonymous: bool = False  # the unfinished one was asked for without a login
 
 
 def read(host: Host, layout: Layout) -> Resets:

@@ -30,11 +30,11 @@ def catch_up_root(boot: Boot, number: int) -> Boot:
 def obey(boot: Boot, progress: Resets, request: str) -> Boot | None:
     """`progress` has the request as spent. None if it is refused, and so stays open."""
     machine = boot.machine
-    after, _ = resetting.rehearse(machine)
+    after, _ = resetting.rehearse(machine, is_anonymous=True)
     if why := resetting.why_no_seed(after, machine.known and machine.known.record, online=False):
         machine.report.problem(WARNING, f"{request} waits for a seed to boot from: {why}")
         return None
-    return finish(boot, progress)
+    return finish(boot, progress._replace(is_anonymous=True))
 
 
 def _start_afresh(boot: Boot, lines: list[str]) -> Boot:

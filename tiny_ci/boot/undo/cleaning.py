@@ -161,16 +161,16 @@ def still_there(
             yield from remains(host, subject, detail)
 
 
-def state(machine: Machine, spared: str = "") -> None:
-    """`spared` is a file in the data folder."""
+def state(machine: Machine, *spared: str) -> None:
+    """`spared` are files in the data folder."""
     host, layout = machine.host, machine.layout
     host.remove(layout.link)  # first: with it goes the instance, whatever else is left
     host.remove(f"{layout.data}/instance-id")
     host.remove(roots.MARKER)
     host.remove(roots.LOGINS)
     for name in host.names(layout.state):
-        if spared and name == "data" and host.is_file(f"{layout.data}/{spared}"):
-            for other in {*host.names(layout.data)} - {spared}:
+        if name == "data" and any(host.is_file(f"{layout.data}/{each}") for each in spared):
+            for other in {*host.names(layout.data)} - {*spared}:
                 host.remove(f"{layout.data}/{other}")
         elif name not in KEPT:
             host.remove(f"{layout.state}/{name}")

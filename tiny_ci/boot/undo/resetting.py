@@ -19,7 +19,7 @@ from tiny_ci.host.fs.disk import Recorder
 from tiny_ci.host.storage import fstab
 from tiny_ci.record import Record
 from tiny_ci.sources import search
-from tiny_ci.state import device, originals, resets
+from tiny_ci.state import device, instances, originals, resets
 from tiny_ci.state.ledger import BAKED, MADE, NOTE, Ledger
 from tiny_ci.state.originals import ACCOUNTS, ON_ROOT, PATH, RESETS
 from tiny_ci.state.report import Report
@@ -44,13 +44,13 @@ def has_earlier_instance(machine: Machine) -> bool:
     return ACCOUNTS in found or bool(records.seeds_logins(machine))
 
 
-def rehearse(machine: Machine) -> tuple[Machine, list[str]]:
+def rehearse(machine: Machine, is_anonymous: bool = False) -> tuple[Machine, list[str]]:
     """The machine as a reset would leave it, with the changes in its host; and what would stay."""
     host = Host(machine.host.root, dry=True)
     host.early = machine.host.early
     dry = machine._replace(host=host, report=Report(host))
     dry.report.is_quiet = True
-    left = carry_out(dry, resets.read(host, dry.layout))
+    left = carry_out(dry, resets.read(host, dry.layout)._replace(is_anonymous=is_anonymous))
     return dry._replace(system=read_system_config(host), known=None), left
 
 
@@ -89,8 +89,8 @@ def carry_out(machine: Machine, progress: Resets) -> list[str]:
     if progress.phase == UNDOING:
         left = _undo_instance(machine, progress.number)
         resets.store(host, layout, progress._replace(phase=FORGETTING))
-    _forget(machine)
-    resets.store(host, layout, progress._replace(phase=""))
+    _forget(machine, progress.is_anonymous)
+    resets.store(host, layout, progress._replace(phase="", is_anonymous=False))
     return left
 
 
@@ -195,7 +195,7 @@ def _remember_what_was_baked(machine: Machine) -> None:
     cleaning.store(machine, cleaning.Past(made, notes))
 
 
-def _forget(machine: Machine) -> None:
+def _forget(machine: Machine, is_anonymous: bool) -> None:
     host, layout = machine.host, machine.layout
     memory = Ledger(host, layout.memory)
     for key in records.seeds_logins(machine):
@@ -208,7 +208,8 @@ def _forget(machine: Machine) -> None:
         _drop_if_undone(host, ON_ROOT)
         _drop_if_undone(host, originals.in_state(layout))
         cleaning.mark_host_keys(machine)
-        cleaning.state(machine, device.FILE)
+        # Whoever can ask for a reset without a login must not get round the refusal of old seeds.
+        cleaning.state(machine, device.FILE, *([instances.NEWEST] if is_anonymous else []))
         cleaning.run_secrets(machine)
     host.changed("state", f"the instance and its user-data in {layout.state}", "removed")
 

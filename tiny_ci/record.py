@@ -34,6 +34,7 @@ class Record:
         self.devices: dict[str, str] = {}  # `ephemeral0` and the like
         self.metadata: dict[str, Any] = {}  # `ds.meta_data` in templates
         self.extra: dict[str, Any] = {}  # the other keys of `ds`
+        self.private: list[str] = []  # the keys of `ds` that only root may read
         self.proof: dict[str, Any] = {}  # whatever the source needs to confirm the id offline
         self.files: dict[str, bytes] = {}  # put in place for a new instance
         self.seed_paths: list[str] = []  # the folders and devices that it was read from

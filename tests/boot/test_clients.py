@@ -1,5 +1,6 @@
 """Other projects' programs, which look at tiny-ci or at one of our mocks."""
 
+import ctypes
 import json
 import sys
 
@@ -15,6 +16,7 @@ from tiny_ci import __version__
 
 COLLECTIONS = "usr/lib/python3/dist-packages/ansible_collections"
 FACTS_MODULE = f"ansible/{COLLECTIONS}/community/general/plugins/modules/cloud_init_data_facts.py"
+VMWARES_FORMAT = b"%*[^0123456789]%d%*[-.]%d"  # how open-vm-tools 12.2 reads the version
 PACKAGES = ("waagent", "incus-base", "ansible-core", FACTS_MODULE)
 # Left to start, they would call their vendors.
 UNITS = ("walinuxagent", "incus", "incus-startup")
@@ -48,6 +50,12 @@ PLAYBOOK = """
         and not res.cloud_init_data_facts.status.v1.stage
       retries: 50
       delay: 1
+    - {ansible.builtin.command: cloud-init --version, register: said}
+    - ansible.builtin.assert:
+        that:
+          - said.stdout.split()[1] is version('25.1', '>=')
+          - said.stdout.split()[1] is version('25.2', '<')
+          - said.stdout.split()[1] is version('25.1.4', '>=', version_type='semver')
     - ansible.builtin.copy: {dest: /run/after, content: "{{ res | to_json }}"}
 """
 
@@ -92,6 +100,10 @@ def test_ansible_waits_for_a_boot_and_waagent_and_version_checks_see_cloud_init(
     assert machine.out("tiny-ci --version") == f"/usr/bin/tiny-ci {__version__}\n"
     program, version = machine.out("cloud-init --version").split()
     assert (program, version) == ("/usr/bin/cloud-init", f"25.1.4+tiny-ci.{__version__}")
+    assert machine.out("cloud-id --version") == f"cloud-id {version}\n"
+    major, minor, line = ctypes.c_int(), ctypes.c_int(), machine.out("/usr/bin/cloud-init -v")
+    ctypes.CDLL(None).sscanf(line.encode(), VMWARES_FORMAT, *map(ctypes.byref, (major, minor)))
+    assert (major.value, minor.value) == (25, 1)
     machine.out(f"""set -e
         dpkg --compare-versions {version} ge 25.1; dpkg --compare-versions {version} lt 25.2
         printf '%s\\n' 25.1.4 {version} 25.2 | sort -CV

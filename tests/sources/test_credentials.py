@@ -38,6 +38,23 @@ def test_credentials_of_others_are_no_seed_and_a_network_config_alone_is_named(i
     assert "add cloud-init.user-data" in image.cli("detect").err
 
 
+@pytest.mark.parametrize("others", [(), ("meta-data",)])
+def test_a_misspelt_name_is_a_warning(image, others):
+    for name in ("userdata", *others):
+        image.add(f"{FOLDER}/cloud-init.{name}", "")
+    image.cli("init", "--local")
+    warning = image.status()["recoverable_errors"]["WARNING"][0]
+    assert warning.startswith("the credential cloud-init.userdata is ignored")
+    assert image.cli("status").code == 2
+
+
+def test_credentials_that_come_to_a_seeded_instance_are_named(image):
+    seed(image, "instance-id: own\n")
+    boot(image)
+    assert boot(image, user_data=OTHER).user_data == DATA.encode()
+    assert "systemd-credentials is passed over" in image.status()["notices"][0]
+
+
 def test_with_no_id_an_edit_is_the_same_instance_and_a_clone_is_another(image):
     image.add(PRODUCT_UUID, UUID.upper())
     assert boot(image, user_data=DATA).instance_id == UUID

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import random
 import shutil
 import threading
@@ -193,6 +194,86 @@ def test_what_release_1_1_0_stored_stays_the_instance_without_its_seed(image, on
         assert (stored(image).instance_id, stored(image).source) == ("i-stored", "NoCloud")
 
 
+def booted_without_datasource(image, source=None, keys=("errors", "notices")):
+    """What 1.1.0 left of such a boot, a day ago."""
+    v1 = {"datasource": source, "stage": None, "init-local": {key: [] for key in keys}}
+    image.add("/var/lib/cloud/data/status.json", json.dumps({"v1": v1}))
+    image.add("/etc/machine-id", "5e" * 16)
+    for path, age in (("/var/lib/cloud/data/status.json", 86400), ("/etc/machine-id", 86399)):
+        os.utime(image.path(path), (time.time() - age,) * 2)
+
+
+@pytest.mark.parametrize("way_out", ["clean", "clone"])
+@pytest.mark.parametrize(
+    "platform",
+    [
+        LXD,
+        Oracle,
+        Akamai,
+        {"metadata": META},
+        {"metadata": META, "metadata_faults": "refused\n" * 2},
+        {"ovfEnv": ovf_env(hostname="node")},
+    ],
+)
+def test_a_machine_that_1_1_0_left_to_its_owner_is_not_set_up(image, on, vmware, platform, way_out):
+    requests = []
+    if isinstance(platform, dict):
+        vmware.set(**platform)
+    else:
+        dmi(image, sys_vendor="QEMU")
+        requests = on(platform(DATA)).requests
+    booted_without_datasource(image)
+    for _ in range(2):
+        result = image.boot()
+        assert (result.problems, stored(image), requests) == ([], None, [])
+        assert "run `tiny-ci clean`" in result.notices[0]
+    if way_out == "clean":
+        assert image.cli("clean").code == 0
+    else:
+        dmi(image, product_uuid=CLONE)
+    assert booted(image).hostname == "node"
+
+
+def test_such_a_machine_keeps_the_last_resorts_instance_and_takes_a_seed(image, on):
+    image.configure("datasource_list: [None]")
+    booted(image)
+    booted_without_datasource(image, "DataSourceNone")
+    mock = on(Oracle())
+    image.configure("datasource_list: [Oracle, None]")
+    assert (booted(image).source, mock.requests) == ("None", [])
+    image.configure("")
+    seed(image, "instance-id: seeded\n")
+    assert booted(image).instance_id == "seeded"
+
+
+def test_such_a_container_is_known_by_any_of_its_addresses(image, on):
+    def add_card(name, mac):
+        image.add(f"/sys/class/net/{name}/address", f"{mac}\n")
+        image.add(f"/sys/class/net/{name}/type", "1\n")
+
+    on(LXD())
+    dmi(image, product_uuid="")
+    booted_without_datasource(image)
+    for name, mac in (("eth0", MAC), ("eth1", "02:00:17:00:00:0a")):
+        add_card(name, mac)
+        assert booted(image) is None
+    add_card("eth0", "02:00:17:00:00:0b")
+    assert booted(image).source == "LXD"
+
+
+@pytest.mark.parametrize("kind", ["template", "cloud-init", "forgotten", "this release"])
+def test_other_traces_of_a_boot_hold_no_platform_back(image, vmware, kind):
+    source = "DataSourceNoCloud" if kind == "forgotten" else None
+    booted_without_datasource(image, source, ["errors" if kind == "cloud-init" else "notices"])
+    if kind == "template":
+        image.add("/etc/machine-id", "6f" * 16)
+    if kind == "this release":
+        image.path("/var/lib/cloud/data/status.json").unlink()
+        assert booted(image) is None
+    vmware.set(metadata=META)
+    assert booted(image).instance_id == "vm-1"
+
+
 def test_a_machine_on_oracle_that_openstack_set_up_stays(image, on):
     cloud, nova = Oracle(), platforms.clouds.OpenStack()
     mock = on(cloud)
@@ -339,6 +420,68 @@ def test_guestinfo_in_json_with_tabs_and_its_network_is_not_published(image, vmw
     assert "s3cret" not in image.read(PUBLIC)
     dmi(image, product_uuid=CLONE)
     assert booted(image).instance_id == CLONE
+
+
+@pytest.mark.parametrize("name", ["LXD", "VMware", "OVF"])
+def test_a_typed_instance_id_may_have_blanks(image, on, vmware, name):
+    if name == "LXD":
+        on(cloud := LXD())
+        cloud.config["user.meta-data"] = "instance-id: web 1"
+    vmware.set(metadata="instance-id: web 1" if name == "VMware" else None)
+    vmware.set(ovfEnv=ovf_env(instance_id="web 1"))
+    assert [(each.source, each.instance_id) for each in (booted(image), booted(image))] == [
+        (name, "web 1")
+    ] * 2
+
+
+def test_redacted_meta_data_is_for_root_alone(image, vmware):
+    vmware.set(metadata=f"{META}token: s3cret\nredact: [metadata]", userdata=DATA)
+    for _ in range(2):
+        booted(image)
+        assert image.cli("query", "ds.meta_data.token").out == "s3cret\n"
+        assert "s3cret" not in image.read(PUBLIC)
+
+
+def test_the_owners_keys_on_oracle_are_for_root_alone(image, on):
+    on(cloud := Oracle())
+    found = json.loads(cloud.files[cloud.meta_path])
+    found["metadata"]["db"] = "s3cret"
+    cloud.files[cloud.meta_path] = json.dumps({**found, "extendedMetadata": {"a": "s3cret"}})
+    booted(image)
+    assert image.cli("query", "ds.metadata.db").out == "s3cret\n"
+    assert "s3cret" not in image.read(PUBLIC)
+
+
+def test_ovf_properties_that_guestinfo_hides_are_named(image, vmware):
+    vmware.set(userdata=DATA, ovfEnv=ovf_env(public_keys=KEY))
+    assert any("guestinfo.ovfEnv is passed over" in notice for notice in image.boot().notices)
+
+
+@pytest.mark.parametrize("keys", [{}, {"metadata": META}])
+def test_a_specification_of_vcenters_is_an_error_even_if_it_comes_late(image, vmware, keys):
+    vmware.set(**keys)
+    assert image.boot().problems == []
+    image.add("/run/vmware-imc/cust.cfg", "[NETWORK]\nHOSTNAME = node\n")
+    run = image.cli("status", "--long", called="cloud-init")
+    assert (run.code, run.out.splitlines()[0]) == (1, "status: error")
+    assert "customization specification in /run/vmware-imc is not applied" in run.out
+
+
+@pytest.mark.parametrize("line_end", [" ", "\\n"])
+def test_user_data_that_a_form_has_put_on_one_line_is_an_error(image, vmware, line_end):
+    vmware.set(metadata=META, userdata=f"#cloud-config{line_end}hostname: a{line_end}users: []")
+    assert image.boot().errors[0].startswith("user-data:1: all of it is one comment line")
+    assert stored(image).public_keys == [KEY]
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_line_ends_that_are_typed_into_an_ovf_property_stay(image, line_end):
+    text = ovf_env(public_keys=f"{KEY}\nb c", user_data=DATA).replace("&#10;", line_end)
+    image.add(OVF_SEED, text)
+    record = booted(image)
+    assert (record.user_data, record.public_keys) == (DATA.encode(), [KEY, "b c"])
+    with pytest.raises(ConfigError, match=f"doc:{len(text.splitlines()) + 1}:"):
+        ovf.properties(f"{text}<".encode(), "doc")
 
 
 def test_a_vm_with_nothing_of_ours_set_stays_disabled(image, vmware):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from tiny_ci import __version__
+from tiny_ci import __version__, upgrade
 from tiny_ci.boot import ordering, running, stages
 from tiny_ci.boot.steps import Boot
 from tiny_ci.config.problems import ERROR
@@ -37,6 +37,7 @@ def run_stage(
         machine, obstacle = _open_when_mounted(host, debug)
         if is_new_boot:
             logs.begin_boot(host, hold=bool(machine.known and _finished_last_boot(machine)))
+        upgrade.note_if_unmanaged(machine)
         machine.keep_originals()
         report = machine.report
         report.status = Status(host, machine.layout, is_new_boot)

@@ -38,6 +38,8 @@ PROGRAMS = {
     "cloud-id": "print the cloud's name",
     "cloud-init-per": "run a command once, once per instance, or always",
 }
+# One word, as a distro's is, for the tools that take the second or the last and compare it.
+AS_CLOUD_INIT = f"{CLOUD_INIT_VERSION}+tiny-ci.{__version__}"
 
 
 class Parser(argparse.ArgumentParser):
@@ -91,6 +93,8 @@ def command_parser(prog: str, name: str, description: str) -> Parser:
     command = importlib.import_module(f"tiny_ci.cli.{name.replace('-', '_')}")
     parser = Parser(prog=prog, description=description, epilog=f"example:\n  {command.EXAMPLE}")
     add_common_options(parser)
+    if name in PROGRAMS:
+        parser.add_argument("--version", action="version", version=f"{prog} {AS_CLOUD_INIT}")
     command.configure(parser)
     parser.set_defaults(run=command.run)
     return parser
@@ -121,8 +125,7 @@ def _main_parser(prog: str, path: str) -> Parser:
         description="Set up a Linux machine from cloud-init's inputs.",
         epilog=f"commands:\n{listing}\n\nexample:\n  tiny-ci status --long",
     )
-    # One word, as a distro's is, for the tools that take the second or the last and compare it.
-    number = __version__ if prog == "tiny-ci" else f"{CLOUD_INIT_VERSION}+tiny-ci.{__version__}"
+    number = __version__ if prog == "tiny-ci" else AS_CLOUD_INIT
     version = f"{path if os.path.basename(path) == prog else prog} {number}"
     parser.add_argument("-v", "--version", action="version", version=version)
     parser.add_argument("-d", dest="debug", action="store_true", help="the same as --debug")

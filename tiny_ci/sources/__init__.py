@@ -49,6 +49,7 @@ FILES = {
 DMI = "/sys/class/dmi/id"
 NET = "/sys/class/net"
 CONFIG_DRIVE_LABEL = "config-2"
+CREDENTIALS, SYSTEM_CREDENTIALS = "systemd-credentials", "/run/credentials/@system"
 DETECTION_FILE = "/etc/cloud/ds-identify.cfg"
 SIGNERS = "/etc/cloud/allowed_signers"
 HAS_OWNER = "a USB disk changes no machine that has an instance, until `tiny-ci clean`"

@@ -33,6 +33,7 @@ LXD_AGENTS = ("/run/lxd_agent", "/run/incus_agent")  # in a VM, before the socke
 # One of the first can set up a machine that runs on one of the second.
 HIDING = ("NoCloud", "ConfigDrive", "VMware", "OpenStack")
 HIDDEN = ("LXD", "VMware", "OVF", "Oracle", "Akamai")
+UNMANAGED = "data/unmanaged"  # the mark of a machine on which an older release found no datasource
 UNSUPPORTED, BROKEN = "is not supported by tiny-ci", "cannot be looked for: "
 NAMES = {**{name.lower(): name for name in sources.FILES}, "nocloud-net": "NoCloud"}
 
@@ -51,11 +52,23 @@ def verdicts(lookup: Lookup) -> Iterator[tuple[str, bool, str]]:
             found, why = False, "the policy takes only the first"
         else:
             found, why = probe(lookup, name)
+        if name in HIDDEN and (found or why.startswith(BROKEN)) and _is_unmanaged(lookup):
+            found, why = False, "this machine was in use before tiny-ci could read it"
+            hint = "to have it set up, with new host keys, run `tiny-ci clean` and reboot"
+            lookup.problems.notice("", f"datasource {name} is not tried: {why}; {hint}")
         hits += found
         yield name, found, why
     insists = {"enabled", "report", "notfound=enabled"}.intersection(policy)
     if ("None" in names if reason else hits) or insists:
         yield "None", True, reason if names == ["None"] else "the last resort"
+
+
+def _is_unmanaged(lookup: Lookup) -> bool:
+    if lookup.known and lookup.known.source != "None":
+        return False
+    stored = lookup.optional(lambda: lookup.host.text(f"{lookup.cloud_dir}/{UNMANAGED}"), "")
+    then, now = set(stored.split()), set(mark(lookup).split())
+    return bool(stored) and (then == now or bool(then & now))
 
 
 def is_chosen(lookup: Lookup, name: str) -> bool:
@@ -107,25 +120,33 @@ def default_id(lookup: Lookup, known: Record | None, constant: str) -> str:
     return uuid or constant
 
 
+def new_record(lookup: Lookup, source: str, typed_id: str, constant: str) -> Record:
+    """The id may be a VM's name, with blanks. cloud-init's sources' names go on: `OVFNet`."""
+    known = lookup.known if lookup.known and lookup.known.source.startswith(source) else None
+    record = Record(source, typed_id or default_id(lookup, known, constant))
+    record.cloud_name, record.metadata["instance-id"] = record.platform, record.instance_id
+    return record
+
+
 def settled(lookup: Lookup, record: Record) -> Record:
     """What a source's answer means for this machine.
 
     A platform may have had an id all along, hidden by the seed that set the machine up. So when
     that seed goes, the platform's first answer changes nothing, and only a different one counts.
     """
-    mark = record.proof["machine"] = _machine(lookup)
+    here = record.proof["machine"] = mark(lookup)
     known, answer = lookup.known, [record.source, record.instance_id]
     if not known or lookup.stored(record) or not _could_hide(known, record):
         return record
     was = known.proof.get("machine")  # an older release stored none
-    is_here = was == mark and (mark or "beside" in known.proof)
+    is_here = was == here and (here or "beside" in known.proof)
     is_here = is_here or (was is None and lookup.is_same_machine() is not False)
     is_wanted = known.source in candidates(lookup)[0]
     if not (is_here and is_wanted) or known.proof.get("beside", answer) != answer:
         return record
     text = f"{known.source} set this machine up, so {record.source}'s data is not used"
     lookup.problems.notice("", f"{text} until its instance id changes, or `tiny-ci clean`")
-    return _noting(known, machine=mark, beside=answer)
+    return _noting(known, machine=here, beside=answer)
 
 
 def unanswered(lookup: Lookup, known: Record) -> Record:
@@ -151,7 +172,7 @@ def _could_hide(known: Record, record: Record) -> bool:
     return record.source in HIDDEN and order.index(known.source) < order.index(record.source)
 
 
-def _machine(lookup: Lookup) -> str:
+def mark(lookup: Lookup) -> str:
     """What a copy of the disk does not take along. A container has only its MAC addresses."""
     uuid = lookup.dmi("product_uuid").lower()
     return uuid or (" ".join(sorted(lookup.interfaces())) if lxd_socket(lookup) else "")

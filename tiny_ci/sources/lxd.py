@@ -44,6 +44,7 @@ def read(lookup: Lookup) -> Record | None:
         others = (key for key in keys() if key.partition(".")[2] not in NAMES)
         paths = {key: f"{CONFIG}/{quote(key, safe='')}" for key in others}
         record.extra["config"] = {key: decode(service.get(path)) for key, path in paths.items()}
+    record.private = ["config"]  # as the socket is
     record.remote, record.subplatform = False, f"LXD socket API v. 1.0 ({socket})"
     return record
 
@@ -63,10 +64,12 @@ def _described(lookup: Lookup, raw: bytes) -> Record:
     name, _, added = rest.partition("\n")
     servers = Document(head + mark + name, "/1.0/meta-data")
     users = Document(added, "user.meta-data")
-    record = identified(Record("LXD", users.instance_id or servers.instance_id))
+    record = identified(Record("LXD", servers.instance_id))
     record.proof["server's id"], known = servers.instance_id, lookup.known
+    own_id = users.instance_id or servers.instance_id
     if users.is_unsure and known and known.proof.get("server's id") == servers.instance_id:
-        record.instance_id = record.metadata["instance-id"] = known.instance_id
+        own_id = known.instance_id
+    record.instance_id = record.metadata["instance-id"] = own_id
     for each in (users, servers):
         each.fill(lookup, record)
     return record

@@ -10,8 +10,8 @@ from tiny_ci.config.text import decode
 from tiny_ci.config.values import Config
 from tiny_ci.errors import ConfigError, Failure, Transient, describe
 from tiny_ci.record import Record
-from tiny_ci.sources import Lookup, detection, metadata, nocloud_seeds
-from tiny_ci.sources.nocloud_seeds import CREDENTIALS, META, NETWORK, SEAL, USER, VENDOR, Seed
+from tiny_ci.sources import CREDENTIALS, Lookup, detection, metadata, nocloud_seeds
+from tiny_ci.sources.nocloud_seeds import META, NETWORK, SEAL, USER, VENDOR, Seed
 
 DEFAULT_ID = "nocloud"
 # The statuses that mean "no such file". A bucket that may not be listed answers 403.

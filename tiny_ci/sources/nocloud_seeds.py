@@ -10,7 +10,7 @@ from tiny_ci.config.text import decode, encode
 from tiny_ci.errors import Failure
 from tiny_ci.host import kernel
 from tiny_ci.record import Record
-from tiny_ci.sources import SIGNERS, Lookup
+from tiny_ci.sources import CREDENTIALS, SIGNERS, SYSTEM_CREDENTIALS, Lookup
 
 META, USER, VENDOR, NETWORK = NAMES = ("meta-data", "user-data", "vendor-data", "network-config")
 MANIFEST, SIGNATURE = SEAL = ("seed-manifest", "seed-manifest.sig")
@@ -18,7 +18,6 @@ SHORT_KEYS = {"s": "seedfrom", "i": "instance-id", "h": "local-hostname"}
 WORDS = ("dmi", "cmdline")  # the kinds of seed that are a `ds=nocloud;...`
 # An instance id from one of these holds, whatever the later seeds say.
 NEAR = (*WORDS, "seed-dir")
-CREDENTIALS, SYSTEM_CREDENTIALS = "systemd-credentials", "/run/credentials/@system"
 
 
 class Seed:
@@ -167,8 +166,12 @@ def credential_seeds(lookup: Lookup) -> list[Seed]:
         seed = Seed("credentials", CREDENTIALS).load(
             lookup, "", f"{SYSTEM_CREDENTIALS}/cloud-init.%s"
         )
+        names = {name.partition(".")[2] for name in host.names(SYSTEM_CREDENTIALS, "cloud-init.")}
     except PermissionError:  # `detect`, run by a user
         return []
+    for name in sorted(names - {*NAMES, *SEAL}):
+        text = f"the credential cloud-init.{name} is ignored: it is none of {', '.join(NAMES)}"
+        lookup.problems.warn("", text)
     if seed.files and not {META, USER} & {*seed.files, *seed.unread}:
         lookup.passed_over[CREDENTIALS] = "add cloud-init.user-data or .meta-data, even if empty"
     return [seed] if _is_whole(lookup, seed) else []

@@ -28,6 +28,7 @@ def read(lookup: Lookup) -> Record:
     record.public_keys = metadata.public_keys(found["metadata"]["ssh_authorized_keys"])
     record.metadata.update({"local-hostname": record.hostname, "name": found["displayName"].text()})
     record.extra.update(found.value)
+    record.private = ["metadata", "extendedMetadata"]  # whatever the owner has put there
     with service.downloading(record):
         record.user_data = from_base64(found["metadata"]["user_data"].text(), "user_data")
     if service.settings["apply_network_config"].flag(True) and not iscsi.holds_root(lookup.host):

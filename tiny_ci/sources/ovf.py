@@ -13,13 +13,14 @@ from tiny_ci.host.accounts import passwords
 from tiny_ci.host.storage import seed_disks
 from tiny_ci.record import Record
 from tiny_ci.sources import Lookup, detection, guestinfo, media, metadata
-from tiny_ci.sources.service import from_base64, identified
+from tiny_ci.sources.service import from_base64
 
 FILES = ("ovf-env.xml", "ovf_env.xml")
 LABELS = ("OVF ENV", "OVFENV", "OVF-TRANSPORT")
 GUESTINFO = "guestinfo.ovfEnv"
 PUBLIC = ("instance-id", "local-hostname", "hostname", "public-keys")
 KEYS = (*PUBLIC, "password", "user-data", "network-config", "seedfrom")
+VALUE = r"""\bvalue\s*=\s*("[^"<]*"|'[^'<]*')"""
 NOT_CLEAR = r"R|RANDOM|\$(1|2[aby]|5|6|y)\$[^:\s]+\$[^:\s]+"
 
 
@@ -34,9 +35,7 @@ def read(lookup: Lookup) -> Record | None:
     if not place:
         return None
     found = Config({key: given[key] for key in PUBLIC if key in given}, lookup.problems)
-    known = lookup.known if lookup.known and lookup.known.source.startswith("OVF") else None
-    own_id = found["instance-id"].line() or detection.default_id(lookup, known, "iid-dsovf")
-    record = identified(Record("OVF", own_id))
+    record = detection.new_record(lookup, "OVF", found["instance-id"].line(), "iid-dsovf")
     if "local-hostname" not in given:
         record.hostname = found["hostname"].word()
     metadata.fill(record, found)
@@ -98,6 +97,12 @@ def _file(lookup: Lookup, folder: str) -> bytes:
     return next((lookup.read(f"{folder}/{name}") or b"" for name in names), b"")
 
 
+def _with_line_ends(match: re.Match[str]) -> str:
+    """XML would make them blanks, and one comment of all the user-data. No line moves."""
+    start, lines = match[0][: match.start(1) - match.start()], re.split(r"\r?\n", match[1])
+    return start + "&#10;".join(lines) + "\n" * (len(lines) - 1)
+
+
 def properties(raw: bytes, place: str) -> dict[str, str]:
     """This machine's own, less the blank ones. Those inside an `Entity` are a sibling's."""
     found, path = {}, []
@@ -117,7 +122,7 @@ def properties(raw: bytes, place: str) -> dict[str, str]:
     parser.StartElementHandler, parser.EndElementHandler = start, lambda _: path.pop()
     parser.StartDoctypeDeclHandler = refuse
     try:
-        parser.Parse(encode(decode(raw).strip()), True)
+        parser.Parse(encode(re.sub(VALUE, _with_line_ends, decode(raw).strip())), True)
     except expat.ExpatError as error:
         raise ConfigError(f"{place}:{error.lineno}: not valid XML", "correct it") from None
     return found

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tiny_ci.record import Record
-from tiny_ci.sources import CONFIG_DRIVE_LABEL, Lookup
+from tiny_ci.sources import CONFIG_DRIVE_LABEL, CREDENTIALS, SYSTEM_CREDENTIALS, Lookup
 
 
 def note(lookup: Lookup, record: Record, is_trusted: bool) -> None:
@@ -29,6 +29,8 @@ def _places(lookup: Lookup, record: Record, is_trusted: bool) -> Iterator[str]:
                 is_admitted = media.admits(lookup, device, label != CONFIG_DRIVE_LABEL)
                 if is_admitted and (is_trusted or device not in used):
                     yield device
+    if CREDENTIALS not in used and host.names(SYSTEM_CREDENTIALS, "cloud-init."):
+        yield CREDENTIALS
     for name in host.names(top, ("nocloud", "config_drive", "ovf")):
         folder = f"{top}/{name}"
         if folder not in used and host.names(folder):

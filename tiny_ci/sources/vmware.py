@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+from contextlib import suppress
 
 from tiny_ci.config.text import decode
 from tiny_ci.config.values import Config
 from tiny_ci.errors import ConfigError, Failure
 from tiny_ci.record import Record
 from tiny_ci.sources import Lookup, detection, guestinfo, metadata
-from tiny_ci.sources.service import identified, part
+from tiny_ci.sources.service import part
 from tiny_ci.sources.typed import Document
 from tiny_ci.state.ledger import digest
 
@@ -27,11 +28,9 @@ def detect(lookup: Lookup) -> tuple[bool, str]:
 def read(lookup: Lookup) -> Record | None:
     if not detect(lookup)[0]:
         return None
-    known = lookup.known if lookup.known and lookup.known.source == "VMware" else None
     digests: dict[str, str] = {}
     found = _metadata(lookup, digests)
-    own_id = found.instance_id or detection.default_id(lookup, known, "iid-vmware")
-    record = identified(Record("VMware", own_id))
+    record = detection.new_record(lookup, "VMware", found.instance_id, "iid-vmware")
     stored = lookup.stored(record)
     if stored and stored.whole and found.is_unsure:
         raise Failure(found.report()[0][1])
@@ -50,7 +49,17 @@ def read(lookup: Lookup) -> Record | None:
         digests.pop(META, None)
     record.proof["read"] = {**(stored or record).proof.get("read", {}), **digests}
     record.announces = bool(record.proof["redact"])
+    if not stored:
+        _name_ovf_properties(lookup)
     return record
+
+
+def _name_ovf_properties(lookup: Lookup) -> None:
+    from tiny_ci.sources import ovf
+
+    with suppress(Failure):
+        if (raw := guestinfo.get(lookup, "ovfEnv")) and ovf.properties(raw, ovf.GUESTINFO):
+            lookup.passed_over[ovf.GUESTINFO] = "guestinfo's metadata and userdata come first"
 
 
 def _metadata(lookup: Lookup, digests: dict[str, str]) -> Document:
@@ -75,6 +84,7 @@ def _describe(lookup: Lookup, record: Record, found: Document) -> None:
     record.proof["redact"] = list(
         filter(None, (key.choice(KEYS) for key in config["redact"].items()))
     )
+    record.private = ["meta_data"] if META in record.proof["redact"] else []
     if config["wait_on_network"].given:
         config.problems.notice(config["wait_on_network"], "is ignored")
     keys = [metadata.public_keys(config[key]) for key in ("public_keys_data", "public_keys")]

@@ -24,7 +24,6 @@ SENSITIVE_KEYS = {
     "user_data", "vendordata", "vendor-data", "vendor_data", "admin_pass", "adminpass",
     "password", "random_seed", "seedfrom",
 }  # fmt: skip
-LXD_KEYS = "/ds/config"  # its socket gives them to root alone
 
 
 def build(host: Host, record: Record, system: dict[str, Any]) -> dict[str, Any]:
@@ -92,6 +91,9 @@ def publish(host: Host, record: Record, system: dict[str, Any], config: dict[str
     data = build(host, record, system)
     hidden: list[str] = []
     public = _redacted(data, "", hidden)
+    for key in sorted(public["ds"].keys() & record.private):
+        public["ds"][key] = REDACTED
+        hidden.append(f"ds/{key}")
     config = _for_json(config, "", [])
     data.update(sensitive_keys=hidden, system_info=config.get("system_info"))
     host.write_volatile(PUBLIC, codec.dumps({**public, "sensitive_keys": hidden}) + "\n")
@@ -118,7 +120,7 @@ def _for_json(value: Any, path: str, encoded: list[str]) -> Any:
 
 
 def _redacted(value: Any, path: str, hidden: list[str]) -> Any:
-    if path == LXD_KEYS or path.rpartition("/")[2].lower() in SENSITIVE_KEYS:
+    if path.rpartition("/")[2].lower() in SENSITIVE_KEYS:
         hidden.append(path[1:])
         return REDACTED
     if isinstance(value, dict):

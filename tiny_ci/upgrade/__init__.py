@@ -3,8 +3,24 @@
 from __future__ import annotations
 
 from tiny_ci.engine.machine import Machine
-from tiny_ci.state import instances
+from tiny_ci.errors import Failure
+from tiny_ci.state import instances, status
 from tiny_ci.state.ledger import UPGRADE
+
+
+def note_if_unmanaged(machine: Machine) -> None:
+    """Before a stage writes its status, which is all that tells of the earlier boots."""
+    known, path = machine.known, f"{machine.layout.data}/{status.STATUS}"
+    if known and known.record.source != "None":
+        return
+    try:
+        text = machine.host.text(path)
+        if text and status.OWNERS not in text:
+            from tiny_ci.upgrade import unmanaged
+
+            unmanaged.note(machine, path)
+    except (Failure, OSError):
+        return  # the stage reports a state that cannot be used
 
 
 def catch_up(machine: Machine) -> Machine:

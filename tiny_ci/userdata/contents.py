@@ -61,6 +61,9 @@ class Contents:
             if key != "launch_index" and self.config.get(key) not in (None, value.value):
                 problems.notice(value, "replaces an earlier part's; to join them, set merge_how")
         self.problems += found + mistakes + locate.lines(problems, lambda: [(part.name, text)])
+        if text.startswith("#cloud-config") and "\n" not in text.strip() and ": " in text:
+            hint = "restore its line ends, or give it in base64"
+            self.problems.append((ERROR, f"{part.name}:1: all of it is one comment line; {hint}"))
         if "template:jinja" in text[:100].replace(" ", "").lower():
             hint = "make it the first line"
             self.problems.append((NOTICE, f"{part.name}: '## template: jinja' is ignored; {hint}"))

@@ -402,6 +402,53 @@ def test_imagers_wifi_is_handed_to_netplan_with_the_radio_on(image):
     assert "WirelessEnabled=true" in image.read("/var/lib/NetworkManager/NetworkManager.state")
 
 
+WIRED = "  ethernets:\n    eth0:\n      dhcp4: true\n      dhcp6: true\n      optional: true\n"
+IMAGERS_ID = "rpi-imager-1765900000000"
+
+
+def boot_with_netplan(image, network, instance):
+    image.path("/etc/cloud/cloud.cfg.d/10-test.cfg").unlink()
+    image.add("/usr/sbin/netplan", mode=0o755)
+    image.add("/boot/firmware/network-config", network)
+    card(image, ALICE, instance)
+    return image.boot(), image.read("/etc/netplan/50-cloud-init.yaml") or ""
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("", ""),
+        ("  wifis:", f"{WIRED}  wifis:"),
+        ('      regulatory-domain: "JP"\n', ""),
+        ("password:", "hidden: true\n          password:"),
+        ("\n", "\r\n"),
+    ],
+)
+def test_an_early_imagers_empty_password_is_an_open_network(image, old, new):
+    result, written = boot_with_netplan(image, pi.OPEN_WIFI.replace(old, new), IMAGERS_ID)
+
+    point = yaml.safe_load(written)["network"]["wifis"]["wlan0"]["access-points"]["guests"]
+    assert (point["auth"], "password" in point) == ({"key-management": "none"}, False)
+    assert (result.problems, image.boot().problems) == ([], [])
+    assert (image.cli("status").code, image.cli("schema", "--system").code) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "instance"),
+    [
+        ("", "", "card-1"),
+        ('""', "", IMAGERS_ID),
+        ('"guests"', "guests", IMAGERS_ID),
+        ("      optional", '        "home":\n          password: ""\n      optional', IMAGERS_ID),
+    ],
+)
+def test_anyone_elses_empty_password_opens_no_network(image, old, new, instance):
+    result, written = boot_with_netplan(image, pi.OPEN_WIFI.replace(old, new), instance)
+
+    assert "password" in result.errors[0]
+    assert "guests" not in written
+
+
 @pytest.mark.parametrize("shared", [("data",), ("data", "home")])
 def test_a_new_roots_placeholder_is_taken_again(tmp_path, capfd, shared):
     device = Device(tmp_path, capfd, shared)

@@ -91,6 +91,17 @@ SEEDS = {
     "user and runcmd": f"{LATER}{SINGLE}{PASSWORD}{SUDO}ssh_pwauth: true\n{STARTS_SSH}",
     "user and sudo: null": f"{LATER}{SINGLE}{PASSWORD}{KEYS}  sudo: null\n{STARTS_SSH}",
 }
+OPEN_WIFI = """network:
+  version: 2
+  wifis:
+    wlan0:
+      dhcp4: true
+      regulatory-domain: "JP"
+      access-points:
+        "guests":
+          password: ""
+      optional: true
+"""
 WIFI = rf"""network:
   version: 2
   ethernets:

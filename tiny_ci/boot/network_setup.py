@@ -164,6 +164,8 @@ class Setup:
         names = {link.mac: link.name for link in links.physical(self.host)}
         target = reading.Target(self.renderer, self.host, names)
         if origin != network_state.IMAGE:
+            if self.run.has_instance:
+                given = wifi.as_imager_meant(given, self.run.instance.record.instance_id)
             return reading.from_text(given, origin, target)
         problems = Problems()
         network = reading.read(Config({"network": given}, problems), target)

@@ -61,6 +61,9 @@ def _check_system(machine: Machine, annotate: bool) -> int:
     found += validating.settings(stored, stored.config)
     code = _show("user-data", found, stored.documents() if annotate else [])
     if text := stored.instance.record.network_config:
+        from tiny_ci.network import wifi
+
+        text = wifi.as_imager_meant(text, stored.instance.record.instance_id)
         code |= _show(NETWORK, _network(text, NETWORK), [(NETWORK, text)] if annotate else [])
     return code
 

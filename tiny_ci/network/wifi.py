@@ -48,6 +48,17 @@ EAP = {
     "client-key-password": "private_key_passwd",
 }
 CHANNELS = {"2.4GHz": range(1, 15), "5GHz": (*range(36, 145, 4), *range(149, 178, 4))}
+# The whole file that early releases of Raspberry Pi Imager write for an open network.
+IMAGERS_OPEN_NETWORK = r"""network:
+  version: 2
+(  ethernets:\n    eth0:\n      dhcp4: true\n      dhcp6: true\n      optional: true\n)?  wifis:
+    wlan0:
+      dhcp4: true
+(      regulatory-domain: ".*"\n)?      access-points:
+        ".*":
+(          hidden: true\n)?          password: ""
+      optional: true
+"""
 
 
 def is_eap(auth: dict[str, Any]) -> bool:
@@ -75,7 +86,8 @@ def check_access_point(at: Config, point: dict[str, Any]) -> dict[str, Any]:
         point["password"] = auth.get("password", "")
     scheme, secret = auth_of(point)["key-management"], auth.get("password", "")
     if SCHEMES[scheme].keyfile == "wpa-psk" and not _is_passphrase(secret):
-        at.problems.error(password, "must have 8 to 63 characters, or 64 hex digits")
+        hint = "" if secret else "; for an open network, write `auth: {key-management: none}`"
+        at.problems.error(password, f"must have 8 to 63 characters, or 64 hex digits{hint}")
     elif scheme == "sae" and not secret:
         password.required()
     return point
@@ -104,6 +116,14 @@ def check_device(entry: Config, device: Device) -> bool:
             check_access_point(entry["access-points"][ssid], point)
         device.setdefault("access-points", {})[meant_name(ssid)] = point
     return bool(points)
+
+
+def as_imager_meant(text: str, instance_id: str) -> str:
+    """Only in Imager's own file is an empty password sure to be no unset variable."""
+    is_imagers = re.fullmatch(r"rpi-imager-\d+", instance_id)
+    if is_imagers and re.fullmatch(IMAGERS_OPEN_NETWORK, text.replace("\r\n", "\n")):
+        return re.sub(r'(?m)^( +)password: ""', r"\1auth: {key-management: none}", text)
+    return text
 
 
 def meant_name(ssid: str) -> str:

@@ -6,11 +6,12 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import time
 
 import pytest
 
 from tests.support import builders
-from tests.support.accounts import HASHES, fields, is_password
+from tests.support.accounts import HASHES, fields, groups_of, is_password
 from tests.support.image import KEY, PROJECT, Image, needs_root
 from tiny_ci.host import Host
 from tiny_ci.state.lock import HOLDER, RunLock
@@ -103,8 +104,82 @@ def test_an_ordinary_user_makes_the_accounts_that_useradd_makes(image, tmp_path,
     assert {path: (found[path].uid, found[path].gid, found[path].mode) for path in wanted} == wanted
     assert wanted["/home/ann/.ssh/authorized_keys"][::2] == (2000, 0o600)
     assert (found["/etc/shadow"].uid, found["/etc/shadow"].mode) == (0, 0o600)
+    for checker in (["pwck", "-qr"], ["grpck", "-r"]):
+        assert subprocess.run([*checker, "-R", image.root]).returncode == 0
     assert is_password(image, "ann", "two: words")
     assert fields(image, "shadow", "daemon")[7] == "21916"
+
+
+@pytest.mark.parametrize(
+    ("path", "more"),
+    [
+        ("/etc/passwd", "+::::::\n"),
+        ("/etc/group", "+:::\n"),
+        ("/etc/login.defs", "UID_MIN 0x7d0\nGID_MIN 05670\n"),
+        ("/etc/default/useradd", "SKEL=/etc/other\n"),
+    ],
+)
+def test_a_trees_own_settings_count_as_for_useradd(tmp_path, capfd, monkeypatch, path, more):
+    def made(place):
+        image = prepare(Image(tmp_path / place, capfd))
+        image.add("/etc/other/notes")
+        image.add(path, image.read(path) + more)
+        edited = image.read("/etc/gshadow").replace("sudo:*::", "sudo:*::root")
+        image.add("/etc/gshadow", edited.replace("sudo:!::", "sudo:!::root"))
+        assert image.apply("users: [{name: ann, groups: [sudo]}]").errors == []
+        assert fields(image, "gshadow", "sudo")[3] == "root,ann"
+        files = [image.read(f"/etc/{name}") for name in ACCOUNT_FILES]
+        return files, sorted(os.listdir(image.path("/home/ann")))
+
+    monkeypatch.delenv("SOURCE_DATE_EPOCH", raising=False)
+    by_useradd = made("a")
+    monkeypatch.setenv("SOURCE_DATE_EPOCH", str(int(time.time())))
+
+    assert made("b") == by_useradd
+
+
+def test_default_groups_and_given_subordinate_ids_count_as_for_a_recent_useradd(image, monkeypatch):
+    monkeypatch.setenv("SOURCE_DATE_EPOCH", str(EPOCH))
+    image.add("/etc/default/useradd", "GROUPS=adm,absent\n")
+    image.add("/etc/subuid", "ann:5:10\n")
+
+    assert image.apply("users: [ann, {name: bob, groups: [sudo]}]").errors == []
+
+    assert (groups_of(image, "ann"), groups_of(image, "bob")) == ({"adm"}, {"sudo"})
+    assert image.read("/etc/subuid") == "ann:5:10\nbob:100000:65536\n"
+
+
+@pytest.mark.parametrize(
+    "key",
+    ["uid: -5", "uid: 4294967295", "inactive: -3", "inactive: -12", "expiredate: 1969-01-01"],
+)
+@pytest.mark.parametrize("name", ["ann", "root"])
+def test_a_number_that_would_spoil_an_accounts_line_is_refused(image, monkeypatch, name, key):
+    monkeypatch.setenv("SOURCE_DATE_EPOCH", str(EPOCH))
+
+    (error,) = image.apply(f"users: [{{name: {name}, {key}}}]").errors
+
+    assert key.partition(":")[0] in error
+    assert subprocess.run(["pwck", "-qr", "-R", image.root]).returncode == 0
+
+
+def test_root_under_pseudo_makes_accounts_too(image, tmp_path):
+    (tmp_path / "user-data").write_text("#cloud-config\nusers: [{name: ann, groups: [only-here]}]")
+    env = {**os.environ, "PSEUDO_PREFIX": "/usr", "PSEUDO_LOCALSTATEDIR": tmp_path / "pseudo"}
+    apply = [sys.executable, "-Bc", APPLY, "apply", tmp_path / "user-data", "--root", image.root]
+
+    subprocess.run([builders.program("pseudo"), *apply], cwd=PROJECT, env=env, check=True)
+
+    assert groups_of(image, "ann") == {"only-here"}
+
+
+def test_a_user_namespace_that_has_no_uid_for_a_home_fails_the_run(image, tmp_path):
+    (tmp_path / "user-data").write_text("#cloud-config\nusers: [ann]")
+    apply = [sys.executable, "-Bc", APPLY, "apply", tmp_path / "user-data", "--root", image.root]
+
+    done = subprocess.run(["unshare", "-r", *apply], cwd=PROJECT, capture_output=True, text=True)
+
+    assert (done.returncode, "cannot give /home/ann to uid 1000" in done.stderr) == (1, True)
 
 
 def test_no_link_leads_the_accounts_out_of_the_tree(image, tmp_path):

@@ -20,6 +20,7 @@ KEYS = (
     *("doas", "ssh_authorized_keys", "ssh_import_id", "ssh_redirect_user", "snapuser", "known"),
 )
 PASSWORD_KEYS = ("passwd", "plain_text_passwd", "hashed_passwd", "lock_passwd")
+UIDS, DAYS = range(2**32 - 1), range(-1, 2**31 - 1)
 INSTANCE_DEFAULT = "\0default user"  # no key that a user types starts with a NUL
 
 
@@ -198,7 +199,7 @@ def _user(
         gecos=_field(value("gecos")),
         homedir=_path(value("homedir")),
         shell=_path(value("shell")),
-        uid=str(uid.integer()) if uid.given and uid.value != "" else "",
+        uid=_number(uid, UIDS) if uid.given and uid.value != "" else "",
         primary_group=next(iter(_group_names(value("primary_group"))), ""),
         groups=tuple(sorted(set(groups)) or _group_names(value("groups"))),
         expiredate=value("expiredate").word(),
@@ -255,7 +256,15 @@ def _days(value: Config) -> str:
     if isinstance(value.plain(), bool):
         value.problems.notice(value, "is a number of days, so it is ignored; see expiredate")
         return ""
-    return str(value.integer()) if value.given else ""
+    return _number(value, DAYS) if value.given else ""
+
+
+def _number(value: Config, valid: range) -> str:
+    """Any other would spoil the account's whole line."""
+    if (number := value.integer()) in valid:
+        return str(number)
+    value.problems.error(value, f"must be from {valid[0]} to {valid[-1]}")
+    return ""
 
 
 def secret(value: Config) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from tiny_ci.errors import ConfigError
+from tiny_ci.errors import ConfigError, Failure
 from tiny_ci.host import Host
 from tiny_ci.host.accounts import account_files, account_tools, direct, homes, user_db
 from tiny_ci.host.accounts.account_files import Rows, run_tool
@@ -78,6 +78,10 @@ def add_user(host: Host, user: NewUser) -> None:
         host.unflushed.add(account.home)
         if home_existed and homes.is_unclaimed(host, account):
             homes.populate(host, account)  # useradd leaves a home alone if a file was put there
+        made = None if home_existed or host.running else host.stat(user.home)
+        if made and made.st_uid != account.uid:  # useradd exits 0 though it could not chown it
+            message = f"this build cannot give {user.home} to uid {account.uid}"
+            raise Failure(message, "run it as root, or under fakeroot")
 
 
 def _announce(host: Host, user: NewUser) -> None:

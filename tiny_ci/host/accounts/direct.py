@@ -6,12 +6,14 @@ and asks the building machine about accounts.
 
 from __future__ import annotations
 
+import os
+
 from tiny_ci.errors import ConfigError, Failure
-from tiny_ci.host import Host, env_file
+from tiny_ci.host import Host
 from tiny_ci.host.accounts import account_files, homes, user_db
+from tiny_ci.host.accounts.account_files import Rows
 from tiny_ci.host.accounts.account_tools import NewUser
 
-DEFAULTS = "/etc/default/useradd"
 CAP_SYS_CHROOT = 18
 
 
@@ -21,7 +23,9 @@ def is_needed(host: Host) -> bool:
 
 
 def _can_chroot() -> bool:
-    """Ask the kernel: fakeroot fakes the user id, and pseudo even chroot."""
+    """Ask the kernel, since the user id may be faked. pseudo fakes chroot, even for root."""
+    if "libpseudo" in os.environ.get("LD_PRELOAD", ""):
+        return False
     try:
         with open("/proc/self/status", "rb") as status:
             capabilities = status.read().partition(b"\nCapEff:")[2].split()[0]
@@ -41,14 +45,14 @@ def add_group(host: Host, name: str, gid: str = "") -> str:
 def add_member(host: Host, group: str, name: str) -> None:
     if user_db.group_id(host, group) is None:
         raise user_db.missing(host, "group", group)
-    members = ",".join(dict.fromkeys([*user_db.members(host, group), name]))
     for path in (user_db.GROUP,) if host.dry else (user_db.GSHADOW, user_db.GROUP):
-        account_files.set_field(host, path, group, 3, members)
+        members = dict.fromkeys([*user_db.members(host, group, path), name])
+        account_files.set_field(host, path, group, 3, ",".join(members))
 
 
 def add_user(host: Host, user: NewUser) -> None:
     _check(host, user)
-    defined, defaults = user_db.login_defs(host), _defaults(host)
+    defined, defaults = user_db.login_defs(host), user_db.useradd_defaults(host)
     limits = [defined.get(f"PASS_{key}", "") for key in ("MIN_DAYS", "MAX_DAYS", "WARN_AGE")]
     expiry = user_db.day(user.expiredate or defaults.get("EXPIRE", ""))
     ageing = [*limits, user.inactive or defaults.get("INACTIVE", ""), expiry]
@@ -70,7 +74,8 @@ def add_user(host: Host, user: NewUser) -> None:
     _add_row(host, user_db.PASSWD, [user.name, password, str(uid), gid, user.gecos, home, shell])
     if has_shadow:
         _add_row(host, user_db.SHADOW, [user.name, "*", str(user_db.today(host)), *ageing, ""])
-    for group in user.groups:
+    usual = (name for name in defaults.get("GROUPS", "").split(",") if name)
+    for group in user.groups or [name for name in usual if user_db.row(host, user_db.GROUP, name)]:
         add_member(host, user_db.group_name(host, group), user.name)
     if not (user.system or host.dry) and uid in _range(host, "UID", system=False):
         _add_subordinate_ids(host, user.name)
@@ -100,20 +105,24 @@ def _check(host: Host, user: NewUser) -> None:
         raise ConfigError("this build cannot set selinux_user", "leave this user to the boot")
 
 
-def _defaults(host: Host) -> dict[str, str]:
-    try:
-        return env_file.parse(host.text(DEFAULTS))
-    except PermissionError:  # some distros keep it from the user who runs `plan`
-        return {}
-
-
 def _add_row(host: Host, path: str, fields: list[str]) -> None:
-    account_files.edit(host, path, lambda rows: [*(f for f in rows if f[0] != fields[0]), fields])
+    """Before the lines that hand over to NIS."""
+
+    def change(rows: Rows) -> Rows:
+        others = [row for row in rows if row[0] != fields[0]]
+        at = next((n for n, row in enumerate(others) if row[0].startswith(("+", "-"))), len(others))
+        return [*others[:at], fields, *others[at:]]
+
+    account_files.edit(host, path, change)
 
 
 def _number(host: Host, key: str, default: int) -> int:
+    """login.defs writes numbers as C does."""
     value = user_db.login_defs(host).get(key, "")
-    return int(value) if value.isdecimal() else default
+    try:
+        return int(value, 8 if value.startswith("0") and value.isdecimal() else 0)
+    except ValueError:
+        return default
 
 
 def _range(host: Host, kind: str, system: bool) -> range:
@@ -148,5 +157,5 @@ def _add_subordinate_ids(host: Host, name: str) -> None:
         for first, size in sorted((int(a), int(b)) for a, b in rows if a.isdigit() and b.isdigit()):
             if first < start + count:
                 start = max(start, first + size)
-        if count and host.exists(path):
+        if count and host.exists(path) and not user_db.row(host, path, name):
             _add_row(host, path, [name, str(start), str(count)])

@@ -8,8 +8,6 @@ import stat
 from tiny_ci.host import Host
 from tiny_ci.host.accounts import user_db
 
-SKELETON = "/etc/skel"
-
 
 def is_unclaimed(host: Host, account: user_db.Account) -> bool:
     """Whether the home is root's but meant for the user. A folder such as /srv stays root's."""
@@ -24,7 +22,8 @@ def populate(host: Host, account: user_db.Account) -> None:
     info = host.stat(account.home)
     if info and (info.st_uid != account.uid or not info.st_mode & 0o700):
         host.set_access(account.home, _home_mode(host), account.owner)
-    _copy_skeleton(host, SKELETON, account.home, account.owner)
+    skeleton = user_db.useradd_defaults(host).get("SKEL") or "/etc/skel"
+    _copy_skeleton(host, skeleton, account.home, account.owner)
 
 
 def _copy_skeleton(host: Host, source: str, target: str, owner: tuple[int, int]) -> None:

@@ -41,6 +41,15 @@ def login_defs(host: Host) -> dict[str, str]:
     return {words[0]: words[1].strip('"') for words in lines if len(words) > 1}
 
 
+def useradd_defaults(host: Host) -> dict[str, str]:
+    from tiny_ci.host import env_file
+
+    try:
+        return env_file.parse(host.text("/etc/default/useradd"))
+    except PermissionError:  # some distros keep it from the user who runs `plan`
+        return {}
+
+
 def today(host: Host) -> int:
     """For /etc/shadow, where day 0 would force a change of password."""
     date = host.source_date
@@ -54,9 +63,12 @@ def day(date: str) -> str:
     from datetime import date as Date
 
     try:
-        return str((Date(*map(int, date.split("-"))) - Date(1970, 1, 1)).days)
+        days = (Date(*map(int, date.split("-"))) - Date(1970, 1, 1)).days
     except (TypeError, ValueError):
         raise ConfigError("expiredate is no date", "write it as YYYY-MM-DD") from None
+    if days < 0:
+        raise ConfigError("expiredate is before 1970", "give a later date")
+    return str(days)
 
 
 def password_file(host: Host, name: str) -> str:
@@ -121,8 +133,8 @@ def group_name(host: Host, group: str) -> str:
     return next((fields[0] for fields in candidates if fields[2:3] == [group]), group)
 
 
-def members(host: Host, group: str) -> list[str]:
-    return list(filter(None, (row(host, GROUP, group) or [""])[-1].split(",")))
+def members(host: Host, group: str, path: str = GROUP) -> list[str]:
+    return list(filter(None, (row(host, path, group) or [""])[-1].split(",")))
 
 
 def owner(host: Host, spec: str) -> tuple[int, int]:

@@ -58,18 +58,25 @@ def test_imagers_seed_boots_to_a_login_with_one_reboot(make_machine):
     card(machine, seed.replace("avahi-daemon", "sudo") + "runcmd: [echo runcmd >> /srv/order]\n")
     machine.write(pi.CONFIG_TXT, pi.CONFIG + "[pi5]")
     machine.write("usr/bin/rpi-usb-gadget", GADGET, 0o755)
-    machine.add_unit("last", "echo unit >> /srv/order", "After=cloud-final.service")
+    after = "After=cloud-final.service"
+    look = "sleep 2; tiny-ci status; systemctl is-system-running; true"
+    machine.add_unit("last", f"({look}) >> /srv/order", after)
+    machine.add_unit("waiter", "cloud-init status --wait; echo waiter >> /srv/waiter", after)
+    poll = "until test -e /var/lib/cloud/instance/boot-finished; do sleep 0.1; done"
+    machine.add_unit("poller", f"{poll}; sleep 4; echo poller >> /srv/poller")
 
-    assert machine.boot() == "running"
-    said = machine.out(f"{SSH} alice@127.0.0.1 'id -u; sudo -n id -u' 2>&1")
-    machine.wait_until_off()
+    assert machine.boot() == "down"
 
-    assert said.endswith("1000\n0\n")
-    assert "Nobody" not in said
-    assert machine.read("srv/order") == "runcmd\nunit\n"
+    assert machine.read("srv/order") == "runcmd\nstatus: running\nstarting\n"
+    assert (machine.read("srv/poller"), machine.read("srv/waiter")) == ("poller\n", None)
     assert machine.read("srv/gadget") == "on -f\n"
     assert machine.read(pi.CONFIG_TXT).endswith("[pi5]\n[all]\ndtoverlay=dwc2,dr_mode=peripheral\n")
+    for unit in ("last", "poller"):
+        machine.write(f"opt/{unit}", "#!/bin/sh\n", 0o755)
     assert machine.boot() == "running"
+    said = machine.out(f"{SSH} alice@127.0.0.1 'id -u; sudo -n id -u' 2>&1")
+    assert (said.endswith("1000\n0\n"), "Nobody" in said) == (True, False)
+    assert machine.read("srv/waiter") == "waiter\n"
     assert (status(machine), machine.read("srv/wizard")) == ([], None)
     assert machine.out("visudo -c >&2; systemctl is-enabled ssh getty@tty1") == "enabled\nenabled\n"
 
@@ -85,28 +92,40 @@ def test_the_reboot_is_only_for_a_change_and_never_loops(make_machine):
     machine.write("usr/local/sbin/shutdown", '#!/bin/sh\necho "$*" >> /srv/shutdown\n', 0o755)
 
     def boot(text, instance, config=pi.CONFIG):
-        """The problems, and whether a reboot is under way. The wizard never ends."""
+        """The problems, or None if the machine went down. The wizard never ends."""
         machine.write(pi.CONFIG_TXT, config)
         card(machine, text, instance)
         machine.start()
+        if not machine.run("tiny-ci status --wait").stdout.endswith(("done\n", "error\n")):
+            machine.wait_until_off()
+            return None
         problems = status(machine)
-        machine.run("systemctl start cloud-final")
-        found = problems, machine.run(IS_REBOOTING).returncode == 0
+        assert machine.run(f"systemctl start cloud-final; {IS_REBOOTING}").stdout == "inactive\n"
         machine.kill()
-        return found
+        return problems
 
-    assert boot(f"{SPI}runcmd: [touch /srv/ran]", "set", "dtparam=spi=on\n") == ([], False)
+    assert boot(f"{SPI}runcmd: [touch /srv/ran]", "set", "dtparam=spi=on\n") == []
     assert (machine.read("srv/wizard"), machine.read("srv/ran")) == ("", "")
-    assert boot(SPI + "power_state: {mode: poweroff}", "merged") == ([], False)
+    assert boot(SPI + "power_state: {mode: poweroff}", "merged") == []
     assert machine.read("srv/shutdown") == "-P -- now\n"
 
     machine.write("etc/cloud/cloud.cfg.d/95.cfg", "cloud_config_modules: [[raspberry_pi, always]]")
     unmet = SPI + "power_state: {mode: poweroff, condition: exit 1}"
-    assert boot(unmet, "lost") == ([], True)
-    (warning,), is_rebooting = boot(unmet, "lost")
-    assert ("had to be set again" in warning, is_rebooting) == (True, False)
+    assert boot(unmet, "lost") is None
+    (warning,) = boot(unmet, "lost")
+    assert "had to be set again" in warning
+
+    machine.add_unit("slow", "sleep 600", "After=cloud-final.service")
+    card(machine, SPI, "called-off")
+    machine.write(pi.CONFIG_TXT, pi.CONFIG)
+    machine.start()
+    machine.out(f"until {IS_REBOOTING} | grep -q activating; do sleep 0.2; done")
+    assert machine.out("tiny-ci status") == "status: running\n"
+    machine.out("systemctl stop tiny-ci-reboot")
+    assert status(machine) == []
+    machine.kill()
 
     machine.write("etc/fstab", "/boot/firmware /boot/firmware none bind,ro\n")
-    (error,), is_rebooting = boot(SPI, "read-only")
-    assert ("/boot/firmware is read-only" in error, is_rebooting) == (True, False)
+    (error,) = boot(SPI, "read-only")
+    assert "/boot/firmware is read-only" in error
     assert machine.read(pi.CONFIG_TXT) == pi.CONFIG

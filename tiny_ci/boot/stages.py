@@ -13,7 +13,7 @@ from tiny_ci.engine.context import Context
 from tiny_ci.engine.machine import Instance, cache_system_config
 from tiny_ci.engine.run import Run, read_files
 from tiny_ci.errors import MustWait, describe
-from tiny_ci.host import kernel, services
+from tiny_ci.host import kernel
 from tiny_ci.record import UserData
 from tiny_ci.state import instance_data, instances, output, roots, units
 from tiny_ci.state.layout import Layout
@@ -374,17 +374,11 @@ def erase_seed(boot: Boot) -> None:
 @step("arrange the reboot")
 def arrange_reboot(boot: Boot) -> Boot:
     """It follows the other last actions, since `power_state` may take its place."""
-    host, instance = boot.machine.host, boot.instance
+    if not (boot.by_unit and boot.machine.host.exists(units.REBOOT)):
+        return boot
+    from tiny_ci.boot import rebooting
 
-    def reboot() -> None:
-        is_due = host.exists(units.REBOOT)
-        host.discard(units.REBOOT)
-        # A script may have run `clean`, to bake an image.
-        if is_due and instance and host.is_dir(instance.folder):
-            boot.machine.report.say("Rebooting once this boot has ended, for the new settings")
-            services.reboot_after_boot(host)
-
-    return boot._replace(at_end=[*boot.at_end, reboot]) if host.exists(units.REBOOT) else boot
+    return boot._replace(at_end=[*boot.at_end, lambda: rebooting.arrange(boot)])
 
 
 STEPS: dict[units.Stage, tuple[Callable[[Boot], Boot], ...]] = {

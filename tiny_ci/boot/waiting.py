@@ -16,13 +16,14 @@ from tiny_ci.state import lock, units
 
 SYSINIT, MULTI_USER = "sysinit.target", "multi-user.target"
 SECONDS_BETWEEN_NOTICES = 30
-# These wait for a network, or for the time from one, and so would stall an offline boot.
 WIZARD = "userconfig.service"  # Raspberry Pi OS's, which waits for someone at the keyboard
+# These wait for a network, or for the time from one, and so would stall an offline boot.
 NEED_A_NETWORK = ("wait-online", "time-wait-sync", "chrony-wait", "ntp-wait")
 # What a loop looks at when it waits for the end of the boot.
+ASKS_FOR_STATUS = r"(cloud-init|tiny-ci)\b.*\bstatus|is-system-running"
 SIGNS_OF_THE_END = (
-    r"(cloud-init|tiny-ci)\b.*\bstatus|boot-finished|(cloud/data|cloud-init)/result\.json"
-    r"|cloud-final|cloud-init\.target|is-system-running"
+    rf"{ASKS_FOR_STATUS}|boot-finished|(cloud/data|cloud-init)/result\.json"
+    r"|cloud-final|cloud-init\.target"
 )
 LOOP = r"\b(while|until)\b|\bfor\b.*\b(in|seq)\b"
 BLOCKS = r"((cloud-init|tiny-ci)\b.* status|is-system-running)\b.* (--wait|--timeout|-\w*w)"
@@ -105,21 +106,21 @@ def _starting(host: Host) -> list[str]:
         if any(word in unit for word in NEED_A_NETWORK):
             has_followers = any(map(counts, waiting - behind_us)) and readiness.has_default_route()
             waiting = waiting if has_followers else set()
-        if MULTI_USER in waiting and not _waits_for_us(host, job, behind_us):
+        is_awaited = MULTI_USER in waiting and not jobs.awaited_by(job) & behind_us
+        if is_awaited and not waits_for_us(host, job, SIGNS_OF_THE_END):
             found.append(unit)
     return found
 
 
-def _waits_for_us(host: Host, job: jobs.Job, behind_us: set[str]) -> bool:
+def waits_for_us(host: Host, job: jobs.Job, signs: str) -> bool:
     """Only its commands and their scripts can tell that a service polls for the boot's end."""
     commands = processes.command_lines(job.cgroup)
     paths = {word for argv in commands for word in argv[:3] if word.startswith("/")}
     small = (p for p in paths if os.path.isfile(p) and 0 < os.path.getsize(p) < LARGEST_SCRIPT)
     lines = [" ".join(argv) for argv in commands]
     texts = [*lines, *(_code(host, path) for path in small)]
-    polls = any(re.search(LOOP, text) and re.search(SIGNS_OF_THE_END, text) for text in texts)
-    blocks = any(re.search(BLOCKS, line) for line in lines)
-    return polls or blocks or bool(jobs.awaited_by(job) & behind_us)
+    polls = any(re.search(LOOP, text) and re.search(signs, text) for text in texts)
+    return polls or any(re.search(BLOCKS, line) for line in lines)
 
 
 def _code(host: Host, script: str) -> str:

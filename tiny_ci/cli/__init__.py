@@ -17,6 +17,7 @@ UNIT_COMMANDS = {
 HELPER_UNITS: dict[tuple[str, ...], tuple[str, str]] = {
     ("hold-services", "--unit"): ("tiny_ci.boot.waiting", "hold_services"),
     ("late-seed", "--unit"): ("tiny_ci.boot.late_seed", "pick_up"),
+    ("reboot", "--unit"): ("tiny_ci.boot.rebooting", "reboot"),
 }
 
 

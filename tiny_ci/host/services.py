@@ -11,9 +11,6 @@ UNIT_FOLDERS = (
     "/usr/lib/systemd/system",
     "/lib/systemd/system",
 )
-SCHEDULED_SHUTDOWN = "/run/systemd/shutdown/scheduled"
-# The pause lets `status --wait` return. A unit may never finish starting.
-REBOOT_AFTER_BOOT = "timeout 60 systemctl is-system-running --wait; sleep 5; systemctl reboot"
 
 
 def full_name(name: str) -> str:
@@ -79,13 +76,6 @@ def restart(host: Host, name: str, wait: bool = False) -> bool:
 def reload(host: Host, name: str) -> bool:
     """Make a running service read its files again; one that starts later reads them anyway."""
     return is_active(host, name) and _job(host, "reload-or-restart", name, wait=False)
-
-
-def reboot_after_boot(host: Host) -> None:
-    """Units that follow ours still run, such as one that marks an update as good."""
-    if not host.exists(SCHEDULED_SHUTDOWN) and not is_stopping(host):
-        unit = ["systemd-run", "--no-block", "--collect", "--unit=tiny-ci-reboot"]
-        host.run([*unit, "/bin/sh", "-c", REBOOT_AFTER_BOOT])
 
 
 def _job(host: Host, verb: str, name: str, wait: bool) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tiny_ci.host import Host, services
+from tiny_ci.host import Host, jobs, services
 from tiny_ci.state import lock, status, units
 from tiny_ci.state.layout import RUN
 from tiny_ci.state.report import timestamp
@@ -37,7 +37,7 @@ def summary(host: Host, waiting: bool = False, is_strict: bool = False) -> dict[
     warnings = [
         text for stage in stages.values() for text in stage["recoverable_errors"].get("WARNING", ())
     ]
-    phase = DONE if ended else RUNNING if stages else NOT_STARTED
+    phase = DONE if ended and not _awaits_reboot(host) else RUNNING if stages else NOT_STARTED
     if code.startswith("disabled"):
         phase = DISABLED
     elif dead and not ended and (stages or waiting or dead.endswith("failed")):
@@ -65,6 +65,16 @@ def summary(host: Host, waiting: bool = False, is_strict: bool = False) -> dict[
 
 def is_over(found: dict[str, Any]) -> bool:
     return not found["extended_status"].endswith((NOT_STARTED, RUNNING))
+
+
+def _awaits_reboot(host: Host) -> bool:
+    """Until systemd shows that it was called off. Late in a shutdown, systemd does not answer."""
+    if not host.exists(units.REBOOT) or not services.is_booted(host):
+        return False
+    if lock.is_held(host) or units.REBOOT_UNIT in jobs.running(host):
+        return True
+    state = host.query(["systemctl", "is-system-running"]).out.strip()
+    return state not in ("starting", "running", "degraded")
 
 
 def _detail(v1: dict[str, Any], code: str) -> str:

@@ -34,6 +34,7 @@ RELEASED = f"{RUN}/services-released"
 WANTS_SEED = f"{RUN}/wants-seed"  # udev is to tell us of each disk that comes
 USB_SEEDS = f"{RUN}/usb-seeds"  # the places that are to get a receipt
 REBOOT = f"{RUN}/reboot-at-end"  # a module's work needs one, after the final stage
+REBOOT_UNIT = "tiny-ci-reboot.service"
 MARKERS = tuple(path for each in STAGES for path in (each.done_marker, each.failed_marker))
 DISABLING_WORD = "cloud-init=disabled"
 

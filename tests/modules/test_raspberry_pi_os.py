@@ -422,6 +422,7 @@ def boot_with_netplan(image, network, instance):
         ('      regulatory-domain: "JP"\n', ""),
         ("password:", "hidden: true\n          password:"),
         ("\n", "\r\n"),
+        ("optional: true\n", "optional: true \n\n"),
     ],
 )
 def test_an_early_imagers_empty_password_is_an_open_network(image, old, new):

@@ -121,7 +121,8 @@ def check_device(entry: Config, device: Device) -> bool:
 def as_imager_meant(text: str, instance_id: str) -> str:
     """Only in Imager's own file is an empty password sure to be no unset variable."""
     is_imagers = re.fullmatch(r"rpi-imager-\d+", instance_id)
-    if is_imagers and re.fullmatch(IMAGERS_OPEN_NETWORK, text.replace("\r\n", "\n")):
+    lines = "".join(f"{line.rstrip()}\n" for line in text.split("\n") if line.strip())
+    if is_imagers and re.fullmatch(IMAGERS_OPEN_NETWORK, lines):
         return re.sub(r'(?m)^( +)password: ""', r"\1auth: {key-management: none}", text)
     return text
 

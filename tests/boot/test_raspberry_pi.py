@@ -58,25 +58,24 @@ def test_imagers_seed_boots_to_a_login_with_one_reboot(make_machine):
     card(machine, seed.replace("avahi-daemon", "sudo") + "runcmd: [echo runcmd >> /srv/order]\n")
     machine.write(pi.CONFIG_TXT, pi.CONFIG + "[pi5]")
     machine.write("usr/bin/rpi-usb-gadget", GADGET, 0o755)
-    after = "After=cloud-final.service"
-    look = "sleep 2; tiny-ci status; systemctl is-system-running; true"
-    machine.add_unit("last", f"({look}) >> /srv/order", after)
-    machine.add_unit("waiter", "cloud-init status --wait; echo waiter >> /srv/waiter", after)
-    poll = "until test -e /var/lib/cloud/instance/boot-finished; do sleep 0.1; done"
-    machine.add_unit("poller", f"{poll}; sleep 4; echo poller >> /srv/poller")
+    machine.add_unit("last", "sleep 7; echo unit >> /srv/order", "After=cloud-final.service")
+    poll = "until cloud-init status | grep done; do sleep 0.5; done"
+    machine.add_unit("poller", f"{poll}; echo poller >> /srv/order")
 
-    assert machine.boot() == "down"
+    machine.start()
+    waited = machine.run("cloud-init status --wait")
+    machine.wait_until_off()
 
-    assert machine.read("srv/order") == "runcmd\nstatus: running\nstarting\n"
-    assert (machine.read("srv/poller"), machine.read("srv/waiter")) == ("poller\n", None)
+    assert (waited.returncode, waited.stdout.lstrip(".\n")) == (1, "status: running\n")
+    assert "about to reboot" in waited.stderr
+    assert machine.read("srv/order") == "runcmd\nunit\n"
     assert machine.read("srv/gadget") == "on -f\n"
     assert machine.read(pi.CONFIG_TXT).endswith("[pi5]\n[all]\ndtoverlay=dwc2,dr_mode=peripheral\n")
-    for unit in ("last", "poller"):
-        machine.write(f"opt/{unit}", "#!/bin/sh\n", 0o755)
+    machine.write("opt/last", "#!/bin/sh\n", 0o755)
     assert machine.boot() == "running"
     said = machine.out(f"{SSH} alice@127.0.0.1 'id -u; sudo -n id -u' 2>&1")
     assert (said.endswith("1000\n0\n"), "Nobody" in said) == (True, False)
-    assert machine.read("srv/waiter") == "waiter\n"
+    assert machine.read("srv/order") == "runcmd\nunit\npoller\n"
     assert (status(machine), machine.read("srv/wizard")) == ([], None)
     assert machine.out("visudo -c >&2; systemctl is-enabled ssh getty@tty1") == "enabled\nenabled\n"
 
@@ -96,7 +95,7 @@ def test_the_reboot_is_only_for_a_change_and_never_loops(make_machine):
         machine.write(pi.CONFIG_TXT, config)
         card(machine, text, instance)
         machine.start()
-        if not machine.run("tiny-ci status --wait").stdout.endswith(("done\n", "error\n")):
+        if "about to reboot" in machine.run("tiny-ci status --wait").stderr:
             machine.wait_until_off()
             return None
         problems = status(machine)
@@ -119,7 +118,7 @@ def test_the_reboot_is_only_for_a_change_and_never_loops(make_machine):
     card(machine, SPI, "called-off")
     machine.write(pi.CONFIG_TXT, pi.CONFIG)
     machine.start()
-    machine.out(f"until {IS_REBOOTING} | grep -q activating; do sleep 0.2; done")
+    machine.run("tiny-ci status --wait")
     assert machine.out("tiny-ci status") == "status: running\n"
     machine.out("systemctl stop tiny-ci-reboot")
     assert status(machine) == []

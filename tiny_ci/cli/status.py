@@ -29,11 +29,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     host = Host(args.root)
     found, timed_out = progress.summary(host, is_strict=not args.as_cloud_init), False
-    if args.wait or args.timeout is not None:
+    if waits := args.wait or args.timeout is not None:
         found, timed_out = _wait(host, found, args)
     _print(found, args)
     if timed_out:
         raise Failure(f"the boot has not ended after {args.timeout:g} s")
+    if waits and found["detail"] == progress.REBOOTING:
+        raise Failure(
+            "the machine is about to reboot, for its new settings", "ask again after that"
+        )
     return 1 if found["errors"] else 2 if found["extended_status"].startswith("degraded") else 0
 
 
@@ -42,7 +46,7 @@ def _wait(
 ) -> tuple[dict[str, Any], bool]:
     """The latest status, and whether the time ran out."""
     start, timed_out, has_dots = time.monotonic(), False, False
-    while not progress.is_over(found):
+    while not progress.is_over(found) and found["detail"] != progress.REBOOTING:
         waited = time.monotonic() - start
         if timed_out := args.timeout is not None and waited >= args.timeout:
             break

@@ -16,6 +16,7 @@ NOT_CUSTOMIZED = (
     f"vCenter's customization specification in {VCENTER_SPEC} is not applied; use guestinfo, or "
     "a classic one with no `disable_vmware_customization: false` in /etc/cloud/cloud.cfg"
 )
+REBOOTING = "About to reboot, for the new settings"
 
 
 def summary(host: Host, waiting: bool = False, is_strict: bool = False) -> dict[str, Any]:
@@ -37,7 +38,8 @@ def summary(host: Host, waiting: bool = False, is_strict: bool = False) -> dict[
     warnings = [
         text for stage in stages.values() for text in stage["recoverable_errors"].get("WARNING", ())
     ]
-    phase = DONE if ended and not _awaits_reboot(host) else RUNNING if stages else NOT_STARTED
+    reboot = _awaited_reboot(host) if ended else ""
+    phase = DONE if ended and not reboot else RUNNING if stages else NOT_STARTED
     if code.startswith("disabled"):
         phase = DISABLED
     elif dead and not ended and (stages or waiting or dead.endswith("failed")):
@@ -53,7 +55,7 @@ def summary(host: Host, waiting: bool = False, is_strict: bool = False) -> dict[
         "extended_status": extended,
         "boot_status_code": code,
         "last_update": timestamp(saved.st_mtime) if saved else "",
-        "detail": _detail(v1, code),
+        "detail": reboot or _detail(v1, code),
         "datasource": (v1.get("datasource") or "").partition(" ")[0][len("DataSource") :].lower(),
         "stage": v1.get("stage"),
         "errors": errors,
@@ -67,14 +69,16 @@ def is_over(found: dict[str, Any]) -> bool:
     return not found["extended_status"].endswith((NOT_STARTED, RUNNING))
 
 
-def _awaits_reboot(host: Host) -> bool:
+def _awaited_reboot(host: Host) -> str:
     """Until systemd shows that it was called off. Late in a shutdown, systemd does not answer."""
     if not host.exists(units.REBOOT) or not services.is_booted(host):
-        return False
-    if lock.is_held(host) or units.REBOOT_UNIT in jobs.running(host):
-        return True
+        return ""
+    if lock.is_held(host):
+        return "Arranging a reboot"  # `power_state` may yet take its place
+    if units.REBOOT_UNIT in jobs.running(host) or services.is_active(host, units.REBOOT_UNIT):
+        return REBOOTING
     state = host.query(["systemctl", "is-system-running"]).out.strip()
-    return state not in ("starting", "running", "degraded")
+    return "" if state in ("starting", "running", "degraded") else REBOOTING
 
 
 def _detail(v1: dict[str, Any], code: str) -> str:

@@ -384,6 +384,25 @@ def test_a_reset_without_a_login_lets_no_old_seed_in(
     assert booted(image).instance_id == "old"
 
 
+@pytest.mark.parametrize("is_rotated", [True, False])
+def test_a_reset_without_a_login_keeps_the_signers_that_a_seed_wrote(
+    image, signed, tmp_path, is_rotated
+):
+    image.configure(FROM_BOOT + "cloud_init_modules: [write_files]")
+    line = f"fleet {public(new := new_key(tmp_path / 'new')).strip()}"
+    signed("own", user=f"#cloud-config\nwrite_files: [{{path: {SIGNERS}, content: {line}}}]\n")
+    if not is_rotated:
+        image.path(SIGNERS).unlink()
+    booted(image)
+    signed("stranger", 2031, OTHER)
+    image.add(f"{BOOT}/tiny-ci-reset")
+    assert "waits for a seed" in refused_later(image, "the key that signed it is not").warnings[-1]
+    seed(image, "instance-id: own\n", folder=BOOT)
+    sign(image.path(BOOT), new, 2032)
+    assert f"reset: kept: {SIGNERS}" in image.boot().out
+    assert (stored(image).user_data, image.read(SIGNERS)) == (DATA.encode(), line)
+
+
 def test_a_strangers_stick_hides_no_signed_seed(image, disks, signed):
     image.configure(FROM_BOOT)
     signed("own")

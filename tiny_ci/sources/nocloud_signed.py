@@ -50,7 +50,7 @@ def check(lookup: Lookup, seed: Seed, role: str = HEAD) -> None:
             raise error
         raise Failure(f"a file cannot be read: {describe(error)}")
     if seed.is_erased:
-        raise Outdated("its signature is erased")
+        raise Outdated("its signature is erased or empty")
     if not (seed.files.get(MANIFEST) and seed.files.get(SIGNATURE)):
         hint = "sign it with `tiny-ci make-seed --sign KEY`"
         raise Failure(f"it is not signed, and the image has {SIGNERS}", hint)

@@ -29,6 +29,7 @@ class Undoing:
         self.data_disks = [point for point in data_disks if point in self.mounted]
         self.roots = originals.root_devices(self.host)
         self.kept: dict[str, str] = {}  # why, by path or name
+        self.spared: dict[str, str] = {}  # the same, for a file that stays if it was changed
         self.has_failed = False
 
     def attempt(self, step: Callable[..., object], *arguments: object) -> None:
@@ -44,6 +45,8 @@ class Undoing:
         is_away = originals.device(self.host, path) not in self.roots
         if disk := next((point for point in self.data_disks if is_within(path, point)), ""):
             why = "it is a data disk" if path == disk else f"it is on the data disk at {disk}"
+        elif path in self.spared:
+            why = self.spared[path]
         elif was_away and not is_away:
             why = "it is on a disk that is not mounted"
         else:

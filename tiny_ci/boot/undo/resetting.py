@@ -18,7 +18,7 @@ from tiny_ci.host import Host, services
 from tiny_ci.host.fs.disk import Recorder
 from tiny_ci.host.storage import fstab
 from tiny_ci.record import Record
-from tiny_ci.sources import search
+from tiny_ci.sources import SIGNERS, has_signers, search
 from tiny_ci.state import device, instances, originals, resets
 from tiny_ci.state.ledger import BAKED, MADE, NOTE, Ledger
 from tiny_ci.state.originals import ACCOUNTS, ON_ROOT, PATH, RESETS
@@ -87,7 +87,7 @@ def carry_out(machine: Machine, progress: Resets) -> list[str]:
             cleaning.logs(machine)  # which makes room on a full disk
             resets.store(host, layout, progress)
     if progress.phase == UNDOING:
-        left = _undo_instance(machine, progress.number)
+        left = _undo_instance(machine, progress)
         resets.store(host, layout, progress._replace(phase=FORGETTING))
     _forget(machine, progress.is_anonymous)
     resets.store(host, layout, progress._replace(phase="", is_anonymous=False))
@@ -104,7 +104,7 @@ def catch_up_root(machine: Machine, number: int) -> list[str]:
     return _kept_lines(undoing)
 
 
-def _undo_instance(machine: Machine, number: int) -> list[str]:
+def _undo_instance(machine: Machine, progress: Resets) -> list[str]:
     host, layout = machine.host, machine.layout
     if not machine.known:
         records.hand_over(machine, None)
@@ -113,10 +113,12 @@ def _undo_instance(machine: Machine, number: int) -> list[str]:
     disks = {point: "" for point in tagged if not is_within(host.resolve(layout.state), point)}
     undoing = Undoing(machine, [*_noted(host, folders, DISK, disks)], root_only=False)
     undoing.kept.update(dict.fromkeys(undoing.data_disks, "it is a data disk"))
+    if progress.is_anonymous and has_signers(host):
+        undoing.spared[host.resolve(SIGNERS)] = "only `tiny-ci reset` changes whose seeds count"
     for step in (cleaning.logs, cleaning.journal):
         undoing.attempt(step, machine)
     earlier = inherited.find(machine)
-    _undo(undoing, folders, earlier, number)
+    _undo(undoing, folders, earlier, progress.number)
     undoing.attempt(_remember_what_was_baked, machine)
     return [*_kept_lines(undoing), *(inherited.losses(machine, earlier)), _not_undone(machine)]
 

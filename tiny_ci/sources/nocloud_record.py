@@ -111,20 +111,12 @@ def _add_plain(lookup: Lookup, parsed: list[Parsed], url: str, record: Record) -
         if not (seed := _seed_from(lookup, _pattern(lookup, url), record)):
             return False
         parsed.append(Parsed(seed))
-    return not _was_outranked(lookup, [one.seed for one in parsed], record)
+    if not (known := lookup.known) or "signed" not in known.proof:
+        return True
+    from tiny_ci.sources import nocloud_signed
 
-
-def _was_outranked(lookup: Lookup, seeds: list[Seed], record: Record) -> bool:
-    """Whether a signed seed has taken their place. A root without signers must not undo that."""
-    known = lookup.known
-    if not (known and seeds and "signed" in known.proof):
-        return False
-    seen = [*known.proof["marks"], *known.proof.get("outranked", {}).values()]
-    is_old = record.remote or all(seed.mark in seen for seed in seeds)
-    if not is_old or known.subplatform.endswith(f"({seeds[-1].place})"):
-        return False
-    lookup.passed_over[seeds[-1].place] = "a signed seed has taken its place, until `tiny-ci clean`"
-    return True
+    seeds = [one.seed for one in parsed]
+    return not nocloud_signed.was_outranked(lookup, known, seeds, record.remote)
 
 
 def _add_signed(lookup: Lookup, parsed: list[Parsed], url: str, record: Record) -> bool:
@@ -135,7 +127,7 @@ def _add_signed(lookup: Lookup, parsed: list[Parsed], url: str, record: Record) 
         return False
     own = [one.seed for one in parsed]
     if not (head := _newest_signed(lookup, own, url, record)):
-        return not url and _own_seeds_suffice(lookup, own)
+        return not url and nocloud_signed.own_seeds_suffice(lookup, own)
     parsed.append(Parsed(head))
     if head.kind != "seedfrom" and (url := _first(parsed[-1:], "seedfrom")):
         seed = _seed_from(lookup, _pattern(lookup, url), record)
@@ -147,19 +139,6 @@ def _add_signed(lookup: Lookup, parsed: list[Parsed], url: str, record: Record) 
         lookup.refused[place] = NOTICE
     record.proof["seals"] = [one.seed.seal for one in parsed]
     return True
-
-
-def _own_seeds_suffice(lookup: Lookup, own: list[Seed]) -> bool:
-    """The image's seed must not take the machine back because another is gone or refused."""
-    from tiny_ci.sources import nocloud_signed
-
-    if not (known := lookup.known):
-        return True
-    if (before := known.proof.get("marks")) is None:
-        return not (nocloud_signed.times_in_use(lookup) or (lookup.has_owner and lookup.refused))
-    if any(seed.mark not in before for seed in own if seed.kind not in nocloud_seeds.WORDS):
-        return True
-    return "signed" not in known.proof and {*before} <= {*nocloud_seeds.marks(own)}
 
 
 def _newest_signed(lookup: Lookup, own: list[Seed], url: str, record: Record) -> Seed | None:

@@ -6,7 +6,7 @@ from tiny_ci.config.problems import NOTICE, WARNING
 from tiny_ci.errors import Failure, Transient, describe
 from tiny_ci.record import Record
 from tiny_ci.sources import SIGNERS, Lookup
-from tiny_ci.sources.nocloud_seeds import MANIFEST, SIGNATURE, Seed
+from tiny_ci.sources.nocloud_seeds import MANIFEST, SIGNATURE, WORDS, Seed, marks
 from tiny_ci.state import cache, instances
 
 HEAD = ""  # among the times in use: the seed that no other has named
@@ -72,6 +72,27 @@ def check(lookup: Lookup, seed: Seed, role: str = HEAD) -> None:
     if time != times.get(role) and any(time < before.get(at, "") for at in (seed.place, *kinds)):
         raise Outdated("it is older than a seed that this device has used")
     seed.time = time
+
+
+def own_seeds_suffice(lookup: Lookup, own: list[Seed]) -> bool:
+    """The image's seed must not take the machine back because another is gone or refused."""
+    if not (known := lookup.known):
+        return True
+    if (before := known.proof.get("marks")) is None:
+        return not (times_in_use(lookup) or (lookup.has_owner and lookup.refused))
+    if any(seed.mark not in before for seed in own if seed.kind not in WORDS):
+        return True
+    return "signed" not in known.proof and {*before} <= {*marks(own)}
+
+
+def was_outranked(lookup: Lookup, known: Record, seeds: list[Seed], is_remote: bool) -> bool:
+    """Whether a signed seed has taken their place. A root without signers must not undo that."""
+    seen = [*known.proof["marks"], *known.proof.get("outranked", {}).values()]
+    is_old = is_remote or all(seed.mark in seen for seed in seeds)
+    if not (seeds and is_old) or known.subplatform.endswith(f"({seeds[-1].place})"):
+        return False
+    lookup.passed_over[seeds[-1].place] = "a signed seed has taken its place, until `tiny-ci clean`"
+    return True
 
 
 def note_times(lookup: Lookup, record: Record, head: Seed, named: list[Seed]) -> None:

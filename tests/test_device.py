@@ -161,6 +161,27 @@ def test_a_cloned_disk_gets_its_own_id(image, fact):
         assert image.read("/etc/hostname") == f"gw-{id_of(value)}\n"
 
 
+@pytest.mark.parametrize("named_by", ["the seed", "an include", "the image"])
+def test_a_copy_that_keeps_its_instance_id_gets_its_own_name(image, named_by, serve):
+    seed = f"{NAMED}write_files: [{{path: /etc/a, content: '{{{{ device.id }}}}'}}]\n"
+    if named_by == "the image":
+        image.add("/etc/cloud/cloud.cfg.d/60-name.cfg", seed)
+        seed = "users: []"
+    elif named_by == "an include":
+        seed = f"#include\n{serve({'/seed': seed}).url}/seed\n"
+    image.add(f"{DMI}/product_serial", "SN-1")
+    assert image.boot(seed).problems == []
+    image.add(f"{DMI}/product_serial", "SN-2")
+
+    (warning,) = image.boot().problems
+
+    assert f"set up on device {id_of('SN-1')}" in warning
+    for _ in range(2):
+        assert image.read("/etc/hostname") == f"gw-{id_of('SN-2')}\n"
+        assert image.read("/etc/a") == id_of("SN-1")
+        assert image.boot().problems == []
+
+
 def test_a_user_sees_the_id_but_not_the_serial(image, monkeypatch):
     image.add(f"{DMI}/product_serial", "SECRET1\n", 0o400)
     image.boot("users: []")

@@ -98,7 +98,6 @@ def test_a_rollback_changes_nothing_and_the_same_slot_can_be_new_again(device):
     a = first_boot(device)
     a.add("/etc/app.conf", "edited")
     a.add("/etc/hostname", "renamed\n")
-    a.path(KEYS).unlink()
     b = update(device)
     assert_quiet(device, b)
 
@@ -189,6 +188,194 @@ def test_passwords_stay_whether_random_erased_or_changed(device):
     assert b.read("/etc/shadow") == a.read("/etc/shadow")
     assert changed in b.read("/etc/shadow")
     assert is_password(b, "cy", "secret")
+
+
+def keep(slot):
+    """As at a shutdown."""
+    assert slot.cli("devel", "keep").code == 0
+
+
+def replace_in(slot, path, old, new=""):
+    text = slot.read(path)
+    assert old in text
+    slot.path(path).write_text(text.replace(old, new))
+
+
+def remove_account(slot, name):
+    for path in (f"/etc/{file}" for file in ("passwd", "shadow", "group", "gshadow")):
+        lines = slot.read(path).splitlines(keepends=True)
+        slot.path(path).write_text("".join(x for x in lines if not x.startswith(f"{name}:")))
+    shutil.rmtree(slot.path(f"/home/{name}"))
+
+
+@pytest.mark.parametrize("given_by", ["the seed", "apply"])
+@pytest.mark.parametrize("shared", [("data",), ("data", "home")])
+def test_logins_that_were_taken_away_by_hand_do_not_come_back(device, shared, given_by):
+    device.shared = shared
+    rest = f"sudo: 'ALL=(ALL) ALL', ssh_authorized_keys: [{KEY}]"
+    config = f"""
+        groups: [{{ops: [gone]}}]
+        users:
+          - {{name: owner, {rest}}}
+          - {{name: gone, {rest}}}
+          - {{name: shut, groups: [adm], {rest}}}
+        chpasswd: {{users: [{{name: gone, type: RANDOM}}, {{name: shut, type: RANDOM}}]}}
+        write_files:
+          - {{path: /home/gone/notes, content: x, owner: gone}}
+          - {{path: /etc/sudoers.d/a, content: "gone ALL=(ALL) ALL\\n"}}
+          - {{path: /etc/sudoers.d/b, content: "gone ALL=(ALL) ALL\\nshut ALL=/bin/ls\\n"}}
+    """
+    a = first_boot(device, config if given_by == "the seed" else "users: []")
+    if given_by == "apply":
+        assert a.apply(config).errors == []
+    remove_account(a, "gone")
+    replace_in(a, KEYS, KEY, NEXT_KEY)
+    replace_in(a, "/home/shut/.ssh/authorized_keys", KEY, f"restrict {KEY}")
+    replace_in(a, SUDO, "shut ALL=(ALL) ALL", "shut ALL=/bin/true")
+    replace_in(a, "/etc/sudoers.d/b", "gone ALL=(ALL) ALL\n")
+    a.path("/etc/sudoers.d/a").unlink()
+    replace_in(a, "/etc/group", ":shut\n", ":\n")
+    replace_in(a, "/etc/passwd", f"shut:{fields(a, 'passwd', 'shut')[6]}\n", "shut:/bin/false\n")
+    shadow = fields(a, "shadow", "shut")
+    replace_in(a, "/etc/shadow", ":".join(shadow), ":".join([*shadow[:7], "1", ""]))
+    keep(a)
+
+    for name in "bc":
+        result = device.boot(slot := device.flash(name))
+
+        assert result.problems == []
+        assert any("by hand" in text and "account gone" in text for text in result.notices)
+        assert "gone" not in slot.read("/etc/passwd") + slot.read(SUDO)
+        assert not slot.path("/home/gone").exists()
+        assert slot.read(KEYS).split() == NEXT_KEY.split()
+        assert slot.read("/home/shut/.ssh/authorized_keys") == f"restrict {KEY}\n"
+        assert "owner ALL=(ALL) ALL\n" in slot.read(SUDO)
+        assert slot.read(SUDO).endswith("for shut\nshut ALL=/bin/true\n")
+        assert slot.read("/etc/sudoers.d/a") is None
+        assert slot.read("/etc/sudoers.d/b") == "shut ALL=/bin/ls\n"
+        assert "adm" not in groups_of(slot, "shut")
+        assert fields(slot, "passwd", "shut")[6] == "/bin/false"
+        assert fields(slot, "shadow", "shut")[7] == "1"
+
+    assert slot.apply(f"users: [{{name: gone, {rest}}}]").errors == []
+    assert KEY in update(device, device.flash("d")).read("/home/gone/.ssh/authorized_keys")
+
+
+def test_a_removed_account_that_the_next_image_has_gets_no_login(device):
+    add_account(a := device.flash("a"), "pi", 1000)
+    device.seed(f"users: [{{name: pi, sudo: 'ALL=(ALL) ALL', ssh_authorized_keys: [{KEY}]}}]")
+    device.boot()
+    a.path("/home/pi").mkdir()
+    remove_account(a, "pi")
+    device.boot()
+    add_account(b := device.flash("b"), "pi", 1000)
+    replace_in(b, "/etc/shadow", "pi:*", "pi:$6$stock$hash")
+
+    update(device, b)
+
+    assert fields(b, "shadow", "pi")[1] == "*"
+    assert (b.read("/var/lib/pi/.ssh/authorized_keys"), b.read(SUDO)) == (None, None)
+
+
+@pytest.mark.parametrize("edit", ["removed", "expired", "no key", "other rules"])
+def test_an_edit_that_would_lock_the_owner_out_is_undone_and_named(device, edit):
+    a = first_boot(device, OWNER)
+    if edit == "other rules":
+        a.path(SUDO).rename(a.path("/etc/sudoers.d/mine"))
+    else:
+        add_account(a, "mine", 1500)
+        a.add("/var/lib/mine/.ssh/authorized_keys", NEXT_KEY)
+    if edit == "removed":
+        remove_account(a, "owner")
+    elif edit == "no key":
+        a.path(KEYS).unlink()
+    elif edit == "expired":
+        shadow = fields(a, "shadow", "owner")
+        replace_in(a, "/etc/shadow", ":".join(shadow), ":".join([*shadow[:7], "1", ""]))
+    keep(a)
+
+    (warning,) = device.boot(b := device.flash("b")).problems
+
+    assert "so these are back: " in warning
+    assert (KEY in b.read(KEYS), "owner ALL" in b.read(SUDO)) == (True, True)
+    assert fields(b, "shadow", "owner")[7] == ""
+
+
+@pytest.mark.parametrize("keys", ["[]", f"[{KEY}]"])
+def test_an_owner_with_only_a_password_is_reason_enough_to_keep_a_removal(device, keys):
+    owner = f"plain_text_passwd: x, lock_passwd: false, ssh_authorized_keys: {keys}"
+    gone = f"{{name: gone, ssh_authorized_keys: [{KEY}]}}"
+    a = first_boot(device, f"users: [{{name: owner, {owner}}}, {gone}]")
+    remove_account(a, "gone")
+    a.path(KEYS).unlink(missing_ok=True)
+    device.boot()
+
+    assert "gone" not in update(device).read("/etc/passwd")
+
+
+def test_an_error_of_every_boot_does_not_fail_the_update(device):
+    enable(a := device.flash("a"))
+    device.seed(OWNER)
+    a.add("/data/seed/network-config", "version: 2\nethernets: {e0: {addresses: [192.0.2.777/24]}}")
+    errors = device.boot().errors
+    enable(b := device.flash("b"))
+
+    result = device.boot(b)
+
+    assert errors
+    assert (result.errors, result.warnings) == ([], errors)
+
+
+def test_keys_in_a_written_file_are_no_edit(device):
+    written = f"write_files: [{{path: {KEYS}, owner: owner, content: {NEXT_KEY}}}]"
+    a = first_boot(device, OWNER + written)
+
+    result = device.boot(b := device.flash("b"))
+
+    assert (result.problems, b.read(KEYS)) == ([], a.read(KEYS))
+    assert not any("by hand" in text for text in result.notices)
+
+
+def test_what_single_was_given_comes_too(device):
+    a = first_boot(device, OWNER)
+    a.add("/f", "#cloud-config\nhostname: no\nwrite_files: [{path: /etc/single, content: x}]")
+    assert a.cli("single", "--name", "write_files", "--file", str(a.path("/f"))).code == 0
+
+    b = update(device)
+
+    assert (b.read("/etc/single"), b.read("/etc/hostname")) == ("x", a.read("/etc/hostname"))
+
+
+def test_a_rollback_names_the_logins_that_it_brings_back(device):
+    a = first_boot(device, OWNER + "chpasswd: {users: [{name: owner, type: RANDOM}]}")
+    b = update(device)
+    replace_in(b, KEYS, KEY, NEXT_KEY)
+    replace_in(b, "/etc/shadow", fields(b, "shadow", "owner")[1], "$6$new$hash")
+    keep(b)
+
+    (warning,) = device.boot(a).warnings
+
+    assert f"owner's key ...{KEY.split()[1][-20:]}, owner's password;" in warning
+    assert a.read(KEYS).split() == KEY.split()
+
+
+def test_a_restored_etc_cloud_is_no_new_root(device):
+    a = device.flash("a")
+    shutil.copytree(a.path("/etc/cloud"), device.folder / "backup")
+    device.seed(OWNER + FILES)
+    device.boot()
+    a.add("/etc/app.conf", "edited")
+    shutil.rmtree(a.path("/etc/cloud"))
+    (device.folder / "backup").rename(a.path("/etc/cloud"))
+
+    assert (is_new(device.boot()), a.read("/etc/app.conf")) == (False, "edited")
+
+
+def test_an_update_that_carries_etc_cloud_over_is_a_new_root(device):
+    device.shared = ("data", "etc/cloud")
+    first_boot(device)
+
+    assert KEY in update(device).read(KEYS)
 
 
 def test_host_keys_are_private_in_the_state_and_go_with_clean(device):
@@ -446,7 +633,7 @@ def test_a_root_that_an_earlier_release_set_up_is_not_new(device):
 
     assert (result.problems, is_new(result)) == ([], False)
     assert (a.read("/etc/app.conf"), "owner" in a.read("/etc/passwd")) == (None, False)
-    assert KEY in update(device).read(KEYS)
+    assert update(device).read("/etc/app.conf") == "from the seed"
 
 
 def stopped_boot(slot, number):

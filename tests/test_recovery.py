@@ -36,7 +36,7 @@ def machine(image):
         name, info = str(path.relative_to(image.root)), path.lstat()
         if not f"{name}/".startswith(STATE) and not name.endswith("-"):
             content = path.read_bytes() if path.is_file() else None
-            is_key = "ssh_host_" in name or name == "etc/cloud/root-id"
+            is_key = "ssh_host_" in name or name == "etc/.tiny-ci-root-id"
             found[name] = (
                 info.st_mode,
                 info.st_uid,

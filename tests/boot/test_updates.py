@@ -113,6 +113,24 @@ def test_an_etc_in_memory_is_set_up_at_every_boot(make_machine):
     assert sizes[2] < sizes[1] + 10
 
 
+def test_with_var_on_the_data_partition_a_lost_package_is_an_error(make_machine):
+    old, new = container_slot(make_machine), container_slot(make_machine)
+    give_seed(old, "packages: [sudo, util-linux]\n")
+    new.path("usr/bin/lsblk").unlink()
+    for folder in ("data", "var"):
+        sh("cp", "-aT", old.path(folder), old.home / folder)
+        for slot in (old, new):
+            slot.options.append(f"--bind={old.home / folder}:/{folder}")
+    assert old.boot() == "running"
+    old.poweroff()
+
+    new.boot()
+
+    status = new.run("tiny-ci status --long")
+    assert (status.returncode, new.read("run/rauc-was-told")) == (1, None)
+    assert "this root lacks the files of util-linux, though" in status.stdout
+
+
 def test_an_update_and_a_rollback_with_rauc(make_machine, make_vm):
     machine = make_machine(packages=slots.PACKAGES)
     follow_the_recipe(machine)

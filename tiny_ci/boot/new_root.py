@@ -8,11 +8,12 @@ from __future__ import annotations
 from typing import Any
 
 from tiny_ci import table
-from tiny_ci.boot import old_logins, reapply
+from tiny_ci.boot import edited_logins, old_logins, reapply
 from tiny_ci.boot.undo import records
 from tiny_ci.config.problems import ERROR, NOTICE
 from tiny_ci.config.system import KERNEL_URL_FILE
 from tiny_ci.engine import leftovers, runner
+from tiny_ci.engine.context import Context
 from tiny_ci.engine.machine import Instance, Machine, read_system_config
 from tiny_ci.engine.run import Run
 from tiny_ci.errors import Failure, describe
@@ -183,6 +184,8 @@ def announce(run: Run) -> None:
     if roots.STALE in ledger.notes:
         text = "this boot brings a root up to date with the stored config"
     report.problem(NOTICE, f"{text}; not repeated: {', '.join(left)}" if left else text)
+    if not ledger.is_closed("users_groups"):
+        edited_logins.carry_over(Context(run, "new root"))
 
 
 def settle(run: Run, has_files_to_replay: bool) -> None:

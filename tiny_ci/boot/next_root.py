@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from tiny_ci import table
 from tiny_ci.boot import old_logins
 from tiny_ci.config.system import KERNEL_URL_FILE
@@ -9,9 +11,11 @@ from tiny_ci.engine.context import Context
 from tiny_ci.engine.run import Run
 from tiny_ci.errors import Failure
 from tiny_ci.host import kernel
-from tiny_ci.state import device, roots
-from tiny_ci.state.ledger import NOTE
+from tiny_ci.host.accounts import user_db
+from tiny_ci.state import cache, device, roots
+from tiny_ci.state.ledger import NOTE, digest
 from tiny_ci.support import kept
+from tiny_ci.support.ssh import host_keys
 
 
 def prepare(run: Run, is_at_end: bool = True) -> None:
@@ -27,12 +31,61 @@ def prepare(run: Run, is_at_end: bool = True) -> None:
         device.facts(host, layout.data, waits=False)
     if roots.NEW in ledger.notes or roots.STALE in ledger.notes:
         return  # a root that is half set up has not got its passwords and keys yet
-    kept.update(Context(run, "new root"))
+    if host.privileged:
+        _keep_logins(run)
     _copy_kernel_config(run)
     if is_at_end and (ledger.pending or ledger.closing or not run.mode.resumes):
         _note_places(run)
-    if not kernel.is_read_only(host, "/etc/cloud"):
+    if not kernel.is_read_only(host, "/etc"):
         old_logins.note(run, is_at_end)
+
+
+def after_apply(run: Run) -> None:
+    host = run.machine.host
+    if run.has_instance and not host.dry and roots.can_be_replaced(host, run.machine.layout):
+        from tiny_ci.boot import applied_files
+
+        applied_files.store(run)
+        prepare(run)
+
+
+def _keep_logins(run: Run) -> None:
+    """Ids, passwords, host keys and edits, as this root has them now."""
+    host, ledger, context = run.machine.host, run.instance.ledger, Context(run, "new root")
+    before = cache.load(host, kept.path_in(context)) or {}
+    users, groups = (user_db.rows(host, path) for path in (user_db.PASSWD, user_db.GROUP))
+    rows = (*users, *user_db.rows(host, user_db.SHADOW))
+    files = {path: host.read(path) for path in host_keys.present(host) if host.is_file(path)}
+    now = {
+        **before,
+        "root": ledger.notes.get(roots.CURRENT),
+        kept.USERS: {row[0]: row[2] for row in users if row[2:]},
+        kept.GROUPS: {row[0]: row[2] for row in groups if row[2:]},
+        # The hash, and from /etc/shadow its ages and the account's expiry.
+        kept.PASSWORDS: {row[0]: row[1 : 2 if len(row) == 7 else 8] for row in rows if row[1:]},
+        kept.HOST_KEYS: {path: raw for path, raw in files.items() if raw},
+    }
+    if ledger.pending or before.get("stamp") != _stamp(run, before.get("watched", ())):
+        from tiny_ci.boot import edited_logins
+
+        now.update(edited_logins.find(context, ledger))
+        now["stamp"] = _stamp(run, now["watched"])
+        if before.get("root", now["root"]) != now["root"]:
+            edited_logins.name_undone(context, before, now)
+    with host.unreported():
+        cache.save(host, kept.path_in(context), now)
+
+
+def _stamp(run: Run, paths: Iterable[str]) -> str:
+    """It spares a quiet reboot the search for edits."""
+    host, ledger = run.machine.host, run.instance.ledger
+    marks: list[object] = [ledger.notes.get(roots.CURRENT)]
+    for path in paths:
+        try:
+            marks.append(host.read(path))
+        except (Failure, OSError):  # such as a user's link, which we would not follow
+            marks.append(None)
+    return digest(marks)
 
 
 def _copy_kernel_config(run: Run) -> None:

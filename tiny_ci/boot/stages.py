@@ -85,6 +85,8 @@ def recognise_root(boot: Boot) -> Boot:
         roots.adopt(ledger, name, roots.STALE in known.ledger.notes)
     else:  # a root that lists logins has missed a `clean` on another
         roots.adopt(ledger, roots.mark(host), bool(name) and host.exists(roots.LOGINS))
+    if roots.NEW in ledger.notes:
+        machine.report.excused.update(ledger.notes.get(roots.ERRORS, "").splitlines())
     return boot._replace(recognised=instance.folder)
 
 
@@ -175,6 +177,11 @@ def _read_user_data(boot: Boot, instance: Instance, wait: Callable[[bool], None]
         return boot
     if stored and stored.complete and ledger.is_closed(CONSUME):
         _run_hooks_again(boot.run, stored, wait)
+        if roots.RENDERED_FOR in ledger.notes:
+            from tiny_ci.boot import copied_disk
+
+            machine, instance = copied_disk.follow(boot.run, stored, wait)
+            return boot._replace(machine=machine, instance=instance)
         return boot
     from tiny_ci.boot.user_data import BootReader
 
@@ -316,6 +323,8 @@ def keep_for_next_root(boot: Boot) -> None:
     if boot.is_on_new_root or roots.can_be_replaced(host, boot.machine.layout):
         from tiny_ci.boot import next_root
 
+        if is_last and not boot.is_on_new_root:
+            boot.instance.ledger.set(NOTE, roots.ERRORS, "\n".join(boot.status.errors()) or None)
         next_root.prepare(boot.run, is_last)
 
 

@@ -17,7 +17,7 @@ from tiny_ci.errors import Failure, describe, may_pass
 from tiny_ci.host import kernel
 from tiny_ci.record import UserData
 from tiny_ci.sources import SIGNERS, has_signers
-from tiny_ci.state import instance_data
+from tiny_ci.state import instance_data, roots
 from tiny_ci.state.instances import CONFIG_FILES
 from tiny_ci.support import secret_files
 from tiny_ci.userdata import kinds, mime_writing
@@ -49,7 +49,12 @@ class BootReader(Reader):
     def read(self) -> UserData:
         """Afterwards `machine` has the image's config as this instance sees it."""
         if self.machine.system.templates:
+            from tiny_ci.config import layers, template
+
             self._read_system_config_again()
+            texts = layers.documents(self.host, self.machine.system.conf_d)
+            if any(template.is_jinja(text) and "device." in text for _, text in texts):
+                self._device()
         self._fetch_kernel_config()
         found = self.read_record(self.run.instance.record, self.machine.system.config)
         found = found._replace(has_templates=self.has_templates)
@@ -58,7 +63,16 @@ class BootReader(Reader):
     def _variables(self) -> dict[str, Any]:
         self.has_templates = True
         record = self.run.instance.record
-        return instance_data.variables(self.host, record, self.machine.system.config)
+        found = instance_data.variables(self.host, record, self.machine.system.config)
+        return {**found, "device": self._device}
+
+    def _device(self) -> dict[str, str]:
+        from tiny_ci.state import device
+
+        facts = device.facts(self.host, self.machine.layout.data)
+        if not self.context.recall(*roots.RENDERED_FOR):
+            self.context.remember(*roots.RENDERED_FOR, facts.get("id"))
+        return facts
 
     def replay_handlers(self, source: str) -> None:
         """On a later boot, from the parts that the first one saved."""
@@ -213,3 +227,9 @@ class BootReader(Reader):
         system = read_system_config(self.host, self.run.instance.record)
         self.machine = self.machine._replace(system=system)
         cache_system_config(self.machine)
+
+
+class Rereader(BootReader):
+    """It fetches as a boot does, but saves nothing and runs no code."""
+
+    take, pass_over = Reader.take, Reader.pass_over

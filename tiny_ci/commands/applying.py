@@ -18,7 +18,7 @@ from tiny_ci.host.fs.dry_run import DryRunDisk
 from tiny_ci.host.fs.files import OWNER_NEEDS_ROOT
 from tiny_ci.record import Record
 from tiny_ci.sources import search
-from tiny_ci.state import instances, roots
+from tiny_ci.state import instances
 
 # It adds to the machine as it is, and leaves nothing for a later boot to do.
 APPLY = BY_HAND._replace(
@@ -106,9 +106,7 @@ def execute(run: Run) -> Generator[runner.Outcome]:
             if reasons & {user_db.NEEDS_ROOT, OWNER_NEEDS_ROOT}:
                 text = "some of its work needs root; run it as root, or with --root under fakeroot"
                 run.machine.report.problem(ERROR, f"{outcome.name}: {text}")
-        if run.has_instance and not host.dry and roots.can_be_replaced(host, run.machine.layout):
-            applied_files.store(run)
-            next_root.prepare(run)
+        next_root.after_apply(run)
     finally:
         run.commit()
 

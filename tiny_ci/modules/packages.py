@@ -10,6 +10,7 @@ from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
 from tiny_ci.errors import ConfigError, Failure, ShuttingDown, Skip, Transient
 from tiny_ci.host.fs.change import Change
+from tiny_ci.host.packages import package_db
 from tiny_ci.host.packages.managers import Packages, find_manager
 from tiny_ci.modules import snap
 from tiny_ci.state.ledger import RETRY
@@ -101,6 +102,8 @@ def _use_manager(settings: Settings, names: Names, context: Context) -> None:
         provision.attempt(context, "install", action, names)
         if context.state("install") == RETRY:
             context.lacks(manager.missing(names))
+        if context.mode.new_root and context.is_off_root("/var/lib"):
+            context.attempt("files", _check_files, [name for name, _ in names])
 
 
 def _upgrade(manager: Packages, context: Context) -> None:
@@ -110,6 +113,13 @@ def _upgrade(manager: Packages, context: Context) -> None:
         snap.refresh(context)
     if manager.refresh_failure and not context.has_failed:  # old indexes hide upgrades
         raise manager.refresh_failure
+
+
+def _check_files(names: list[str], context: Context) -> None:
+    """With /var on the data partition, the list of packages describes an earlier root."""
+    if lacking := package_db.without_files(context.host, names):
+        text = f"this root lacks the files of {', '.join(lacking)}, though /var/lib lists them"
+        raise Failure(text, "keep the package database on the root, or put them in the image")
 
 
 def _install(manager: Packages, names: Names, only_apt: Names, context: Context) -> None:

@@ -99,6 +99,7 @@ def _give_keys(settings: Settings, context: Context) -> None:
 
 
 def _authorize(name: str, keys: tuple[str, ...], options: str, context: Context) -> None:
+    authorized_keys.restore_added(name, context)
     wanted = (name, keys, options)
     context.attempt(f"keys of {name}", authorized_keys.install, wanted, authorized_keys.state)
 

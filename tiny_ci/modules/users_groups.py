@@ -72,7 +72,12 @@ def _make_all(wanted: Accounts, spared: list[str], context: Context) -> None:
         if context.attempt(f"user {user.name}", _make_user, _account_of(user), _line)
     ]
     # An administrator may have removed one since an earlier boot.
-    users = [user for user in made if user_db.find(context.host, user.name)]
+    users = [
+        user
+        for user in made
+        if user_db.find(context.host, user.name)
+        and not logins.is_revoked(context, f"account {user.name}")
+    ]
     for group, members in wanted.groups.items():
         for name in members:
             if context.state(f"user {name}") != RETRY:
@@ -157,6 +162,8 @@ def _add_member(group: str, name: str, context: Context) -> None:
 
 def _join(wanted: tuple[str, str], context: Context) -> None:
     group, name = wanted
+    if logins.is_revoked(context, f"account {name}"):
+        return
     if user_db.find(context.host, name) or not context.host.privileged:
         _add_member(group, name, context)
     elif not logins.was_removed(context, name):
@@ -170,6 +177,9 @@ def _line(wanted: Wanted, context: Context) -> object:
 def _make_user(wanted: Wanted, context: Context) -> None:
     (user, create_groups, inherited), host = wanted, context.host
     account_files.require_privilege(host)
+    if logins.is_revoked(context, f"account {user.name}"):
+        authorized_keys.close_account(host, user.name, "")  # the new image may have it
+        return
     if context.mode.new_root:
         from tiny_ci.support import same_ids
 
@@ -178,6 +188,7 @@ def _make_user(wanted: Wanted, context: Context) -> None:
     if not is_new and not _is_ours(user.name, context):
         blank: dict[str, Any] = dict.fromkeys(inherited, "")
         user = user._replace(**blank)
+    user = _as_edited(user, context)
 
     def look() -> object:
         account = user_db.find(host, user.name)
@@ -197,6 +208,14 @@ def _make_user(wanted: Wanted, context: Context) -> None:
         if user.expiredate or user.inactive:
             change = partial(accounts.change_expiry, host, NewUser(user.name) if is_new else user)
             logins.change(context, f"{user.name}'s expiry", expiry, change)
+
+
+def _as_edited(user: NewUser, context: Context) -> NewUser:
+    """A new root gives back no shell or group that was taken away on the last."""
+    edits = logins.edits(context)
+    groups = (g for g in user.groups if edits.get(f"{user.name}'s place in group {g}", True))
+    _, shell = edits.get(f"account {user.name}", ("", user.shell))
+    return user._replace(groups=tuple(groups), shell=shell)
 
 
 def _make_account(user: NewUser, create_groups: bool, context: Context) -> None:
@@ -275,6 +294,7 @@ def _store(name: str, password: Password | None, lock: bool, context: Context) -
 
 def _install_keys(user: User, default: User | None, context: Context) -> None:
     entry = f"keys of {user.name}"
+    authorized_keys.restore_added(user.name, context)
     if user.keys:
         wanted = (user.name, user.keys, "")
         context.attempt(entry, authorized_keys.install, wanted, authorized_keys.state)

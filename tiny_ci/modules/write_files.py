@@ -39,7 +39,7 @@ def run(files: list[File], context: Context) -> None:
         if file.path in finished:
             continue
         is_over = context.mode.resumes and context.state(file.path) in (DONE, FAILED)
-        can_wait = context.mode.more_follow and not is_over
+        can_wait = context.mode.more_follow and not is_over and not _is_revoked(file, context)
         if not (can_wait and (file.path.startswith(homes) or _lacks_owner(file, context))):
             write(file, context)
         elif context.host.privileged:
@@ -106,7 +106,7 @@ def _state(file: File, context: Context) -> object:
 
 def _write(file: File, context: Context) -> None:
     host = context.host
-    if context.has_survived(file.path):
+    if context.has_survived(file.path) or _is_revoked(file, context):
         return
     mode, owner = file_entries.access(host, file.path, file.mode, file.owner)
     for piece in file.pieces:
@@ -121,9 +121,36 @@ def _write(file: File, context: Context) -> None:
             content = (
                 appending.result(context, file.path, texts) if file.append else b"".join(texts)
             )
+        if context.mode.new_root:
+            content = _as_edited(file.path, context) or content
         check = partial(_validate, file, is_private, context) if file.validate else None
         with context.making(secret_files.SHARED if is_private else secret_files.OPEN, [file.path]):
             placing.place(host, file.path, content, mode, owner, backup=file.backup, check=check)
+    has_logins = "authorized_keys" in file.path or "sudoers.d/" in file.path
+    if has_logins and context.root_can_be_replaced:
+        from tiny_ci.support import logins
+
+        logins.note(context, logins.FILE + file.path, host.text(file.path))
+
+
+def _is_revoked(file: File, context: Context) -> bool:
+    """Whether the last root had lost this file of logins, or the account that it is for."""
+    if not context.mode.new_root:
+        return False
+    from tiny_ci.support import logins, user_entries
+
+    users = user_entries.read(context.config).users
+    names = [user.name for user in users if file.path.startswith(f"{user.new.home}/")]
+    names += [file.owner.partition(":")[0]] if _lacks_owner(file, context) else []
+    things = (logins.FILE + file.path, *(f"account {name}" for name in names))
+    return any(logins.is_revoked(context, thing) for thing in things)
+
+
+def _as_edited(path: str, context: Context) -> bytes:
+    from tiny_ci.support import logins
+
+    text: str = logins.edits(context).get(logins.FILE + path, "")
+    return text.encode(errors="surrogateescape")
 
 
 def _closed_at_source(uri: str, path: str, context: Context) -> int:

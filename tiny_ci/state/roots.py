@@ -10,8 +10,9 @@ from tiny_ci.state import instances
 from tiny_ci.state.layout import Layout
 from tiny_ci.state.ledger import NOTE, Ledger
 
-MARKER = "/etc/cloud/root-id"
-LOGINS = "/etc/cloud/root-logins.json"  # those that were made on this root, and for whom
+# Not in /etc/cloud, which an administrator may restore, or an updater carry over.
+MARKER = "/etc/.tiny-ci-root-id"
+LOGINS = "/etc/.tiny-ci-root-logins.json"  # those that were made on this root, and for whom
 UNMARKED = "unmarked"  # stands for the token of a root that cannot be written
 APPLIED_FILES = "applied-files"  # in the instance's folder
 
@@ -21,6 +22,8 @@ FIRST = ("root", "first")  # of the one on which the instance began
 DEVICE = ("root", "device")  # the number of the one that / was on, where /etc is in memory
 NEW = ("root", "new")  # the current one is not set up yet
 STALE = ("root", "stale")  # it may have logins that the instance does not give
+ERRORS = ("root", "errors")  # of the last boot that set up no new root
+RENDERED_FOR = ("root", "rendered for")  # the `device.id` that the user-data's templates saw
 # Topics of such notes.
 DONE_BEFORE = "done before"  # an entry's digest, from another root
 FAILED_BEFORE = "failed before"  # a message that is no fault of a new root

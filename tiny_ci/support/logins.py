@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 from tiny_ci.engine.context import Context, Kind
 from tiny_ci.host import Host, sshd_config
@@ -15,6 +16,9 @@ from tiny_ci.support import kept
 
 TOPIC = "login"  # of the notes that say how the instance's config left each one
 UNKNOWN = "unknown"  # the value of such a note, where a predecessor kept none
+EDITED = "edited"  # or where it was changed by hand on an earlier root
+APPLIED = "applied login"  # the topic of the like for a file given by hand, on any root
+FILE = "the logins in "  # and a path that `write_files` gives
 MAKING = "making"  # the topic of a note that stands while an account may be half made
 KEPT_UID = "kept uid"  # and of one with the uid of files that a reset had to leave
 PRIVILEGED_GROUPS = (
@@ -33,24 +37,39 @@ def is_kept(context: Context, thing: str, found: object) -> bool:
 
 
 def note(context: Context, thing: str, found: object) -> None:
-    """A file given by hand counts as someone's change, so it leaves no such note."""
+    """A file given by hand counts as someone's change, except to a new root."""
+    if thing in edits(context):
+        return
     if context.mode.is_own:
         context.remember(TOPIC, thing, digest(found))
+    elif context.root_can_be_replaced:
+        context.remember(APPLIED, thing, digest(found))
+
+
+def edits(context: Context) -> dict[str, Any]:
+    """On a new root: the logins as someone had changed them on the last, None if removed."""
+    return kept.get(context, kept.EDITS) if context.restores else {}
+
+
+def is_revoked(context: Context, thing: str) -> bool:
+    return not edits(context).get(thing, True)
 
 
 def change(
     context: Context, thing: str, look: Callable[[], object], action: Callable[[], object]
 ) -> None:
     """Run `action` on one login, unless it must be left. `look` gives its state as plain data."""
-    if not (context.mode.names_edits and is_kept(context, thing, look())):
+    is_left = context.mode.names_edits and is_kept(context, thing, look())
+    if not (is_left or is_revoked(context, thing)):
         action()
         note(context, thing, look())
 
 
 def was_removed(context: Context, name: str) -> bool:
     """Whether someone has removed an account of the config's, and this run leaves it so."""
+    thing = f"account {name}"
     is_gone = context.mode.keeps_edits and not user_db.find(context.host, name)
-    return is_gone and is_kept(context, f"account {name}", None)
+    return is_revoked(context, thing) or (is_gone and is_kept(context, thing, None))
 
 
 def change_password(context: Context, name: str, action: Callable[[], object]) -> None:
@@ -58,6 +77,8 @@ def change_password(context: Context, name: str, action: Callable[[], object]) -
         row = user_db.password_row(context.host, name) or []
         return row[1:2], row[2:3] == ["0"]  # and whether it must be changed at the next login
 
+    if is_revoked(context, f"account {name}"):
+        return
     if context.restores and (before := kept.get(context, kept.PASSWORDS).get(name)):
         action = partial(_restore_password, context, name, before)
     change(context, f"{name}'s password", look, action)
@@ -67,6 +88,7 @@ def _restore_password(context: Context, name: str, fields: list[str]) -> None:
     """As the last root had it, which may be a random one or the user's own."""
     host, path = context.host, user_db.password_file(context.host, name)
     fields = fields if path == user_db.SHADOW else fields[:1]
+    fields = fields[:2] if f"{name}'s expiry" in kept.get(context, kept.NEEDED) else fields
     passwords.field(host, name)  # fails for an account that cannot have one
     if (user_db.row(host, path, name) or [])[1 : 1 + len(fields)] != fields:
         for index, value in enumerate(fields, 1):

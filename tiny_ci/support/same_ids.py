@@ -84,7 +84,7 @@ def _renumber(context: Context, which: int, name: str, old: str, new: str) -> No
     account_files.set_field(host, FILES[which], name, 2, new)
     kind, word = ("user", "uid") if which == UID else ("group", "gid")
     host.changed("account", f"{kind} {name}", f"{word} {old} to {new}")
-    context.notice(f"the image's {kind} {name} and its files go from {word} {old} to {new}")
+    context.notice(f"{kind} {name} and its files on the root go from {word} {old} to {new}")
 
 
 def _on_root(context: Context, folder: str) -> Iterator[tuple[str, os.stat_result]]:

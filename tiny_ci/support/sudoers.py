@@ -82,7 +82,8 @@ def write(rules: Rules, context: Context, path: str = FILE) -> None:
     text = host.text(path)
     for name, own in rules.items():
         who = f'"{name}"' if KEYWORD_OR_ALIAS.fullmatch(name) else name
-        text = with_block(text, name, [_line(rule, name, who) for rule in own])
+        lines = [_line(rule, name, who) for rule in own]
+        text = with_block(text, name, _as_edited(f"{name}'s set of sudo rules", lines, context))
     host.mkdir(FOLDER, 0o750)
     with context.making(RULES, rules if path == FILE else [f"{n} {path}" for n in rules], path):
         host.write(path, text, 0o440, (0, 0), check=lambda draft: _check(host, "visudo", draft))
@@ -97,6 +98,17 @@ def write(rules: Rules, context: Context, path: str = FILE) -> None:
         logins.note(context, thing, True)
 
 
+def _as_edited(thing: str, lines: list[str], context: Context) -> list[str]:
+    edits = logins.edits(context)
+    return (edits[thing] or "").splitlines()[1:] if thing in edits else lines
+
+
+def sets_of(host: Host, name: str) -> dict[str, str]:
+    """The user's rules, by the names of their notes."""
+    paths = {f"{name}'s set of sudo rules": FILE, f"{name}'s set of doas rules": DOAS}
+    return {thing: _block_text(host.text(path), name) for thing, path in paths.items()}
+
+
 def _line(rule: str, name: str, who: str) -> str:
     settings = rule.removeprefix(f"Defaults:{name}")
     return f"{who} {rule}" if settings == rule else f"Defaults:{who}{settings}"
@@ -108,7 +120,7 @@ def grant_doas(wanted: tuple[str, tuple[str, ...]], context: Context) -> None:
         raise ConfigError("a rule does not fit", f"write 'permit [options] {name} [as USER] ...'")
     thing, old = f"{name}'s set of doas rules", host.text(DOAS)
     if not logins.is_kept(context, thing, _block_text(old, name)):
-        text = with_block(old, name, list(rules))
+        text = with_block(old, name, _as_edited(thing, list(rules), context))
         with context.making(RULES, [f"{name} doas"], DOAS):
             host.write(DOAS, text, new_mode=0o440, check=lambda draft: _check(host, "doas", draft))
         logins.note(context, thing, _block_text(text, name))

@@ -10,6 +10,7 @@ Installed = dict[str, set[str]]  # each name's versions: a kernel has several
 
 RPM_FOLDERS = ("/usr/lib/sysimage/rpm", "/var/lib/rpm")
 OPKG_CONF = "/etc/opkg"
+CODE = "(/usr)?/(s?bin|lib|opt)/"  # an image may leave out what is elsewhere, such as manuals
 DPKG_INFO, PACMAN = "/var/lib/dpkg/info", "/var/lib/pacman/local"
 
 
@@ -64,6 +65,19 @@ def owned(host: Host, paths: set[str]) -> set[str]:
         lines += _ask_rpm(host, "--list")
     listed = {f"/{line.lstrip('/')}".removeprefix("/usr") for line in lines}  # /lib is /usr/lib
     return {path for path in paths if host.resolve(path).removeprefix("/usr") in listed}
+
+
+def without_files(host: Host, names: list[str]) -> list[str]:
+    """Those that dpkg or opkg takes for installed, though their programs are gone."""
+    lacking = []
+    for top in (DPKG_INFO, _opkg_path(host, "info_dir", "info")):
+        for file in host.names(top):
+            name = file.removesuffix(".list").partition(":")[0]
+            text = host.text(f"{top}/{file}") if name in names and file.endswith(".list") else ""
+            paths = (line.partition("\t")[0] for line in text.splitlines())
+            if any(re.match(CODE, path) and not host.stat(path, follow=False) for path in paths):
+                lacking.append(name)
+    return lacking
 
 
 def rpm(host: Host) -> Installed:

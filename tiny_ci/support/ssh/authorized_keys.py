@@ -126,8 +126,13 @@ def install(wanted: tuple[str, tuple[str, ...], str], context: Context) -> None:
     keys = [key._replace(options=options or key.options) for key in parsed]
     if not host_keys.for_openssh(host):
         keys = [fit for key in keys if (fit := _for_dropbear(key, name, context))]
-    if context.has_survived(path := path_for(host, account)):
+    path, edits = path_for(host, account), logins.edits(context)
+    if context.has_survived(path):
+        for key in keys:
+            logins.note(context, name_of(key.blob, name), key)
         return
+    edited = (edits.get(name_of(key.blob, name), key) for key in keys)
+    keys = [Key(*fields) for fields in edited if fields]
     there = {key.blob: key for key in map(parse_line, host.text(path).split("\n")) if key}
     keys = [
         key
@@ -150,6 +155,17 @@ def install(wanted: tuple[str, tuple[str, ...], str], context: Context) -> None:
             host.write(path, merged(host.text(path), keys), mode, owner)
     for key in keys:
         logins.note(context, name_of(key.blob, name), key)
+    if context.recall(logins.TOPIC, logins.FILE + path):
+        logins.note(context, logins.FILE + path, host.text(path))
+
+
+def restore_added(name: str, context: Context) -> None:
+    """On a new root: the keys that someone had given the user by hand."""
+    edits, prefix = logins.edits(context), name_of("", name)
+    lines = tuple(str(Key(*key)) for t, key in edits.items() if key and t.startswith(prefix))
+    account = user_db.find(context.host, name) if lines else None
+    if account and not context.is_off_root(path_for(context.host, account)):
+        context.attempt(f"added keys of {name}", install, (name, lines, ""))
 
 
 def name_of(blob: str, user: str) -> str:
@@ -209,7 +225,7 @@ def _remove_keys(host: Host, subject: str, _: str) -> None:
     )
 
 
-def _close_account(host: Host, name: str, _: str) -> None:
+def close_account(host: Host, name: str, _: str) -> None:
     if account := user_db.find(host, name):
         logins.close_account(host, name)
         for path in paths_for(host, account):
@@ -218,5 +234,5 @@ def _close_account(host: Host, name: str, _: str) -> None:
 
 KINDS = KEY, OPEN_ACCOUNT = (
     Kind("key", _remove_keys, login=_has_key, joins=True),
-    Kind("open account", _close_account),  # a boot made it, so all of its logins are a builder's
+    Kind("open account", close_account),  # a boot made it, so all of its logins are a builder's
 )

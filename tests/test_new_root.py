@@ -326,6 +326,24 @@ def test_an_error_of_every_boot_does_not_fail_the_update(device):
     assert (result.errors, result.warnings) == ([], errors)
 
 
+@pytest.mark.parametrize("case", ["another key file", "a pipe", "a link", "a lost home"])
+def test_what_only_looks_like_an_edit_revokes_nothing(device, case):
+    a = first_boot(device, f"users: [{{name: owner, groups: ['4'], ssh_authorized_keys: [{KEY}]}}]")
+    if case == "another key file":
+        a.add("/etc/ssh/sshd_config", "AuthorizedKeysFile /etc/keys/%u .ssh/authorized_keys\n")
+    elif case == "a lost home":
+        shutil.rmtree(a.path("/home/owner"))
+    else:
+        a.path(KEYS).unlink()
+        os.mkfifo(a.path(KEYS)) if case == "a pipe" else a.path(KEYS).symlink_to("/etc/shadow")
+        os.chown(a.path(KEYS), *a.owner("/home/owner"), follow_symlinks=False)
+    keep(a)
+
+    b = update(device)
+
+    assert (KEY in b.read(KEYS), "adm" in groups_of(b, "owner")) == (True, True)
+
+
 def test_keys_in_a_written_file_are_no_edit(device):
     written = f"write_files: [{{path: {KEYS}, owner: owner, content: {NEXT_KEY}}}]"
     a = first_boot(device, OWNER + written)

@@ -25,7 +25,9 @@ def find(context: Context, ledger: Ledger) -> dict[str, Any]:
     paths = [user_db.PASSWD, user_db.SHADOW, user_db.GROUP, sudoers.FILE, sudoers.DOAS, *written]
     for group, *fields in user_db.rows(host, user_db.GROUP):
         members = "".join(fields[2:3]).split(",")
-        now.update((f"{name}'s place in group {group}", True) for name in members)
+        now.update(
+            (f"{n}'s place in group {g}", True) for n in members for g in (group, *fields[1:2])
+        )
     # Who can log in on the next root too, who only on this one, and who would but for an expiry.
     staying, others, expired = list[str](), list[str](), list[str]()
     for account in user_db.accounts(host):
@@ -78,14 +80,17 @@ def _keys(
 ) -> dict[str, authorized_keys.Key]:
     """The account's keys. Those that were added by hand join `given`."""
     own = {thing for thing in given if thing.startswith(account.name + KEY)}
-    try:
-        keys = authorized_keys.keys_in(context.host, path)
-        is_readable = context.host.is_dir(account.home)
-    except (OSError, Failure):
-        keys, is_readable = [], False
-    found = {authorized_keys.name_of(key.blob, account.name): key for key in keys}
+    found, is_readable = {}, context.host.is_dir(account.home)
+    # The config's keys may lie in a file that sshd has since stopped naming first.
+    for each in reversed(authorized_keys.paths_for(context.host, account)):
+        try:
+            keys = authorized_keys.keys_in(context.host, each)
+        except (OSError, Failure):
+            keys, is_readable = [], False
+        named = {authorized_keys.name_of(key.blob, account.name): key for key in keys}
+        found.update({thing: named[thing] for thing in named if each == path or thing in own})
     is_ours = context.made(logins.ACCOUNT, account.name) is not None
-    if not is_readable and not keys:  # a home that is not mounted revokes nothing
+    if not is_readable and not found:  # a home that is not mounted revokes nothing
         for thing in own:
             del given[thing]
     elif logins.FILE + path not in given and (is_ours or own - found.keys()):
@@ -127,10 +132,8 @@ def name_undone(context: Context, before: dict[str, Any], now: dict[str, Any]) -
         if new.startswith("$") and new != old and context.recall(logins.TOPIC, thing):
             back.append(thing)
     if back:
-        text = (
-            f"this root still has what was removed or changed on the last: {_listed(back, edits)}"
-        )
-        context.warn(f"{text}; change it here too")
+        text = "this root still has what was removed or changed on the last"
+        context.warn(f"{text}: {_listed(back, edits)}; change it here too")
 
 
 def _listed(things: list[str], edits: dict[str, Any]) -> str:

@@ -375,6 +375,11 @@ def test_a_rollback_names_the_logins_that_it_brings_back(device):
 
     assert f"owner's key ...{KEY.split()[1][-20:]}, owner's password;" in warning
     assert a.read(KEYS).split() == KEY.split()
+    result = device.boot()
+    assert (result.problems, len(result.notices)) == ([], 1)
+    assert "a rollback has brought back: owner's key" in result.notices[0]
+    assert "owner's key" in device.boot(c := device.flash("c")).warnings[0]
+    assert (device.boot().notices, KEY in c.read(KEYS)) == ([], True)
 
 
 def test_a_restored_etc_cloud_is_no_new_root(device):

@@ -116,27 +116,38 @@ def carry_over(context: Context) -> None:
         if not context.recall(logins.TOPIC, thing):
             context.remember(logins.TOPIC, thing, logins.EDITED)
     if edits:
-        context.notice(f"these stay as they were changed by hand: {_listed([*edits], edits)}")
+        things = ", ".join(_without_parts([*edits], edits))
+        context.notice(f"these stay as they were changed by hand: {things}")
     if needed := kept.get(context, kept.NEEDED):
         text = "the logins that had replaced them are lost with the last root, so these are back"
-        context.warn(f"{text}: {_listed([*needed], needed)}; use `apply` for new ones")
+        things = ", ".join(_without_parts([*needed], needed))
+        context.warn(f"{text}: {things}; use `apply` for new ones")
 
 
-def name_undone(context: Context, before: dict[str, Any], now: dict[str, Any]) -> None:
+def undone(context: Context, before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     """A rollback changes nothing on the old root, so that may have what the last one had lost."""
-    edits, hashes = before.get(kept.EDITS, {}), now[kept.PASSWORDS]
-    removed = (thing for thing in edits if not edits[thing] and now[kept.EDITS].get(thing, True))
-    back = [t for t in removed if context.recall(logins.TOPIC, t) not in ("", logins.EDITED)]
+    edits, back = before.get(kept.EDITS, {}), before.get(kept.UNDONE, [])
+    is_other_root = before.get("root", now["root"]) != now["root"]
+    if is_other_root:
+        removed = (thing for thing in edits if not edits[thing])
+        back = back + [
+            t for t in removed if context.recall(logins.TOPIC, t) not in ("", logins.EDITED)
+        ]
+    back = _without_parts([t for t in dict.fromkeys(back) if now[kept.EDITS].get(t, True)], edits)
+    if not is_other_root:
+        return back
+    things, hashes = [*back], now[kept.PASSWORDS]
     for name, (old, *_) in before[kept.PASSWORDS].items():
         thing, new = f"{name}'s password", hashes.get(name, "*")[0]
         if new.startswith("$") and new != old and context.recall(logins.TOPIC, thing):
-            back.append(thing)
-    if back:
-        text = "this root still has what was removed or changed on the last"
-        context.warn(f"{text}: {_listed(back, edits)}; change it here too")
+            things.append(thing)
+    if things:
+        text = "this root still has what was removed or changed on another"
+        context.warn(f"{text}: {', '.join(things)}; change it here too")
+    return [thing for thing in back if thing not in before.get(kept.UNDONE, ())]
 
 
-def _listed(things: list[str], edits: dict[str, Any]) -> str:
+def _without_parts(things: list[str], edits: dict[str, Any]) -> list[str]:
     """An account that is gone stands for its keys, groups and rules."""
     gone = {thing for thing in things if not edits.get(thing, True)}
-    return ", ".join(t for t in things if "account " + t.partition("'s ")[0] not in gone)
+    return [thing for thing in things if "account " + thing.partition("'s ")[0] not in gone]

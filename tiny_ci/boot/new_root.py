@@ -184,7 +184,7 @@ def announce(run: Run) -> None:
     if roots.STALE in ledger.notes:
         text = "this boot brings a root up to date with the stored config"
     report.problem(NOTICE, f"{text}; not repeated: {', '.join(left)}" if left else text)
-    if not ledger.is_closed("users_groups"):
+    if roots.STALE not in ledger.notes or not ledger.is_closed("users_groups"):
         edited_logins.carry_over(Context(run, "new root"))
 
 

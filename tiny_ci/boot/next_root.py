@@ -70,8 +70,9 @@ def _keep_logins(run: Run) -> None:
 
         now.update(edited_logins.find(context, ledger))
         now["stamp"] = _stamp(run, now["watched"])
-        if before.get("root", now["root"]) != now["root"]:
-            edited_logins.name_undone(context, before, now)
+        now[kept.UNDONE] = edited_logins.undone(context, before, now)
+    if run.mode.resumes and (back := now.get(kept.UNDONE)):
+        context.notice(f"a rollback has brought back: {', '.join(back)}")
     with host.unreported():
         cache.save(host, kept.path_in(context), now)
 

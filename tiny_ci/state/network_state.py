@@ -51,7 +51,7 @@ def hold(host: Host, report: Report, state: dict[str, Any]) -> None:
 
 def is_damaged(host: Host, state: dict[str, Any]) -> bool:
     """A power cut can empty a file. One that is gone was an administrator's to remove."""
-    if state.get("lost") and "files" not in state:
+    if state.get("lost") and not state.get("done") and "files" not in state:
         return True
     return any((info := host.stat(path)) and not info.st_size for path in state.get("files", ()))
 

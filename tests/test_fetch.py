@@ -126,6 +126,7 @@ def test_bad_redirect_is_refused(fetcher, serve, target, reason):
         fetcher().get(serve({"/": Reply(302, headers={"Location": target})}).url)
 
 
+@pytest.mark.needs("openssl")
 def test_certificate_is_verified(fetcher, serve, tmp_path, monkeypatch):
     key, certificate = tmp_path / "key", tmp_path / "certificate"
     command = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext "

@@ -72,6 +72,7 @@ def add_account(slot, name, number):
             print(line, file=file)
 
 
+@pytest.mark.needs("ssh-keygen")
 def test_what_was_lost_is_done_again_without_the_seed(device):
     a = device.flash("a")
     enable(a)
@@ -628,6 +629,7 @@ def as_release_left_it(device, release):
 
 
 @pytest.mark.parametrize("release", ["1.0.0", "1.1.0"])
+@pytest.mark.needs("ssh-keygen")
 def test_the_first_update_may_be_the_one_that_brings_this_release(device, release):
     slot = as_release_left_it(device, release)
     slot.add("/home/ops/diary")
@@ -643,6 +645,7 @@ def test_the_first_update_may_be_the_one_that_brings_this_release(device, releas
     assert "runcmd" not in result.states
 
 
+@pytest.mark.needs("ssh-keygen")
 def test_a_root_that_an_earlier_release_set_up_is_not_new(device):
     a = first_boot(device)
     ledger = a.path("/data/cloud/instances/dev-1/ledger.jsonl")

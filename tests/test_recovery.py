@@ -55,6 +55,7 @@ def halves_match(image):
 @needs_root
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("first", range(SLICES))
+@pytest.mark.needs("ssh-keygen")
 def test_a_first_boot_stopped_at_any_write_or_command_ends_whole(image, tmp_path, capfd, first):
     assert image.boot(CONFIG).problems == []
     whole = machine(image)
@@ -101,6 +102,7 @@ def test_damaged_state_makes_no_new_instance_and_reruns_nothing(image, keep, wit
 
 @pytest.mark.parametrize("victim", ["ssh_host_ecdsa_key", "ssh_host_ecdsa_key.pub"])
 @pytest.mark.parametrize("content", [None, ""])
+@pytest.mark.needs("ssh-keygen")
 def test_a_lost_host_key_is_made_again_and_good_ones_stay(image, victim, content):
     image.boot("")
     good = image.read("/etc/ssh/ssh_host_ed25519_key")
@@ -231,6 +233,7 @@ def test_cloud_inits_recipe_for_a_rerun_ends_the_warning(image, serve):
 
 
 @pytest.mark.parametrize("item", ["[ssh, once-per-instance]", "{name: ssh}", "ssh"])
+@pytest.mark.needs("ssh-keygen")
 def test_host_keys_are_mended_however_the_module_list_names_ssh(image, item):
     image.configure(f"cloud_init_modules: [{item}]")
     image.boot("")
@@ -287,6 +290,7 @@ def test_a_run_leaves_no_descriptor_open(image):
     "name", ["data/system-config.json", "data/status.json", "instance/record.json"]
 )
 @pytest.mark.parametrize("odd", ["folder", "user's link"])
+@pytest.mark.needs("ssh-keygen")
 def test_the_wrong_kind_of_file_in_the_state_does_not_stop_the_boot(image, name, odd):
     image.boot("")
     image.add("/etc/ssh/ssh_host_ed25519_key", "")

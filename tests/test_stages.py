@@ -64,6 +64,7 @@ def test_a_reboot_changes_nothing_and_keeps_an_administrators_edits(image):
     assert "changed" not in again.states.values()
 
 
+@pytest.mark.needs("ssh-keygen")
 def test_a_new_instance_id_runs_everything_again_with_new_host_keys(image):
     image.boot(A_FILE)
     old_key = image.read(HOST_KEY)
@@ -111,6 +112,7 @@ def test_a_known_machine_whose_seed_is_gone_stays_itself(image, sources):
     assert image.link("/var/lib/cloud/instance") == INSTANCE
 
 
+@pytest.mark.needs("ssh-keygen")
 def test_with_no_datasource_the_boot_is_disabled_but_host_keys_are_made(image):
     image.boot()
 

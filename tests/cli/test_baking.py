@@ -124,6 +124,7 @@ def test_which_clean_empties_the_machine_id(image, called, flags, left):
     assert image.read("/etc/machine-id") == left
 
 
+@pytest.mark.needs("ssh-keygen")
 def test_host_keys_are_renewed_once_without_a_datasource(image):
     image.configure("datasource_list: [NoCloud, ConfigDrive]")
     image.boot("")
@@ -137,6 +138,7 @@ def test_host_keys_are_renewed_once_without_a_datasource(image):
     assert keys[0] != keys[1] == keys[2]
 
 
+@pytest.mark.needs("ssh-keygen")
 def test_host_keys_are_made_and_removed_through_links_which_stay(image):
     image.path(HOST_KEY).symlink_to("/data/key")
     image.boot("")

@@ -87,6 +87,7 @@ def test_the_machine_id_is_reset_and_dbus_cannot_bring_it_back(image, flag, left
 
 @needs_root
 @pytest.mark.parametrize("cleaned_before", [False, True])
+@pytest.mark.needs("ssh-keygen")
 def test_all_leaves_no_credential_and_everything_of_the_builders(image, cleaned_before):
     builders = {
         "/root/.ssh/authorized_keys": f"{BUILDERS_KEY}\n",

@@ -44,6 +44,7 @@ def refused(image, *words):
 
 
 @pytest.mark.parametrize("out", ["seed", *UNPACK])
+@pytest.mark.needs("ssh-keygen", "mcopy", "xorriso")
 def test_a_signed_seed_boots(image, work, out):
     key = new_key(work / "key")
     Path("net").write_text(NETWORK)
@@ -117,12 +118,14 @@ def test_a_given_id_is_kept(image, text):
     ],
     ids=lambda value: value[:30],
 )
+@pytest.mark.needs("ssh-keygen", "mcopy", "xorriso")
 def test_a_bad_seed_is_refused(image, option, text, said):
     Path("bad").write_text(text)
     words = ("user", "seed", option, "bad") if option else ("bad", "seed")
     assert said in refused(image, *words)
 
 
+@pytest.mark.needs("ssh-keygen", "mcopy", "xorriso")
 def test_a_signed_seed_may_include_nothing(image, work):
     Path("user").write_text("#include\nhttp://127.0.0.1:1/more\n")
     new_key(work / "key")
@@ -130,6 +133,7 @@ def test_a_signed_seed_may_include_nothing(image, work):
     assert image.cli("make-seed", "user", "seed").code == 0
 
 
+@pytest.mark.needs("ssh-keygen", "mcopy", "xorriso")
 def test_a_boot_partition_keeps_all_but_its_stale_seed_files(image, work):
     os.mkdir("boot")
     Path("boot/config.txt").write_text("ours")
@@ -210,6 +214,7 @@ def test_an_image_with_a_desktops_leftovers_is_replaced(image):
         "xorriso -as mkisofs -V CIDATA -o seed.img user",
     ],
 )  # fmt: skip
+@pytest.mark.needs("ssh-keygen", "mcopy", "xorriso")
 def test_what_is_no_seed_is_not_overwritten(image, make):
     run("sh", "-c", make)
     before = os.lstat("seed.img")
@@ -229,12 +234,14 @@ def test_a_missing_tool_is_one_line(image, monkeypatch, out, package):
     assert refused(image, "user", out).endswith(f" is not installed; install {package}\n")
 
 
+@pytest.mark.needs("ssh-keygen", "mcopy", "xorriso")
 def test_it_needs_no_privilege(image, work):
     for out in ("seed", *UNPACK):
         done = image.process("make-seed", work / "user", work / out, preexec_fn=without_privilege)
         assert (done.code, done.err) == (0, "")
 
 
+@pytest.mark.needs("ssh-keygen", "mcopy", "xorriso")
 def test_a_key_may_ask_for_its_passphrase(image, work, monkeypatch):
     monkeypatch.setenv("SSH_ASKPASS_REQUIRE", "never")
     key = new_key(work / "key", "a phrase")
@@ -244,6 +251,7 @@ def test_a_key_may_ask_for_its_passphrase(image, work, monkeypatch):
     assert b"SSH SIGNATURE" in files("seed")["seed-manifest.sig"]
 
 
+@pytest.mark.needs("ssh-keygen", "mcopy", "xorriso")
 def test_a_key_may_be_in_an_agent(image, work, monkeypatch):
     key = new_key(work / "key")
     with subprocess.Popen(["ssh-agent", "-Ds"], stdout=subprocess.PIPE, text=True) as agent:

@@ -398,6 +398,7 @@ def test_a_home_too_deep_to_remove_still_loses_its_keys(image):
     assert "kept: /home/owner (not all of it can be removed)" in run.out
 
 
+@pytest.mark.needs("ssh-keygen")
 def test_a_service_is_disabled_again(image):
     image.add("/usr/sbin/chronyd", mode=0o755)
     image.add("/usr/lib/systemd/system/chrony.service", "[Install]\nWantedBy=multi-user.target\n")

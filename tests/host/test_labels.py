@@ -52,6 +52,7 @@ def test_without_ctypes_matchpathcon_gives_the_label(labelled):
     assert type_of(labelled, "/srv/a") == b"default_t"
 
 
+@pytest.mark.needs("setfacl")
 def test_replaced_file_keeps_its_label_attributes_and_acl(labelled):
     labelled.add("/srv/keys/a", "old", 0o640)
     path = labelled.path("/srv/keys/a")

@@ -4,6 +4,8 @@ import subprocess
 
 import pytest
 
+pytestmark = pytest.mark.needs("openssl")
+
 ANCHORS = "/usr/local/share/ca-certificates"
 FIRST, SECOND = (f"{ANCHORS}/cloud-init-ca-cert-{number}.crt" for number in (1, 2))
 BUNDLE = "/etc/ssl/certs/ca-certificates.crt"

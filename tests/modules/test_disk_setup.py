@@ -34,6 +34,7 @@ def disk(tmp_path):
     ("kind", "table_id", "types"),
     [("mbr", ID[:8], ["83", "82", "83"]), ("gpt", ID, ["0FC63DAF", "0657FD6D", "0FC63DAF"])],
 )
+@pytest.mark.needs("sfdisk", "mkfs.ext4")
 def test_percentages_become_partitions_and_the_last_takes_the_rest(
     host, disk, kind, table_id, types
 ):
@@ -49,11 +50,13 @@ def test_percentages_become_partitions_and_the_last_takes_the_rest(
     assert blocks.probe(host, disk).id == table_id
 
 
+@pytest.mark.needs("sfdisk", "mkfs.ext4")
 def test_sfdisk_knows_each_gpt_type(host):
     known = host.tool(["sfdisk", "--label=gpt", "--list-types"]).out.lower()
     assert [code for code, guid in disk_entries.GPT_TYPES.items() if guid not in known] == []
 
 
+@pytest.mark.needs("sfdisk", "mkfs.ext4")
 def test_sfdisk_knows_each_type_that_is_never_free(host):
     known = (host.tool(["sfdisk", f"--label={kind}", "-T"]).out.lower() for kind in ("dos", "gpt"))
     assert {*disk_setup.NEVER_FREE} <= {*"".join(known).split()}
@@ -68,6 +71,7 @@ def test_an_emmcs_boot_areas_are_no_partitions(image, host):
 
 
 @pytest.mark.parametrize("kind", ["ext4", "swap"])
+@pytest.mark.needs("sfdisk", "mkfs.ext4")
 def test_a_new_filesystem_has_its_label_and_our_id(host, disk, kind):
     given = Config({"device": "d", "filesystem": kind, "label": "my 'é' $x"}, Problems())
     assert not blocks.probe(host, disk).found

@@ -44,6 +44,7 @@ def test_a_btrfs_root_without_an_initramfs_is_found(image):
     assert volumes.name_under(host, volumes.mounted_at(host, "/")) == "vda2"
 
 
+@pytest.mark.needs("sfdisk")
 def test_sfdisk_grows_a_logical_partition_with_the_one_around_it(image, monkeypatch):
     """sfdisk is real, and works on a file. The kernel's part is played by files in /sys."""
     disk, host = image.path("/disk"), Host(str(image.root))

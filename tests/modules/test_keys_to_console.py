@@ -12,6 +12,7 @@ def between(text, title):
     return text.partition(start)[2].partition(end)[0]
 
 
+@pytest.mark.needs("ssh-keygen")
 def test_fingerprints_are_ssh_keygens_and_the_keys_follow(image):
     for suffix, text in zip(("", ".pub"), new_key("rsa")):
         image.add(f"/etc/ssh/ssh_host_rsa_key{suffix}", text, 0o600)
@@ -36,6 +37,7 @@ def test_fingerprints_are_ssh_keygens_and_the_keys_follow(image):
         ("ssh_key_console_blacklist: [ssh-ed25519, ecdsa-sha2-nistp256]", [2, 0]),
     ],
 )
+@pytest.mark.needs("ssh-keygen")
 def test_what_is_hidden_is_not_shown(image, config, counts):
     out = image.boot(KEEP + config).out
 

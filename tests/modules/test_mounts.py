@@ -108,6 +108,7 @@ def scratch():
         ("/dev/scratch /tmp auto comment=cloudconfig", [["ephemeral0"]], {"/tmp": "/dev/scratch"}),
     ],
 )
+@pytest.mark.needs("mkfs.ext4")
 def test_apply_adds_the_scratch_disk_only_where_nothing_earlier_differs(
     image, scratch, before, at_boot, places
 ):

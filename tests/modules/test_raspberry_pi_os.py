@@ -14,7 +14,7 @@ from tests.support.resetting import picture, reset
 from tests.support.slots import Device
 from tests.support.stopper import run_stopped
 
-pytestmark = needs_root
+pytestmark = [needs_root, pytest.mark.needs("systemctl")]
 
 UNITS, WANTS = "/usr/lib/systemd/system", "/etc/systemd/system/multi-user.target.wants"
 GETTY = "/etc/systemd/system/getty@tty1.service.d/autologin.conf"

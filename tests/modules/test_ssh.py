@@ -21,6 +21,7 @@ def is_pair(image, path):
     return derived.split()[:2] == image.read(f"{path}.pub").split()[:2]
 
 
+@pytest.mark.needs("ssh-keygen")
 def test_each_instance_gets_its_own_host_keys_once(image):
     image.add("/etc/ssh/ssh_host_rsa_key", "baked")
     assert image.boot("users: []").problems == []
@@ -39,11 +40,13 @@ def test_each_instance_gets_its_own_host_keys_once(image):
 
 
 @pytest.mark.parametrize(("types", "count"), [("[ed25519]", 2), ("[dsa, ECDSA]", 2), ("", 0)])
+@pytest.mark.needs("ssh-keygen")
 def test_only_the_types_asked_for_are_made(image, types, count):
     assert image.boot(f"users: []\nssh_genkeytypes: {types}").problems == []
     assert len(key_files(image)) == count
 
 
+@pytest.mark.needs("ssh-keygen")
 def test_old_keys_stay_when_deleting_is_off(image):
     private, _ = new_key("ed25519")
     image.add(ED25519, private, 0o600)
@@ -55,6 +58,7 @@ def test_old_keys_stay_when_deleting_is_off(image):
 
 
 @pytest.mark.parametrize("left", ["", "\0" * 9, "-----BEGIN OPENSSH PRIVATE KEY-----\n"])
+@pytest.mark.needs("ssh-keygen")
 def test_a_damaged_key_is_made_again_and_a_good_one_stays(image, left):
     image.boot("users: []")
     good = image.read(ECDSA)
@@ -67,6 +71,7 @@ def test_a_damaged_key_is_made_again_and_a_good_one_stays(image, left):
     assert is_pair(image, ED25519) and is_pair(image, ECDSA)
 
 
+@pytest.mark.needs("ssh-keygen")
 def test_given_keys_are_the_only_ones_and_a_certificate_is_named_once(image):
     private, _ = new_key("ecdsa")
     given = {"ecdsa_private": private, "ecdsa_certificate": "cert"}
@@ -81,6 +86,7 @@ def test_given_keys_are_the_only_ones_and_a_certificate_is_named_once(image):
     assert drop_in == f"HostCertificate {ECDSA}-cert.pub\n"
 
 
+@pytest.mark.needs("ssh-keygen")
 def test_a_given_key_that_is_no_key_is_an_error_and_the_machine_stays_reachable(image):
     result = image.boot("users: []\nssh_keys: {ed25519_private: s3cret}")
 
@@ -93,6 +99,7 @@ def test_a_given_key_that_is_no_key_is_an_error_and_the_machine_stays_reachable(
 
 
 @needs_root
+@pytest.mark.needs("ssh-keygen")
 def test_without_ssh_keygen_a_tree_leaves_its_host_keys_to_its_boot(image):
     image.seed(f"ssh_authorized_keys: [{KEY}]")
     image.cli("init", "--local")

@@ -157,6 +157,7 @@ def test_a_bad_user_fails_alone(image, bad):
         "hashed_passwd: 'evil:0'",
     ],
 )
+@pytest.mark.needs("visudo")
 def test_a_bad_setting_is_an_error_and_reaches_no_file(image, bad):
     result = image.apply(f"users: [{{name: a, {bad}}}, default]")
 
@@ -277,6 +278,7 @@ def test_a_shell_has_until_the_end_of_the_boot_to_come(image):
     assert [fields(image, "passwd", n)[6] for n in "abc"] == ["/bin/sh", "/bin/fish", "/bin/rbash"]
 
 
+@pytest.mark.needs("visudo")
 def test_cluster_apis_user_gets_its_defaults_line_once(image):
     rule = r'"ALL=(ALL) ALL\nDefaults:u !requiretty\n"'
     config = f"users: [{{name: u, inactive: true, sudo: [{rule}]}}]"
@@ -372,6 +374,7 @@ def interrupt_boot(image, user):
 
 @pytest.mark.parametrize("home", ["missing", "bare", "empty files"])
 @pytest.mark.parametrize("written", range(len(ORDER) + 1))
+@pytest.mark.needs("visudo")
 def test_whatever_a_killed_useradd_leaves_is_made_whole(image, written, home):
     before = interrupt_boot(image, "gecos: A")
     whole = {name: image.read(f"/etc/{name}") for name in ORDER}
@@ -397,6 +400,7 @@ def test_whatever_a_killed_useradd_leaves_is_made_whole(image, written, home):
     assert not list(image.path("/etc").glob("[pgs]*.lock"))
 
 
+@pytest.mark.needs("visudo")
 def test_text_is_appended_only_to_a_finished_home(image):
     image.configure("write_files: [{path: /home/a/.profile, append: true, content: more}]")
     interrupt_boot(image, "gecos: A")
@@ -406,6 +410,7 @@ def test_text_is_appended_only_to_a_finished_home(image):
     assert image.read("/home/a/.profile") == "# profile\nmore"
 
 
+@pytest.mark.needs("visudo")
 def test_finishing_an_account_gives_away_no_folder_of_roots(image):
     image.add("/srv/data")
     interrupt_boot(image, "homedir: /srv")

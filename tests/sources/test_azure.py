@@ -48,6 +48,7 @@ def public(kind):
 
 
 @pytest.mark.parametrize("kind", ["rsa", "ed25519", "ecdsa"])
+@pytest.mark.needs("openssl", "ssh-keygen")
 def test_a_key_is_whole_wherever_its_lines_break(tmp_path, kind):
     key, dice, host = public(kind), random.Random(4716), Host(str(tmp_path))
     start, end = len(key.split()[0]) + 5, len(key) - len(" a note")
@@ -60,6 +61,7 @@ def test_a_key_is_whole_wherever_its_lines_break(tmp_path, kind):
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
 @pytest.mark.parametrize("form", ["RFC4716", "PKCS8"])
+@pytest.mark.needs("openssl", "ssh-keygen")
 def test_a_key_that_ssh_keygen_exports_is_read(launch, image, tmp_path, form, ending):
     (tmp_path / "key.pub").write_text(public("rsa"))
     text = run(f"ssh-keygen -e -m {form} -f key.pub", tmp_path).decode()
@@ -95,6 +97,7 @@ class WithCertificate(clouds.Azure):
 
 
 @pytest.mark.parametrize("given", ["fingerprint", "certificate", "another's fingerprint"])
+@pytest.mark.needs("openssl", "ssh-keygen")
 def test_a_certificates_key_is_installed(launch, image, tmp_path, given):
     run("openssl req -x509 -nodes -subj /CN=a -newkey rsa:2048 -keyout key -out cert", tmp_path)
     mark = run("openssl x509 -in cert -noout -fingerprint -sha1", tmp_path).decode()

@@ -25,6 +25,7 @@ def receipt(image):
 
 
 @pytest.mark.parametrize("setting", ["", ERASE])
+@pytest.mark.needs("ssh-keygen")
 def test_the_stick_that_was_used_learns_how_to_reach_the_device(image, disks, setting):
     image.configure(setting)
     image.add(host_key := "/etc/ssh/ssh_host_ed25519_key.pub", KEY)
@@ -73,6 +74,7 @@ def test_a_stick_that_is_passed_over_learns_only_that(image, disks, instance_id)
     assert receipt(image) == TAKEN
 
 
+@pytest.mark.needs("ssh-keygen")
 def test_a_refused_stick_learns_only_why(image, disks, signed):
     stick = disks.cidata("sdb", USB, "own")
     image.boot()
@@ -95,6 +97,7 @@ def test_a_seed_that_was_copied_with_its_folder_is_told_so(image, disks):
     assert "reason: its top folder has no file named meta-data" in receipt(image)
 
 
+@pytest.mark.needs("ssh-keygen")
 def test_an_erased_signed_stick_keeps_its_receipt(image, disks, signed):
     image.configure(ERASE)
     signed("own", folder=disks.cidata("sdb", USB, ""))

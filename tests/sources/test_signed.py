@@ -17,7 +17,7 @@ from tiny_ci.host import Host
 from tiny_ci.record import NONE_ID
 from tiny_ci.sources import search, signatures
 
-pytestmark = needs_root
+pytestmark = [needs_root, pytest.mark.needs("ssh-keygen")]
 OLDER = "it is older than the seed in use"
 
 

@@ -3,7 +3,7 @@
 %global units cloud-config.service cloud-final.service cloud-init-local.service cloud-init-network.service cloud-init.target
 
 Name:           tiny-ci
-Version:        1.1.0
+Version:        2.0.0
 Release:        1%{?dist}
 Summary:        cloud-init's job for small Linux images
 License:        Apache-2.0

@@ -7,7 +7,7 @@ LICENSE = "Apache-2.0"
 LIC_FILES_CHKSUM = "file://LICENSE;md5=3b83ef96387f14655fc854ddc3c6bd57"
 
 CVE_PRODUCT = "tiny-ci"
-PV = "1.1.0"
+PV = "2.0.0"
 
 # The source is the checkout that holds this layer.
 # nooelint: oelint.vars.fileextrapaths oelint.vars.outofcontext

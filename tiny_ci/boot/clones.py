@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from tiny_ci.engine.context import Context
 from tiny_ci.engine.run import Run
-from tiny_ci.errors import Failure
 from tiny_ci.sources.nocloud_record import DEFAULT_ID
 from tiny_ci.state.ledger import BAKED, MADE, NOTE, Ledger
 from tiny_ci.support import access, kinds, logins
@@ -40,15 +39,7 @@ def withdraw(run: Run, context: Context, is_last_stage: bool) -> bool:
 
 
 def _undo(old: kinds.Made, memory: Ledger, context: Context) -> bool:
-    with context.host.watching() as changes:
-        for step in kinds.undoing(context.host, old, kinds.KINDS):
-            try:
-                step()
-            except (OSError, Failure) as error:
-                context.fail("", error)
-    if changes:
-        places = ", ".join(dict.fromkeys(change.subject for change in changes))
-        context.notice(f"the earlier seed's logins are withdrawn: {places}")
+    kinds.withdraw(context, old, "the earlier seed's logins")
     if context.has_failed:
         return False
     for key in old:

@@ -29,7 +29,7 @@ def _with_applied_files(
     run: Run, stage: units.Stage, own: list[runner.Job]
 ) -> Iterator[runner.Job]:
     """They follow the instance's own config, but precede the last stage's scripts."""
-    from tiny_ci.boot import applied_files
+    from tiny_ci.boot.new_root import applied_files
 
     later = (at for at, job in enumerate(own) if stage is units.FINAL and not job.row.is_redone)
     at = next(later, len(own))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tiny_ci import __version__, limits, table, upgrade
-from tiny_ci.boot import identity, networking, reapply, reset_requests, running
+from tiny_ci.boot import identity, networking, new_root, reapply, reset_requests, running
 from tiny_ci.boot.steps import Boot, record_work, step
 from tiny_ci.config.problems import ERROR, NOTICE, WARNING, Problems
 from tiny_ci.engine import leftovers, runner
@@ -64,30 +64,6 @@ def start_new_boot(boot: Boot) -> Boot:
     host.write_volatile(units.ENABLED, "")
     cache_system_config(boot.machine)
     return boot._replace(instance=None)
-
-
-@step("set up this root")
-def recognise_root(boot: Boot) -> Boot:
-    """First for the stored instance, whose network config may lead to its datasource."""
-    machine, instance = boot.machine, boot.instance or boot.machine.known
-    if not instance or instance.folder == boot.recognised:
-        return boot
-    host, ledger, known = machine.host, instance.ledger, machine.known
-    name, last = roots.token(host), ledger.notes.get(roots.CURRENT)
-    if name == last or ledger.unreadable or machine.layout.state != machine.layout.cloud:
-        pass
-    elif last or ledger.entries or host.names(ledger.sem_folder, "config_"):
-        if last or roots.can_be_replaced(host, machine.layout):
-            from tiny_ci.boot import new_root
-
-            boot = boot._replace(machine=new_root.enter(machine, instance))
-    elif known and name == known.ledger.notes.get(roots.CURRENT):
-        roots.adopt(ledger, name, roots.STALE in known.ledger.notes)
-    else:  # a root that lists logins has missed a `clean` on another
-        roots.adopt(ledger, roots.mark(host), bool(name) and host.exists(roots.LOGINS))
-    if roots.NEW in ledger.notes:
-        machine.report.excused.update(ledger.notes.get(roots.ERRORS, "").splitlines())
-    return boot._replace(recognised=instance.folder)
 
 
 @step("do the local stage's work")
@@ -298,36 +274,6 @@ def withdraw_logins(boot: Boot) -> None:
             boot.instance.ledger.set(NOTE, WITHDRAWN, "done")
 
 
-@step("name the new root")
-def announce_new_root(boot: Boot) -> None:
-    if boot.is_on_new_root:
-        from tiny_ci.boot import new_root
-
-        new_root.announce(boot.run)
-
-
-@step("withdraw this root's earlier logins")
-def withdraw_roots_logins(boot: Boot) -> None:
-    if boot.instance and roots.STALE in boot.instance.ledger.notes:
-        from tiny_ci.boot import old_logins
-
-        old_logins.withdraw(boot.run)
-
-
-@step("keep what a new root will need")
-def keep_for_next_root(boot: Boot) -> None:
-    """Also after an earlier stage that made logins, since a command may start an update."""
-    host, is_last = boot.machine.host, boot.stage is units.FINAL
-    if not boot.instance or not (is_last or "/etc" in host.unflushed):
-        return
-    if boot.is_on_new_root or roots.can_be_replaced(host, boot.machine.layout):
-        from tiny_ci.boot import next_root
-
-        if is_last and not boot.is_on_new_root:
-            boot.instance.ledger.set(NOTE, roots.ERRORS, "\n".join(boot.status.errors()) or None)
-        next_root.prepare(boot.run, is_last)
-
-
 @step("store the device's id")
 def store_device_id(boot: Boot) -> None:
     """Only root can read the serial number in DMI, so users get the id from the state."""
@@ -395,10 +341,10 @@ STEPS: dict[units.Stage, tuple[Callable[[Boot], Boot], ...]] = {
         finish_reset,
         take_over_state,
         start_new_boot,
-        recognise_root,
+        new_root.recognise,
         find_instance,
         reset_on_request,
-        recognise_root,
+        new_root.recognise,
         read_user_data,
         run_early_modules,
         configure_network,
@@ -408,7 +354,7 @@ STEPS: dict[units.Stage, tuple[Callable[[Boot], Boot], ...]] = {
     units.NETWORK: (
         make_up_for_local_stage,
         find_instance,
-        recognise_root,
+        new_root.recognise,
         configure_network,
         read_user_data,
         read_given_files,
@@ -416,15 +362,15 @@ STEPS: dict[units.Stage, tuple[Callable[[Boot], Boot], ...]] = {
         show_network,
         publish_config,
         warn_if_state_is_lost,
-        announce_new_root,
+        new_root.announce,
         running.run_modules,
         follow_platform_users,
         running.warn_if_services_came_first,
         running.keep_earlier_problems,
         check_host_keys,
         withdraw_logins,
-        withdraw_roots_logins,
-        keep_for_next_root,
+        new_root.withdraw_logins,
+        new_root.prepare_next,
         record_work,
         send_host_name,
         report_to_datasource,
@@ -435,7 +381,7 @@ STEPS: dict[units.Stage, tuple[Callable[[Boot], Boot], ...]] = {
         running.run_modules,
         running.keep_earlier_problems,
         withdraw_logins,
-        keep_for_next_root,
+        new_root.prepare_next,
         record_work,
     ),
     units.INIT_MODULES: (recover_instance, read_given_files, running.run_modules, record_work),
@@ -447,7 +393,7 @@ STEPS: dict[units.Stage, tuple[Callable[[Boot], Boot], ...]] = {
         check_logins,
         store_device_id,
         withdraw_logins,
-        keep_for_next_root,
+        new_root.prepare_next,
         record_work,
         close_boot,
         report_to_datasource,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from tiny_ci.boot import next_root
+from tiny_ci.boot.new_root import preparing
 from tiny_ci.commands import by_hand
 from tiny_ci.engine.run import new_run
 from tiny_ci.host import Host
@@ -21,6 +21,6 @@ def run(args: argparse.Namespace) -> int:
     with by_hand.locked_machine(Host(args.root), args.debug) as machine:
         known = machine.known
         if known and known.ledger.notes.get(roots.CURRENT) == roots.token(machine.host):
-            next_root.prepare(new_run(machine, known, by_hand.BY_HAND))
+            preparing.prepare(new_run(machine, known, by_hand.BY_HAND))
             machine.host.flush()
     return 0

@@ -6,7 +6,8 @@ import argparse
 from difflib import get_close_matches
 
 from tiny_ci import sources, table
-from tiny_ci.boot import identity, next_root
+from tiny_ci.boot import identity
+from tiny_ci.boot.new_root import preparing
 from tiny_ci.cli.parser import add_file_option
 from tiny_ci.commands import by_hand
 from tiny_ci.config.problems import NOTICE, WARNING
@@ -52,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
                 outcomes = [_run_now(request, row, frequency, args.files)]
                 for file in reversed(request.given) if args.files else ():
                     own = [picked(layer, " ".join(row.keys)) for layer in file.layers]
-                    next_root.after_apply(request._replace(given=[file._replace(layers=own)]))
+                    preparing.after_apply(request._replace(given=[file._replace(layers=own)]))
         finally:
             request.commit()
     for action in (action for outcome in outcomes for action in outcome.at_end):

@@ -6,7 +6,8 @@ import os
 from collections.abc import Generator, Iterator
 
 from tiny_ci import table
-from tiny_ci.boot import applied_files, identity, networking, next_root
+from tiny_ci.boot import identity, networking
+from tiny_ci.boot.new_root import applied_files, preparing
 from tiny_ci.commands.by_hand import BY_HAND
 from tiny_ci.config.problems import ERROR, NOTICE, WARNING
 from tiny_ci.engine import runner
@@ -106,7 +107,7 @@ def execute(run: Run) -> Generator[runner.Outcome]:
             if reasons & {user_db.NEEDS_ROOT, OWNER_NEEDS_ROOT}:
                 text = "some of its work needs root; run it as root, or with --root under fakeroot"
                 run.machine.report.problem(ERROR, f"{outcome.name}: {text}")
-        next_root.after_apply(run)
+        preparing.after_apply(run)
     finally:
         run.commit()
 

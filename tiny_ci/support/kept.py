@@ -1,4 +1,4 @@
-"""What no config can give a new root, and so is kept with the state by boot/next_root.py."""
+"""What no config can give a new root, and so is kept with the state by boot/new_root/."""
 
 from __future__ import annotations
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
-from tiny_ci.engine.context import Kind
+from tiny_ci.engine.context import Context, Kind
+from tiny_ci.errors import Failure
 from tiny_ci.host import Host
 from tiny_ci.support import logins, placeholder, secret_files, sudoers, wizard
 from tiny_ci.support.ssh import authorized_keys, dropbear_setup, sshd
@@ -40,3 +41,16 @@ def undoing(host: Host, things: Made, kinds: Mapping[str, Kind]) -> Iterator[Cal
     for (name, subject), detail in sorted(single.items()):
         if undo := kinds[name].undo:
             yield partial(undo, host, subject, detail)
+
+
+def withdraw(context: Context, logins: Made, whose: str) -> None:
+    """Undo these at boot, and say where."""
+    with context.host.watching() as changes:
+        for step in undoing(context.host, logins, KINDS):
+            try:
+                step()
+            except (OSError, Failure) as error:
+                context.fail("", error)
+    if changes:
+        places = ", ".join(dict.fromkeys(change.subject for change in changes))
+        context.notice(f"{whose} are withdrawn: {places}")

@@ -8,7 +8,8 @@ from __future__ import annotations
 from typing import Any
 
 from tiny_ci import table
-from tiny_ci.boot import edited_logins, old_logins, reapply
+from tiny_ci.boot import reapply
+from tiny_ci.boot.new_root import edited_logins, old_logins
 from tiny_ci.boot.undo import records
 from tiny_ci.config.problems import ERROR, NOTICE
 from tiny_ci.config.system import KERNEL_URL_FILE

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from tiny_ci import table
-from tiny_ci.boot import old_logins
+from tiny_ci.boot.new_root import old_logins
 from tiny_ci.config.system import KERNEL_URL_FILE
 from tiny_ci.engine.context import Context
 from tiny_ci.engine.run import Run
@@ -22,9 +22,9 @@ def prepare(run: Run, is_at_end: bool = True) -> None:
     """`is_at_end` of a boot or of `apply`, and not of an earlier stage."""
     host, layout, ledger = run.machine.host, run.machine.layout, run.instance.ledger
     if is_at_end and run.mode.resumes and roots.NEW in ledger.notes:
-        from tiny_ci.boot import applied_files, new_root
+        from tiny_ci.boot.new_root import applied_files, entering
 
-        new_root.settle(run, any(applied_files.jobs(run, table.FINAL)))
+        entering.settle(run, any(applied_files.jobs(run, table.FINAL)))
     if not (host.is_dir(run.instance.folder) and roots.can_be_replaced(host, layout)):
         return
     if is_at_end:
@@ -43,7 +43,7 @@ def prepare(run: Run, is_at_end: bool = True) -> None:
 def after_apply(run: Run) -> None:
     host = run.machine.host
     if run.has_instance and not host.dry and roots.can_be_replaced(host, run.machine.layout):
-        from tiny_ci.boot import applied_files
+        from tiny_ci.boot.new_root import applied_files
 
         applied_files.store(run)
         prepare(run)
@@ -66,7 +66,7 @@ def _keep_logins(run: Run) -> None:
         kept.HOST_KEYS: {path: raw for path, raw in files.items() if raw},
     }
     if ledger.pending or before.get("stamp") != _stamp(run, before.get("watched", ())):
-        from tiny_ci.boot import edited_logins
+        from tiny_ci.boot.new_root import edited_logins
 
         now.update(edited_logins.find(context, ledger))
         now["stamp"] = _stamp(run, now["watched"])

@@ -10,7 +10,6 @@ from typing import Any
 from tiny_ci.engine.context import Context
 from tiny_ci.engine.machine import Instance, Machine
 from tiny_ci.engine.run import Run
-from tiny_ci.errors import Failure
 from tiny_ci.host.accounts import user_db
 from tiny_ci.state import cache, roots
 from tiny_ci.state.ledger import BAKED, NOTE, Key, digest
@@ -71,15 +70,7 @@ def withdraw(run: Run) -> None:
     is_same = listed.get("stamp", [""])[0] == owner(instance)
     old = {k: d for k, d in _logins(run, made, wanted, is_same).items() if k not in wanted}
     if any(kind in (authorized_keys.KEY.name, logins.PASSWORD.name) for kind, _ in wanted):
-        with host.watching() as changes:
-            for step in kinds.undoing(host, old, kinds.KINDS):
-                try:
-                    step()
-                except (OSError, Failure) as error:
-                    context.fail("", error)
-        if changes:
-            places = ", ".join(dict.fromkeys(change.subject for change in changes))
-            context.notice(f"the logins that this root had before are withdrawn: {places}")
+        kinds.withdraw(context, old, "the logins that this root had before")
         made = {key: detail for key, detail in made.items() if key not in old}
     elif old:
         context.notice("the logins that this root had before stay: this instance gives none")

@@ -1,5 +1,7 @@
 """A factory reset under real systemd, from the owner's own SSH session and at boot."""
 
+from tests.boot.harness import images
+
 SSH = "ssh -i /root/id -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o BatchMode=yes"
 HOST_KEY = "etc/ssh/ssh_host_ed25519_key"
 
@@ -13,6 +15,28 @@ def card(machine, user, key, more=""):
 def logins(machine):
     names = ("owner", "next", "last")
     return [name for name in names if not machine.run(f"{SSH} {name}@127.0.0.1 true").returncode]
+
+
+def test_what_tools_and_commands_made_for_the_owner_lets_no_one_in(make_machine):
+    machine = make_machine(packages=images.CONSUMERS)
+    key = machine.out("ssh-keygen -qt ed25519 -N '' -f /root/id && cat /root/id.pub").strip()
+    ca = machine.out("openssl req -x509 -newkey ed25519 -nodes -keyout /dev/null -subj /CN=owner")
+    trusted = "sha256sum /etc/ssl/certs/* | cut -c1-64 | sort -u"
+    before = machine.out(trusted)
+    machine.seed(f"""#cloud-config
+ca_certs: {{remove_defaults: true, trusted: [{ca!r}]}}
+apt: {{debconf_selections: {{a: app app/word password s3cret}}}}
+runcmd:
+  - useradd -m last && mkdir /home/last/.ssh && echo {key} > /home/last/.ssh/authorized_keys
+""")
+    assert machine.boot() == "running"
+    assert (logins(machine), machine.read("etc/ssl/certs/ca-certificates.crt")) == (["last"], ca)
+    assert "s3cret" in machine.read("var/cache/debconf/passwords.dat")
+
+    machine.out("tiny-ci reset --yes")
+
+    assert (logins(machine), machine.out(trusted)) == ([], before)
+    assert machine.run("grep -r s3cret /var/cache/debconf").stdout == ""
 
 
 def test_a_device_goes_from_owner_to_owner(machine):

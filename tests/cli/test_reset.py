@@ -1,6 +1,7 @@
 """`reset` returns a tree to its image."""
 
 import fcntl
+import hashlib
 import os
 import pty
 import shutil
@@ -15,6 +16,7 @@ from tests.support.image import KEY, SEED, needs_root
 from tests.support.resetting import (
     FROM_CARD,
     MANY,
+    ON_DATA,
     OTHER_KEY,
     OWNER,
     WIFI,
@@ -155,6 +157,194 @@ def test_a_packages_account_stays_and_the_images_lose_what_was_added_by_hand(ima
     assert [os.listdir(image.path(folder)) for folder in spools] == [[], [], []]
     assert "kept: user friend" in said and "user nginx" not in said
     assert "not undone: " in said and "runcmd, packages" in said
+
+
+@pytest.mark.parametrize("uid", [1500, 120, 0])
+def test_an_account_made_by_hand_keeps_its_files_and_loses_its_logins(image, uid):
+    furnish(image)
+    image.boot(OWNER)
+    add_account(image, "friend", uid, HASHES[0])
+    add_account(image, "open", 1501, "")
+    add_account(image, "daemon", 121, "!")
+    for name in ("authorized_keys", "authorized_keys2"):
+        image.add(f"/home/friend/.ssh/{name}", KEY)
+    image.add("/home/friend/notes", "theirs")
+    image.add("/home/open/keys/authorized_keys", KEY)
+    image.path("/home/open/.ssh").symlink_to("keys")
+    os.lchown(image.path("/home/open/.ssh"), 1501, 1501)
+
+    said = reset(image)
+
+    assert [fields(image, "shadow", n)[1] for n in ("friend", "open", "daemon")] == ["*", "*", "!"]
+    assert os.listdir(image.path("/home/friend/.ssh")) == holding(image, HASHES[0]) == []
+    assert not image.path("/home/open/.ssh/authorized_keys").exists()
+    assert image.read("/home/friend/notes") == "theirs"
+    assert "remove: password of user friend" in said and "daemon" not in said
+
+
+def test_an_added_account_that_shares_a_home_costs_the_image_no_key(image):
+    furnish(image)
+    image.boot(OWNER)
+    subprocess.run(["useradd", "--root", image.root, "-d", "/home/pi", "twin"], check=True)
+
+    reset(image)
+
+    assert image.read("/home/pi/.ssh/authorized_keys") == f"{OTHER_KEY}\n"
+
+
+def test_the_owners_histories_and_credentials_go_from_the_images_homes(image):
+    furnish(image)
+    add_account(image, "postgres", 120)
+    for path in ("/root/.bash_history", "/root/.ssh/id_fleet", "/root/.aws/config", "/var/tmp/x"):
+        image.add(path, "the image's")
+    image.add("/home/postgres/.ssh/known_hosts", "the image's")
+    before = picture(image)
+    image.boot(OWNER)
+    for path in (
+        "/root/.bash_history", "/root/.ssh/id_ed25519", "/root/.netrc", "/var/tmp/owners",
+        "/home/pi/.gnupg/key", "/home/pi/.python_history", "/home/postgres/.ssh/authorized_keys",
+    ):  # fmt: skip
+        image.add(path, "s3cret")
+    os.chown(image.path("/var/tmp/owners"), int(fields(image, "passwd", "owner")[2]), 0)
+
+    reset(image)
+
+    assert picture(image) == before
+
+
+def test_a_key_that_apply_baked_into_an_images_home_stays(image):
+    image.boot(OWNER)
+    image.apply("write_files: [{path: /root/.ssh/id_fleet, content: baked}]")
+    image.cli("clean")
+    image.boot()
+
+    reset(image)
+
+    assert image.read("/root/.ssh/id_fleet") == "baked"
+
+
+def test_host_keys_from_before_clean_do_not_come_back_and_its_secrets_are_named(image):
+    image.add("/usr/sbin/sshd", mode=0o755)
+    keys = "ssh_genkeytypes: [ed25519]\n"
+    image.boot(keys + "write_files: [{path: /etc/token, content: x, permissions: '0600'}]")
+    earlier = image.read("/etc/ssh/ssh_host_ed25519_key")
+    image.cli("clean")
+    image.boot(keys + OWNER, instance_id="device")
+
+    assert "kept: /etc/token (it may hold a secret" in reset(image)
+    assert holding(image, earlier) == []
+
+
+@pytest.mark.parametrize("writes_again", [False, True])
+def test_what_a_package_has_installed_since_is_neither_removed_nor_made_older(image, writes_again):
+    def ship(path, text):
+        image.add(path, text)
+        return hashlib.md5(text.encode()).hexdigest()
+
+    for path in ("/usr/bin/app", "/usr/bin/same", "/etc/old.conf"):
+        image.add(path, "1")
+    paths = ("/usr/bin/app", "/usr/bin/new", "/etc/old.conf", "/etc/kept.conf", "/etc/new.conf")
+    written = "".join(f"{{path: {path}, content: s3cret}}, " for path in paths)
+    image.boot(
+        f"write_files: [{written}{{path: /usr/bin/same, content: '1', permissions: '0666'}}]"
+    )
+    programs = {"usr/bin/app": "2", "usr/bin/new": "2", "usr/bin/same": "1"}
+    sums = "".join(f"{ship(f'/{path}', text)}  {path}\n" for path, text in programs.items())
+    image.path("/usr/bin/same").chmod(0o666)
+    image.add("/var/lib/dpkg/info/app.md5sums", sums)
+    configs = "".join(f" {path} {ship(path, '2')}\n" for path in ("/etc/old.conf", "/etc/new.conf"))
+    image.add("/var/lib/dpkg/status", f"Package: app\nConffiles:\n{configs}")
+    image.add("/etc/new.conf.dpkg-old", "s3cret")
+    image.add("/etc/kept.conf.dpkg-dist", "2")
+    if writes_again:
+        image.apply(
+            "write_files: [{path: /usr/bin/app}, {path: /usr/bin/new}, {path: /usr/bin/same}]"
+        )
+
+    reset(image)
+
+    assert [image.read(path) for path in paths] == ["2", "2", "1", "2", "2"]
+    assert (image.mode("/usr/bin/same"), holding(image, "s3cret")) == (0o644, [])
+
+
+def test_a_folder_of_data_where_the_image_had_a_file_stays(image):
+    image.add("/srv/app", "the image's")
+    image.boot("write_files: [{path: /srv/app, content: x}]")
+    image.path("/srv/app").unlink()
+    image.add("/srv/app/data", "precious")
+
+    assert "kept: /srv/app (it holds files" in reset(image)
+    assert image.read("/srv/app/data") == "precious"
+
+
+def test_homes_that_were_moved_to_a_disk_by_hand_stay_and_the_next_seed_takes_their_keys(image):
+    furnish(image)
+    image.boot(f"users: [owner, {{name: pi, ssh_authorized_keys: ['{KEY}']}}]")
+    subprocess.run(["cp", "-a", image.path("/home"), image.path("/disk")], check=True)
+    with mounted(image, "/home"):
+        subprocess.run(["cp", "-a", f"{image.path('/disk')}/.", image.path("/home")], check=True)
+        image.add("/home/owner/data", "precious")
+
+        assert "kept: /home/owner (a disk has been mounted over it)" in reset(image)
+
+        assert image.read("/home/owner/data") == "precious"
+        image.boot(f"users: [{{name: next, ssh_authorized_keys: ['{OTHER_KEY}']}}]")
+        assert image.read("/home/pi/.ssh/authorized_keys") == f"{OTHER_KEY}\n"
+
+
+def test_a_home_on_a_file_server_is_untouched(image):
+    with mounted(image, "/home"):
+        image.boot(OWNER)
+        image.add("/proc/self/mountinfo", "9 1 0:9 / /home rw - nfs4 server:/home rw\n")
+
+        assert "kept: /home/owner (it is on the data disk at /home)" in reset(image)
+
+        image.boot(f"users: [{{name: next, ssh_authorized_keys: ['{OTHER_KEY}']}}]")
+        assert KEY in image.read("/home/owner/.ssh/authorized_keys")
+
+
+def test_records_of_files_that_have_come_and_gone_do_not_pile_up(image):
+    before = picture(image)
+    image.boot(OWNER)
+    for release in range(4):
+        files = ", ".join(f"{{path: /app/{release}/{number}}}" for number in range(200))
+        image.apply(f"write_files: [{files}]")
+        shutil.rmtree(image.path(f"/app/{release}"))
+
+    assert len(os.listdir(image.path("/var/lib/cloud/originals"))) < 1000
+    reset(image)
+    assert picture(image) == before
+
+
+def test_the_link_to_a_moved_state_is_no_change_of_the_instances(image):
+    image.configure(ON_DATA + FROM_CARD)
+    card(image, OWNER)
+    image.boot()
+    assert image.link("/var/lib/cloud/data/system-config.json")
+
+    assert "/var/lib" not in reset(image)
+
+
+@pytest.mark.parametrize(
+    ("user_data", "why"),
+    [
+        ("#cloud-config\nusers: [\n", "user-data:"),
+        ("#cloud-config\n", "erased or gone"),
+        ("users: [next]\n", "#cloud-config"),
+        ("#cloud-config\nusers: [next]\n", ""),
+        ("#!/bin/sh\nuseradd next\n", ""),
+        ("#cloud-boothook\nuseradd next\n", ""),
+        ("#include\nhttp://127.0.0.1:9/next\n", ""),
+    ],
+)
+def test_a_next_seed_that_would_do_nothing_is_no_way_in(image, user_data, why):
+    image.boot(OWNER)
+    image.add(f"{SEED}/user-data", user_data)
+
+    run = image.cli("reset", "--yes")
+
+    assert (run.code, "owner" in users(image)) == (int(bool(why)), bool(why))
+    assert why in run.err
 
 
 @pytest.mark.parametrize("home", ["/srv", "/", "/home/pi"])
@@ -361,6 +551,23 @@ def test_a_machine_that_an_older_release_set_up_loses_what_its_ledger_names(imag
     assert [text for text in ("ops", "web1", "owner's", "[Match]") if holding(image, text)] == []
     assert "cannot be given back: the image's own files" in said
     assert "kept: /opt/late" in said and image.read(f"{SEED}/user-data")
+
+
+def test_without_originals_the_logins_that_are_newer_than_the_first_boot_go(image):
+    stored.unpack("1.1.0-finished", image.path)
+    for name, uid in (("vendor", 1001), ("friend", 1002)):
+        add_account(image, name, uid, HASHES[0])
+        image.add(f"/home/{name}/.ssh/authorized_keys", KEY)
+    image.add("/root/.ssh/authorized_keys", KEY)
+    subprocess.run(["usermod", "--root", image.root, "-p", HASHES[1], "friend"], check=True)
+    os.utime(image.path("/home/vendor/.ssh/authorized_keys"), (9, 9))
+    for mark in image.path("/var/lib/cloud/instances").glob("*/sem/*"):
+        os.utime(mark, (20001 * 86400,) * 2)
+
+    reset(image)
+
+    assert holding(image, KEY.split()[1]) == ["/home/vendor/.ssh/authorized_keys"]
+    assert [fields(image, "shadow", name)[1] for name in ("vendor", "friend")] == [HASHES[0], "*"]
 
 
 def test_a_machine_that_cloud_init_set_up_loses_its_logins(image):

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tiny_ci import upgrade
+from tiny_ci.boot.undo import records
 from tiny_ci.engine.machine import Instance, Machine, open_machine
 from tiny_ci.engine.run import Mode, new_run, reader_for
 from tiny_ci.errors import Failure, ShuttingDown
@@ -33,6 +34,8 @@ def locked_machine(host: Host, debug: bool, with_file: bool = False) -> Iterator
             machine = upgrade.catch_up(open_machine(host, debug))
             if machine.known or originals.folders(host, machine.layout):  # else it is the image's
                 machine.keep_originals(by_hand=with_file or not machine.known)
+            if with_file and not host.dry:
+                records.prune(machine)
             yield machine
     finally:
         for number, handler in before.items():

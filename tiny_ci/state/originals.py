@@ -10,6 +10,7 @@ from __future__ import annotations
 import stat
 from collections.abc import Callable
 
+from tiny_ci.config.system import CACHE
 from tiny_ci.host import Host
 from tiny_ci.host.fs.disk import Recorder
 from tiny_ci.state import codec, instances, resets, roots
@@ -20,11 +21,18 @@ ON_ROOT = "/etc/.tiny-ci-originals"  # where the state may outlast the root
 # Topics. A PATH's value is [whether it is off the root filesystem, mode, uid, gid]; mode 0: absent.
 PATH, ACCOUNTS, BY_HAND, CLEANED, RESETS = "path", "accounts", "by hand", "cleaned", "resets"
 HOME = "home"  # its value says whether a tool made it
+BAKED_PATH = "baked path"  # one that `apply` made, and `clean` gave to the image
+KEY_FILES = ("/.ssh/authorized_keys", "/.ssh/authorized_keys2")
+CREDENTIALS = (
+    ".netrc", ".git-credentials", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".pgpass",
+    ".my.cnf", ".rhosts", ".shosts", ".k5login",
+)  # fmt: skip
 ACCOUNT_FILES = tuple(
     f"/etc/{name}" for name in ("subuid", "subgid", "gshadow", "group", "shadow", "passwd")
 )
 ACCOUNTS_LOCK = "/etc/.pwd.lock"
 PASSING = ("/run/", "/proc/", "/sys/", "/dev/", LOG.removesuffix(".log"), ON_ROOT)
+CONFIG_LINK = f"{Layout().data}/{CACHE}"  # a boot leaves it where the state has moved
 # An update may replace these with the root, and the earlier version would not start it.
 STARTS_A_ROOT = ("/boot/", "/efi/")
 FIRST_UID, LAST_UID = 1000, 59999  # of people's accounts
@@ -71,6 +79,18 @@ def is_persons(uid: int) -> bool:
     return uid == 0 or FIRST_UID <= uid <= LAST_UID
 
 
+def private_files(host: Host, home: str) -> list[str]:
+    """The histories and credentials in a home whose path holds no link."""
+    found = []
+    for name in host.names(home, "."):
+        info = host.disk.stat(f"{home}/.ssh") if name == ".ssh" else None
+        if info and stat.S_ISDIR(info.st_mode):
+            found += [f"{home}/.ssh/{each}" for each in host.names(f"{home}/.ssh")]
+        elif name in CREDENTIALS or name.endswith("history"):
+            found.append(f"{home}/{name}")
+    return found
+
+
 class Originals(Recorder):
     """Only the first record of a thing counts. One that cannot be stored stops no work."""
 
@@ -113,13 +133,15 @@ class Originals(Recorder):
     def _is_recorded(self, path: str) -> bool:
         if path.startswith(self.passing):  # of the state, only the scripts that a boot runs
             return path.startswith(self.scripts) and "/" in path.removeprefix(self.scripts)
-        return not f"{self.layout.state}/".startswith(f"{path}/")
+        return not any(f"{own}/".startswith(f"{path}/") for own in (self.layout.state, CONFIG_LINK))
 
     def _keep(self, path: str, stays: bool) -> None:
         disk, info, is_away = self.host.disk, self.host.disk.stat(path), self._is_away(path)
         is_shared = is_away or roots.is_beside(self.layout.state, path)
         folder = self._folder(is_shared and not (info and path.startswith(STARTS_A_ROOT)))
         record = place(folder, PATH, path)
+        if info and path.startswith("/usr/") and disk.stat(record):
+            self._follow_upgrade(path, record)
         is_due = info and not stat.S_ISDIR(info.st_mode) and not disk.stat(record)
         # Whatever can still be written in place would take a linked original along.
         may_link = info and info.st_nlink == 1 and not stays
@@ -130,27 +152,40 @@ class Originals(Recorder):
         if is_new and is_away and device(self.host, path) != device(self.host, record):
             disk.flush_names(folder)  # two filesystems keep no order between them
 
+    def _follow_upgrade(self, path: str, record: str) -> None:
+        """The earlier version of a package's file would not fit the rest of the package."""
+        from tiny_ci.host.packages import package_db
+
+        host, original = self.host, f"{record}.old"
+        if package_db.as_shipped(host, {path}) and host.read(path) != instances.read(
+            host, original
+        ):
+            host.discard(record, original)
+
     def _keep_accounts(self) -> None:
         host, folder = self.host, self._folder(False)
         record = place(folder, ACCOUNTS)
         if host.privileged and not host.disk.stat(record):
             texts = save_accounts(host, folder)
             for fields in (line.split(":") for line in texts.get("/etc/passwd", "").split("\n")):
-                if len(fields) == 7 and fields[2].isdigit() and is_persons(int(fields[2])):
-                    self._keep_keys(f"{fields[5]}/.ssh/authorized_keys")
-                    self._keep_keys(f"{fields[5]}/.ssh/authorized_keys2")
+                is_whole = len(fields) == 7 and fields[2].isdigit()
+                if is_whole and (is_persons(int(fields[2])) or fields[6].endswith("sh")):
+                    self._keep_home(fields[5])
             if not host.disk.stat(ACCOUNTS_LOCK):
                 self.keep(ACCOUNTS_LOCK)
         if host.privileged:
             self._add(folder, ACCOUNTS, "", None)
 
-    def _keep_keys(self, path: str) -> None:
-        """So that keys which are added by hand go too."""
-        by_hand, self.by_hand = self.by_hand, False
+    def _keep_home(self, home: str) -> None:
+        """So that keys and secrets which are added by hand go too."""
+        host, by_hand, self.by_hand = self.host, self.by_hand, False
         try:
-            self.keep(self.host.resolve(path), stays=True)
+            for path in private_files(host, host.resolve(home)):
+                self.keep(path, stays=True)
+            for name in KEY_FILES:
+                self.keep(host.resolve(home + name), stays=True)
         except OSError:
-            self.on_failure(path)
+            self.on_failure(home)
         self.by_hand = by_hand
 
     def _add(self, folder: str, topic: str, name: str, value: object) -> bool:

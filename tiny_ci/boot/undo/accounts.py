@@ -5,21 +5,17 @@ from __future__ import annotations
 import stat
 from contextlib import suppress
 from functools import partial
+from typing import Optional
 
 from tiny_ci.boot.undo.files import Undoing, is_within
 from tiny_ci.boot.undo.records import Records
-from tiny_ci.errors import Failure
 from tiny_ci.host.accounts import account_files, user_db
 from tiny_ci.host.accounts.account_files import Rows
-from tiny_ci.host.accounts.user_db import GROUP, GSHADOW, PASSWD, Account
+from tiny_ci.host.accounts.user_db import GROUP, GSHADOW, PASSWD
 from tiny_ci.state import codec
-from tiny_ci.state.ledger import MADE, NOTE, Ledger
 from tiny_ci.state.originals import ACCOUNT_FILES, ACCOUNTS, HOME, PATH, is_persons
-from tiny_ci.support import logins
-from tiny_ci.support.ssh import authorized_keys
-from tiny_ci.upgrade.origins import GIVEN_BY
 
-BEFORE_RESET = "before a reset"  # stands for the instance that gave a key which had to stay
+Homes = dict[str, Optional[bool]]  # whether each was off the root filesystem, if that is known
 # Each holds a file with the account's name.
 SPOOLS = (
     "/var/mail", "/var/spool/mail", "/var/spool/cron", "/var/spool/cron/crontabs",
@@ -47,8 +43,8 @@ class Accounts:
         stat_of = self.host.disk.stat
         return {new: old for new, old in homes.items() if stat_of(new) and not stat_of(old)}
 
-    def own_homes(self) -> dict[str, bool]:
-        """Those that are to go, and whether each was off the root filesystem."""
+    def own_homes(self) -> Homes:
+        """Those that are to go."""
         undoing, host, paths = self.undoing, self.host, self.found.get(PATH, {})
         homes = self.found.get(HOME, {})
         new = {p: paths[p].value[0] for p in homes if p in paths and not paths[p].value[1]}
@@ -58,17 +54,17 @@ class Accounts:
                 is_usual = account.name in self.inherited and home.endswith(f"/{account.name}")
                 is_from_other_root = home in homes and homes[home].value
                 if info and info.st_uid == account.uid and (is_usual or is_from_other_root):
-                    new.setdefault(home, False)
+                    new.setdefault(home, None)
                 elif info and home not in new and is_persons(account.uid):
                     undoing.kept[home] = f"it was there before user {account.name}"
         return new
 
-    def unshared(self, homes: dict[str, bool]) -> dict[str, bool]:
+    def unshared(self, homes: Homes) -> Homes:
         shared = {home: name for home in sorted(homes) if (name := self._living_in(home))}
         self.undoing.kept.update({h: f"user {name} lives there too" for h, name in shared.items()})
         return {home: was_away for home, was_away in homes.items() if home not in shared}
 
-    def remove_homes(self, homes: dict[str, bool]) -> None:
+    def remove_homes(self, homes: Homes) -> None:
         undoing = self.undoing
         for home, was_away in sorted(homes.items()):
             if undoing.may_touch(home, was_away):
@@ -91,21 +87,6 @@ class Accounts:
                     undoing.attempt(undoing.remove_tree, path)
                 elif path not in undoing.mounted:
                     todo.append(path)
-
-    def guard_what_stays(self) -> None:
-        """No other name gets the uid of files that stay, and the next seed withdraws their keys."""
-        memory = Ledger(self.host, self.undoing.machine.layout.memory)
-        for account in (each for each in self.now if each.name in self.made):
-            has_home = any(is_within(account.home, path) for path in self.undoing.kept)
-            if has_home or self.undoing.data_disks:
-                memory.set(NOTE, (logins.KEPT_UID, account.name), str(account.uid))
-            for subject in self._keys(account) if has_home else ():
-                memory.set(MADE, key := (authorized_keys.KEY.name, subject), "")
-                memory.set(NOTE, (GIVEN_BY, " ".join(key)), BEFORE_RESET)
-        if memory.pending:
-            with self.host.unreported():
-                self.host.mkdir(memory.folder)
-            memory.commit()
 
     def give_back(self, has_packages: bool) -> None:
         host, users = self.host, {*self.made, *self.renamed}
@@ -133,18 +114,6 @@ class Accounts:
         for name in {**before, **after}:
             if before.get(name) != after.get(name):
                 host.changed("account", name, "restored" if name in after else "removed")
-
-    def name_what_stays(self) -> None:
-        for account in user_db.accounts(self.host):
-            if self.texts and account.name not in self.image and is_persons(account.uid):
-                why = "tiny-ci did not make it, and its logins still work"
-                self.undoing.kept[f"user {account.name}"] = why
-            elif (
-                account.name in self.people
-                and self.host.disk.stat(account.home)
-                and account.home not in self.found.get("lent home", ())
-            ):
-                self.undoing.kept[f"other files in {account.home}"] = "it is the image's account"
 
     def _as_in_image(self, path: str, gone: set[str], rows: Rows) -> Rows:
         image, result = self._rows(path), []
@@ -194,13 +163,6 @@ class Accounts:
         real, info = self.host.find(path, follow=False)
         if info and not stat.S_ISDIR(info.st_mode) and self.undoing.may_touch(real):
             self.host.remove(real)
-
-    def _keys(self, account: Account) -> list[str]:
-        found = []
-        for path in authorized_keys.paths_for(self.host, account):
-            with suppress(OSError, Failure):
-                found += [f"{path} {key.blob}" for key in authorized_keys.keys_in(self.host, path)]
-        return found
 
 
 def _is_persons(uid: str) -> bool:

@@ -4,20 +4,30 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from tiny_ci.boot.undo.records import Saved
 from tiny_ci.config.problems import ERROR
 from tiny_ci.engine.machine import Machine
 from tiny_ci.errors import Failure, Skip, describe
-from tiny_ci.host import kernel
-from tiny_ci.host.storage import blocks
-from tiny_ci.state import originals
+from tiny_ci.host import Host, kernel
+from tiny_ci.host.packages import package_db
+from tiny_ci.host.storage import blocks, fstab
+from tiny_ci.state import instances, originals
+
+SET_ASIDE = (".dpkg-old", ".ucf-old", ".rpmsave", ".rpmorig", ".pacsave")
+NOT_INSTALLED = (".dpkg-dist", ".ucf-dist", ".rpmnew", ".pacnew", "-opkg")
 
 
 def is_within(path: str, folder: str) -> bool:
     return f"{path}/".startswith(f"{folder.rstrip('/')}/")
+
+
+def shares(host: Host) -> set[str]:
+    """Where other machines' files are mounted."""
+    types = (*fstab.REMOTE_TYPES, "fuse.sshfs", "9p", "virtiofs")
+    return {mount.point for mount in kernel.mounts(host) if mount.type in types} - {"/"}
 
 
 class Undoing:
@@ -27,6 +37,7 @@ class Undoing:
         self.machine, self.host, self.root_only = machine, machine.host, root_only
         self.mounted = kernel.mount_points(self.host)
         self.data_disks = [point for point in data_disks if point in self.mounted]
+        self.shares = shares(self.host)
         self.roots = originals.root_devices(self.host)
         self.kept: dict[str, str] = {}  # why, by path or name
         self.spared: dict[str, str] = {}  # the same, for a file that stays if it was changed
@@ -41,7 +52,8 @@ class Undoing:
                 error.filename = error.filename or arguments[0]
             self.machine.report.problem(ERROR, f"reset: {describe(error)}")
 
-    def may_touch(self, path: str, was_away: bool = False) -> bool:
+    def may_touch(self, path: str, was_away: bool | None = None) -> bool:
+        """`was_away` says whether it was off the root filesystem when it was recorded."""
         is_away = originals.device(self.host, path) not in self.roots
         if disk := next((point for point in self.data_disks if is_within(path, point)), ""):
             why = "it is a data disk" if path == disk else f"it is on the data disk at {disk}"
@@ -49,6 +61,8 @@ class Undoing:
             why = self.spared[path]
         elif was_away and not is_away:
             why = "it is on a disk that is not mounted"
+        elif was_away is False and is_away:
+            why = "a disk has been mounted over it"
         else:
             return not (is_away and self.root_only)
         if not any(is_within(path, each) for each in self.kept.keys() - {*self.data_disks}):
@@ -85,12 +99,33 @@ class Undoing:
 
     def give_back(self, paths: dict[str, Saved]) -> None:
         due = [path for path in sorted(paths) if self.may_touch(path, paths[path].value[0])]
+        packages: set[str] = set()
+        self.attempt(packages.update, self._from_packages({path: paths[path] for path in due}))
         for path in reversed(due):
-            if not paths[path].value[1]:
+            if not paths[path].value[1] and path not in packages:
                 self.attempt(self._remove, path)
         for path in due:
-            if paths[path].value[1]:
+            if paths[path].value[1] and path not in packages:
                 self.attempt(self._restore, path, paths[path])
+            self.attempt(self._settle_upgrade, path)
+
+    def _from_packages(self, paths: dict[str, Saved]) -> Iterator[str]:
+        """A package's newer program stays, and so does its config where the image had none."""
+        due = {p for p, saved in paths.items() if not (saved.value[1] and is_within(p, "/etc"))}
+        for path in package_db.as_shipped(self.host, due):
+            was_file = stat.S_ISREG(paths[path].value[1])
+            if not was_file or self.host.read(path) != self.host.read(paths[path].original):
+                yield path
+
+    def _settle_upgrade(self, path: str) -> None:
+        """A package manager that finds a changed config file puts one version beside the other."""
+        host = self.host
+        for copy in (path + end for end in (*SET_ASIDE, *NOT_INSTALLED)):
+            if instances.is_marked(host, copy) and self._is_reachable(copy):
+                if copy.endswith(SET_ASIDE):
+                    host.remove(copy)
+                else:
+                    host.move(copy, path)  # only if the image had none
 
     def _remove(self, path: str) -> None:
         host = self.host
@@ -112,7 +147,9 @@ class Undoing:
             return
         info = host.disk.stat(path)
         if info and stat.S_ISDIR(info.st_mode) != stat.S_ISDIR(mode):
-            self.remove_tree(path)
+            self._remove(path)
+            if host.disk.stat(path):
+                return
         if stat.S_ISDIR(mode):
             host.mkdir(path, 0o700)
             host.set_access(path, stat.S_IMODE(mode), (owner[0], owner[1]))

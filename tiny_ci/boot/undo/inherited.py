@@ -18,6 +18,7 @@ from tiny_ci.support.ssh import authorized_keys
 from tiny_ci.upgrade import origins
 
 STEPS = (cleaning.host_keys, cleaning.network_config, cleaning.ssh_config, cleaning.fstab_entries)
+BEFORE_COMMANDS = ("users_groups", "ssh", "set_passwords", "runcmd")
 
 
 def find(machine: Machine) -> Made | None:
@@ -53,6 +54,15 @@ def find(machine: Machine) -> Made | None:
 
 def accounts(made: Made | None) -> set[str]:
     return {name for kind, name in made or () if kind == authorized_keys.OPEN_ACCOUNT.name}
+
+
+def set_up_at(machine: Machine) -> float:
+    """When the first such instance had given its logins, and had not yet run its commands."""
+    times = []
+    for folder in _folders(machine):
+        marks = (machine.host.stat(f"{folder}/sem/config_{name}") for name in BEFORE_COMMANDS)
+        times.append(max((info.st_mtime for info in marks if info), default=0))
+    return min(times)
 
 
 def steps(undoing: Undoing, made: Made | None) -> list[Callable[[], object]]:

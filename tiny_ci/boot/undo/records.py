@@ -8,13 +8,16 @@ from tiny_ci.engine.machine import Machine
 from tiny_ci.host import Host
 from tiny_ci.record import Record
 from tiny_ci.sources.nocloud_record import DEFAULT_ID
-from tiny_ci.state import codec, originals, roots
+from tiny_ci.state import codec, instances, originals, roots
 from tiny_ci.state.ledger import Ledger, digest
-from tiny_ci.state.originals import ACCOUNTS, BY_HAND, CLEANED, HOME, PATH, RESETS
+from tiny_ci.state.originals import ACCOUNTS, BY_HAND, CLEANED, HOME, KEY_FILES, PATH, RESETS
+from tiny_ci.support import secret_files
 from tiny_ci.support.kinds import Made
+from tiny_ci.support.ssh import host_keys
 from tiny_ci.upgrade.origins import GIVEN_BY
 
 LOGIN = "login"  # the topic of one that came with the image, from the seed that built it
+MANY = 500  # records
 
 
 class Saved(NamedTuple):
@@ -52,10 +55,11 @@ def hand_over(machine: Machine, record: Record | None) -> None:
 
     What `apply FILE` made is the image's in any case.
     """
-    host = machine.host
+    host, was_cleaned = machine.host, False
     for folder in originals.folders(host, machine.layout):
         found, note = read(host, [folder]), originals.place(folder, CLEANED)
         cleaned = found.get(CLEANED, {}).get("")
+        was_cleaned |= bool(cleaned)
         if record and cleaned and not {*cleaned.value} & {*_marks(record)}:
             names = (f"{folder}/{name}" for name in host.names(folder))
             kept = (note, originals.place(folder, RESETS))
@@ -67,6 +71,21 @@ def hand_over(machine: Machine, record: Record | None) -> None:
     if record and ACCOUNTS not in read(host, originals.folders(host, machine.layout)):
         for key, detail in seeds_logins(machine).items():
             host.disk.recorder.note(LOGIN, " ".join(key), [*key, detail])
+        for path in host_keys.present(host) if was_cleaned else ():
+            host.disk.recorder.note(LOGIN, path, [secret_files.OURS.name, path, ""])
+
+
+def prune(machine: Machine) -> None:
+    """Forget files that have come and gone, as backups and releases do on a long-lived device."""
+    host = machine.host
+    for folder in originals.folders(host, machine.layout):
+        paths = read(host, [folder]).get(PATH, {}) if len(host.names(folder)) > MANY else {}
+        for path, saved in paths.items():
+            if not (
+                any(saved.value) or path.endswith(KEY_FILES) or instances.is_marked(host, path)
+            ):
+                mark = originals.place(folder, BY_HAND, originals.place("", PATH, path))
+                host.discard(mark, originals.place(folder, PATH, path))
 
 
 def leave_root(machine: Machine) -> None:
@@ -80,6 +99,9 @@ def leave_root(machine: Machine) -> None:
 
 
 def _bake(host: Host, folder: str, found: Records) -> None:
+    for path in found.get(PATH, ()):
+        if originals.place("", PATH, path) in found.get(BY_HAND, ()):
+            originals.add(host, folder, originals.BAKED_PATH, path)
     for name in sorted(found.get(BY_HAND, ()), reverse=True):  # the one without a name last
         if name == originals.place("", ACCOUNTS):
             originals.save_accounts(host, folder)

@@ -6,13 +6,14 @@ import os
 from typing import Any
 
 from tiny_ci.boot import identity
-from tiny_ci.boot.undo import cleaning, inherited, records
-from tiny_ci.boot.undo.accounts import BEFORE_RESET, Accounts
-from tiny_ci.boot.undo.files import Undoing, is_within
+from tiny_ci.boot.undo import cleaning, inherited, records, traces
+from tiny_ci.boot.undo.accounts import Accounts
+from tiny_ci.boot.undo.files import Undoing, is_within, shares
 from tiny_ci.boot.undo.records import Records
+from tiny_ci.config.problems import NOTICE
 from tiny_ci.config.values import Config
 from tiny_ci.engine.machine import Machine, read_system_config
-from tiny_ci.engine.run import Mode, new_run
+from tiny_ci.engine.run import Mode, new_run, reader_for
 from tiny_ci.errors import MustWait
 from tiny_ci.host import Host, services
 from tiny_ci.host.fs.disk import Recorder
@@ -70,9 +71,19 @@ def why_no_seed(after: Machine, known: Record | None, online: bool) -> str:
     if record.user_data is None:
         return "the seed's user-data cannot be read"
     had_data = known and (known.user_data or not known.whole)
-    if had_data and not (record.user_data.strip() or record.public_keys):
-        return "the seed's user-data is erased or gone"
-    return ""
+    is_same = known and record.user_data and known.user_data == record.user_data
+    return _why_useless(after, record) if had_data and not (is_same or record.public_keys) else ""
+
+
+def _why_useless(after: Machine, record: Record) -> str:
+    reader = reader_for(new_run(after, after.instance(record), Mode()))
+    reader.folder = ""  # so that nothing is downloaded
+    found = reader.read_file("user-data", record.user_data or b"", needs_marker=True)
+    faults = [text for level, text in found.problems if level != NOTICE]
+    has_unread_part = len(faults) < len(found.problems)
+    if any(found.layers) or found.scripts or has_unread_part:
+        return ""
+    return faults[0] if faults else "the seed's user-data is erased or gone"
 
 
 def carry_out(machine: Machine, progress: Resets) -> list[str]:
@@ -110,7 +121,8 @@ def _undo_instance(machine: Machine, progress: Resets) -> list[str]:
         records.hand_over(machine, None)
     folders = originals.folders(host, layout)
     tagged = {host.resolve(line.place) for line in fstab.read(host) if line.has(fstab.TAG)}
-    disks = {point: "" for point in tagged if not is_within(host.resolve(layout.state), point)}
+    state = host.resolve(layout.state)
+    disks = {point: "" for point in tagged | shares(host) if not is_within(state, point)}
     undoing = Undoing(machine, [*_noted(host, folders, DISK, disks)], root_only=False)
     undoing.kept.update(dict.fromkeys(undoing.data_disks, "it is a data disk"))
     if progress.is_anonymous and has_signers(host):
@@ -135,12 +147,16 @@ def _undo(undoing: Undoing, folders: list[str], earlier: kinds.Made | None, numb
     accounts.remove_homes(homes)
     attempt(accounts.clear_lent_homes)
     if not undoing.root_only:
-        attempt(accounts.guard_what_stays)
+        attempt(traces.guard_data_disks, accounts)
+    attempt(traces.remove_private_files, accounts)
     attempt(accounts.give_back, host.running and _settings(machine)["packages"].given)
     _switch_back(undoing, found, "enable")
     paths = _at_old_places(found, moved).items()
     undoing.give_back({p: s for p, s in paths if not any(is_within(p, home) for home in homes)})
     _switch_back(undoing, found, "disable")
+    attempt(
+        traces.close_logins, accounts, None if earlier is None else inherited.set_up_at(machine)
+    )
     # The originals may hold logins from a seed too: the builder's, or a predecessor's.
     logins = {(s.value[0], s.value[1]): s.value[2] for s in found.get(records.LOGIN, {}).values()}
     if ACCOUNTS not in found and not undoing.root_only:
@@ -153,7 +169,7 @@ def _undo(undoing: Undoing, folders: list[str], earlier: kinds.Made | None, numb
         attempt(step)
     for tool, saved in found.get("rebuild", {}).items():
         attempt(host.run, [tool, *saved.value])
-    attempt(accounts.name_what_stays)
+    attempt(traces.name_what_stays, accounts)
     host.flush()
     for folder in folders:
         if undoing.has_failed:  # the records stay, for another try
@@ -202,7 +218,7 @@ def _forget(machine: Machine, is_anonymous: bool) -> None:
     memory = Ledger(host, layout.memory)
     for key in records.seeds_logins(machine):
         giver = (GIVEN_BY, " ".join(key))
-        if memory.notes[giver] != BEFORE_RESET:
+        if memory.notes[giver] != traces.BEFORE_RESET:
             memory.set(MADE, key, None)
             memory.set(NOTE, giver, None)
     memory.commit()

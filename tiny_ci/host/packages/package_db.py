@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import stat
 
 from tiny_ci.host import Host
 
@@ -11,6 +12,7 @@ Installed = dict[str, set[str]]  # each name's versions: a kernel has several
 RPM_FOLDERS = ("/usr/lib/sysimage/rpm", "/var/lib/rpm")
 OPKG_CONF = "/etc/opkg"
 CODE = "(/usr)?/(s?bin|lib|opt)/"  # an image may leave out what is elsewhere, such as manuals
+DEBCONF_PASSWORDS = "/var/cache/debconf/passwords.dat"
 DPKG_INFO, PACMAN = "/var/lib/dpkg/info", "/var/lib/pacman/local"
 
 
@@ -38,7 +40,7 @@ def automatic(host: Host) -> set[str]:
 
 
 def debconf_answers(host: Host) -> dict[str, str]:
-    files = ("/var/cache/debconf/config.dat", "/var/cache/debconf/passwords.dat")
+    files = ("/var/cache/debconf/config.dat", DEBCONF_PASSWORDS)
     stanzas = (stanza for file in files for stanza in _stanzas(host, file, "Value", "Name"))
     return {stanza["Name"]: stanza["Value"] for stanza in stanzas if "Value" in stanza}
 
@@ -78,6 +80,26 @@ def without_files(host: Host, names: list[str]) -> list[str]:
             if any(re.match(CODE, path) and not host.stat(path, follow=False) for path in paths):
                 lacking.append(name)
     return lacking
+
+
+def as_shipped(host: Host, paths: set[str]) -> set[str]:
+    """Those of these files, by paths without links, that are as dpkg or rpm installed them."""
+    import hashlib
+
+    sums = [f"{DPKG_INFO}/{name}" for name in host.names(DPKG_INFO) if name.endswith(".md5sums")]
+    lines = "\n".join(map(host.text, [*sums, "/var/lib/dpkg/status"])).split("\n")
+    if host.which("rpm"):
+        lines += _ask_rpm(host, "--dump")
+    wanted, found = {path.removeprefix("/usr"): path for path in paths}, set()  # /lib is /usr/lib
+    for words in map(str.split, lines):
+        names = (f"/{word.lstrip('/')}".removeprefix("/usr") for word in words[:2])
+        for path in (wanted[name] for name in names if name in wanted):
+            if (info := host.disk.stat(path)) and stat.S_ISREG(info.st_mode):
+                content = host.read(path) or b""
+                hashes = hashlib.md5(content, usedforsecurity=False), hashlib.sha256(content)
+                if any(each.hexdigest() in words for each in hashes):
+                    found.add(path)
+    return found
 
 
 def rpm(host: Host) -> Installed:

@@ -33,7 +33,8 @@ def state(host: Host, path: str, size: int | None, most: int) -> None:
     draft = os.path.join(folder, f".{name}{DRAFT_SUFFIX}")
     host.mkdir(folder)
     if host.live:
-        host.disk.recorder.keep(path)
+        if not (old and old.st_size):  # an earlier swap file is not worth its space
+            host.disk.recorder.keep(path)
         host.discard(draft)
         mebibytes = _choose_size(folder, size, most) // MIB
         try:

@@ -72,6 +72,9 @@ class Apt:
         fields = ([*line.split(None, 3), ""] for line in lines)
         wanted = {field[1]: field[3] for field in fields if field[2] != "seen"}
         if not wanted or any(answers.get(name) != value for name, value in wanted.items()):
+            self.host.disk.recorder.keep(
+                self.host.resolve(package_db.DEBCONF_PASSWORDS), stays=True
+            )
             self.host.run(["debconf-set-selections"], "".join(f"{line}\n" for line in lines))
 
     def write_main(self) -> None:

@@ -23,10 +23,14 @@ def test_what_tools_and_commands_made_for_the_owner_lets_no_one_in(make_machine)
     ca = machine.out("openssl req -x509 -newkey ed25519 -nodes -keyout /dev/null -subj /CN=owner")
     trusted = "sha256sum /etc/ssl/certs/* | cut -c1-64 | sort -u"
     before = machine.out(trusted)
+    machine.write("srv/conf", "the image's\n")
     machine.seed(f"""#cloud-config
 ca_certs: {{remove_defaults: true, trusted: [{ca!r}]}}
 apt: {{debconf_selections: {{a: app app/word password s3cret}}}}
+mounts: [[tmpfs, /srv, tmpfs]]
+write_files: [{{path: /srv/new/token, content: s3cret}}, {{path: /srv/conf, content: s3cret}}]
 runcmd:
+  - echo precious > /srv/conf
   - useradd -m last && mkdir /home/last/.ssh && echo {key} > /home/last/.ssh/authorized_keys
 """)
     assert machine.boot() == "running"
@@ -37,6 +41,8 @@ runcmd:
 
     assert (logins(machine), machine.out(trusted)) == ([], before)
     assert machine.run("grep -r s3cret /var/cache/debconf").stdout == ""
+    assert machine.out("cat /srv/conf; umount /srv; cat /srv/*") == "precious\nthe image's\n"
+    assert "bare-root" not in machine.out("mount")
 
 
 def test_a_device_goes_from_owner_to_owner(machine):

@@ -16,6 +16,7 @@ from tiny_ci.host.packages import package_db
 from tiny_ci.host.storage import blocks, fstab
 from tiny_ci.state import instances, originals
 
+BARE_ROOT = "/run/tiny-ci-bare-root"  # not in /run/cloud-init, which `clean` empties
 SET_ASIDE = (".dpkg-old", ".ucf-old", ".rpmsave", ".rpmorig", ".pacsave")
 NOT_INSTALLED = (".dpkg-dist", ".ucf-dist", ".rpmnew", ".pacnew", "-opkg")
 
@@ -51,6 +52,9 @@ class Undoing:
             if isinstance(error, OSError) and arguments and isinstance(arguments[0], str):
                 error.filename = error.filename or arguments[0]
             self.machine.report.problem(ERROR, f"reset: {describe(error)}")
+
+    def lines(self) -> list[str]:
+        return [f"kept: {thing} ({why})" for thing, why in self.kept.items()]
 
     def may_touch(self, path: str, was_away: bool | None = None) -> bool:
         """`was_away` says whether it was off the root filesystem when it was recorded."""
@@ -108,6 +112,31 @@ class Undoing:
             if paths[path].value[1] and path not in packages:
                 self.attempt(self._restore, path, paths[path])
             self.attempt(self._settle_upgrade, path)
+
+    def reach_under_mounts(self, paths: dict[str, Saved], homes: list[str]) -> None:
+        """Undo what was written to the root before a disk was mounted over it."""
+        host = self.host
+        covered = {
+            path: saved
+            for path, saved in paths.items()
+            if not saved.value[0] and originals.device(host, path) not in self.roots
+        }
+        if not (covered and host.running):
+            return
+        host.changed("directory", "what was written under a mount point", "restored")
+        if host.live:
+            os.makedirs(BARE_ROOT, 0o700, exist_ok=True)
+            host.query(["umount", BARE_ROOT])  # a reset that was killed leaves it
+            with host.unreported():
+                host.run(["mount", "--bind", "--make-private", "/", BARE_ROOT])
+            try:
+                bare = Undoing(self.machine._replace(host=Host(BARE_ROOT)), [], root_only=False)
+                for home in covered.keys() & homes:
+                    bare.remove_tree(home)
+                bare.give_back({p: s for p, s in covered.items() if bare.host.disk.stat(p)})
+                self.has_failed |= bare.has_failed
+            finally:
+                host.query(["umount", BARE_ROOT])
 
     def _from_packages(self, paths: dict[str, Saved]) -> Iterator[str]:
         """A package's newer program stays, and so does its config where the image had none."""

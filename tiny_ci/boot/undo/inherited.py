@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 
 from tiny_ci.boot.undo import cleaning, seed_secrets
-from tiny_ci.boot.undo.files import Undoing
 from tiny_ci.engine.machine import Machine
 from tiny_ci.host.packages import package_db
 from tiny_ci.state import instances, originals
@@ -17,7 +15,6 @@ from tiny_ci.support.kinds import Made
 from tiny_ci.support.ssh import authorized_keys
 from tiny_ci.upgrade import origins
 
-STEPS = (cleaning.host_keys, cleaning.network_config, cleaning.ssh_config, cleaning.fstab_entries)
 BEFORE_COMMANDS = ("users_groups", "ssh", "set_passwords", "runcmd")
 
 
@@ -65,10 +62,6 @@ def set_up_at(machine: Machine) -> float:
     return min(times)
 
 
-def steps(undoing: Undoing, made: Made | None) -> list[Callable[[], object]]:
-    return [] if made is None else [partial(s, undoing.machine) for s in (*STEPS, _host_name)]
-
-
 def losses(machine: Machine, made: Made | None) -> Iterator[str]:
     if made is None:
         return
@@ -104,3 +97,9 @@ def _host_name(machine: Machine) -> None:
     given = instances.text(machine.host, f"{machine.layout.data}/previous-hostname")
     if given and given == host_names.stored_name(machine.host):
         machine.host.write(host_names.FILE, "localhost\n")
+
+
+STEPS = (
+    cleaning.host_keys, cleaning.network_config, cleaning.ssh_config, cleaning.fstab_entries,
+    _host_name,
+)  # fmt: skip

@@ -112,7 +112,7 @@ def catch_up_root(machine: Machine, number: int) -> list[str]:
     undoing = Undoing(machine, [], root_only=True)
     _undo(undoing, [host.resolve(ON_ROOT)], None, number)
     _drop_if_undone(host, ON_ROOT)
-    return _kept_lines(undoing)
+    return undoing.lines()
 
 
 def _undo_instance(machine: Machine, progress: Resets) -> list[str]:
@@ -132,7 +132,7 @@ def _undo_instance(machine: Machine, progress: Resets) -> list[str]:
     earlier = inherited.find(machine)
     _undo(undoing, folders, earlier, progress.number)
     undoing.attempt(_remember_what_was_baked, machine)
-    return [*_kept_lines(undoing), *(inherited.losses(machine, earlier)), _not_undone(machine)]
+    return [*undoing.lines(), *inherited.losses(machine, earlier), _not_undone(machine)]
 
 
 def _undo(undoing: Undoing, folders: list[str], earlier: kinds.Made | None, number: int) -> None:
@@ -153,10 +153,10 @@ def _undo(undoing: Undoing, folders: list[str], earlier: kinds.Made | None, numb
     _switch_back(undoing, found, "enable")
     paths = _at_old_places(found, moved).items()
     undoing.give_back({p: s for p, s in paths if not any(is_within(p, home) for home in homes)})
+    attempt(undoing.reach_under_mounts, dict(paths), [*homes])
     _switch_back(undoing, found, "disable")
-    attempt(
-        traces.close_logins, accounts, None if earlier is None else inherited.set_up_at(machine)
-    )
+    set_up_at = None if earlier is None else inherited.set_up_at(machine)
+    attempt(traces.close_logins, accounts, set_up_at)
     # The originals may hold logins from a seed too: the builder's, or a predecessor's.
     logins = {(s.value[0], s.value[1]): s.value[2] for s in found.get(records.LOGIN, {}).values()}
     if ACCOUNTS not in found and not undoing.root_only:
@@ -165,8 +165,8 @@ def _undo(undoing: Undoing, folders: list[str], earlier: kinds.Made | None, numb
     due = {k: d for k, d in things if k[1][:1] != "/" or undoing.may_touch(k[1].split(" ")[0])}
     for step in kinds.undoing(host, due, cleaning.KINDS):
         attempt(step)
-    for step in inherited.steps(undoing, earlier):
-        attempt(step)
+    for clean in () if earlier is None else inherited.STEPS:
+        attempt(clean, machine)
     for tool, saved in found.get("rebuild", {}).items():
         attempt(host.run, [tool, *saved.value])
     attempt(traces.name_what_stays, accounts)
@@ -243,10 +243,6 @@ def _drop_if_undone(host: Host, folder: str) -> None:
 
 def _settings(machine: Machine) -> Config:
     return new_run(machine, machine.known, Mode()).settings()
-
-
-def _kept_lines(undoing: Undoing) -> list[str]:
-    return [f"kept: {thing} ({why})" for thing, why in undoing.kept.items()]
 
 
 def _not_undone(machine: Machine) -> str:

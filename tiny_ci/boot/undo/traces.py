@@ -24,15 +24,12 @@ def remove_private_files(accounts: Accounts) -> None:
     """From the homes of the image's accounts, and from the folders that anyone can write to."""
     undoing, host, paths = accounts.undoing, accounts.host, accounts.found.get(PATH, {})
     images = [*paths, *accounts.found.get(BAKED_PATH, ())]
-    watched = {
-        p.removesuffix(KEY_FILES[0]): s for p, s in paths.items() if p.endswith(KEY_FILES[0])
-    }
-    for home in watched.keys() & {
-        host.resolve(row[5]) for row in accounts.image.values() if row[5:]
-    }:
+    for home in (host.resolve(row[5]) for row in accounts.image.values() if row[5:]):
+        if not (keys := paths.get(home + KEY_FILES[0])):  # so its files were not looked at
+            continue
         for path in originals.private_files(host, home):
             is_new = not any(is_within(each, path) for each in images)
-            if is_new and undoing.may_touch(path, watched[home].value[0]):
+            if is_new and undoing.may_touch(path, keys.value[0]):
                 undoing.attempt(undoing.remove_tree, path)
     uids = {each.uid for each in accounts.now if each.name in accounts.made}
     uids -= {each.uid for each in accounts.now if each.name not in accounts.made}
@@ -95,9 +92,8 @@ def _close(undoing: Undoing, account: user_db.Account, since: float, spared: set
 
 def name_what_stays(accounts: Accounts) -> None:
     undoing, host, found = accounts.undoing, accounts.host, accounts.found
-    for home in (
-        row[5] for name, row in accounts.image.items() if name in accounts.people and row[5:]
-    ):
+    people = (row for name, row in accounts.image.items() if name in accounts.people)
+    for home in (row[5] for row in people if row[5:]):
         if host.disk.stat(home) and home not in found.get("lent home", ()):
             undoing.kept[f"other files in {home}"] = "it is the image's account"
     for kind, path in Ledger(host, undoing.machine.layout.memory).made:

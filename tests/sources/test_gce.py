@@ -191,6 +191,54 @@ def test_a_copy_of_the_disk_follows_its_own_metadata(gce, image, cleans):
     assert (gce.keys("bob"), has_sudo(image, "bob")) == ([], False)
 
 
+def test_a_revoked_key_goes_though_its_line_was_edited(gce, image):
+    gce.boot([f"alice:{A}"])
+    image.add(ALICES, f'from="192.0.2.1" {A}\n{B}\n', 0o600)
+    gce.boot([f"alice:{key(1, 'renewed')}"])
+    assert gce.keys("alice") == [f'from="192.0.2.1" {A}', B]
+    gce.boot()
+    assert gce.keys("alice") == [B]
+
+
+def test_a_revoked_key_goes_from_a_home_that_has_moved(gce, image):
+    gce.boot([f"alice:{A}", f"alice:{B}"])
+    image.path("/home/alice").rename(image.path("/home/moved"))
+    image.add("/etc/passwd", image.read("/etc/passwd").replace("/home/alice", "/home/moved"))
+    gce.boot([f"alice:{B}"])
+    assert gce.keys("moved") == [B]
+    gce.boot()
+    assert gce.keys("moved") == []
+
+
+@pytest.mark.parametrize(("cleans", "instance_id"), [(True, ""), (True, "2"), (False, "2")])
+def test_keys_are_revoked_across_a_clean_or_a_copy(gce, image, cleans, instance_id):
+    image.configure("disable_root: false")
+    gce.boot([f"alice:{A}", f"debian:{B}", f"bob:{C}"])
+    assert not cleans or image.cli("clean").code == 0
+    gce.cloud.files[f"{clouds.GCE.top}instance/id"] = instance_id or clouds.GCE.instance_id
+    gce.boot([f"bob:{C}"])
+    assert [gce.keys(name) for name in ("alice", "debian", "root", "bob")] == [[], [], [], [C]]
+
+
+@pytest.mark.parametrize("keys", [[], [B]])
+def test_a_disk_that_leaves_gce_keeps_its_logins_only_if_it_gets_no_other(gce, image, keys):
+    gce.boot([f"alice:{A}"])
+    image.configure("datasource_list: [NoCloud, None]")
+    image.boot(f"#cloud-config\nssh_authorized_keys: {keys}", instance_id="i-elsewhere")
+    assert gce.keys("debian") == keys
+    assert (gce.keys("alice"), image.read(SUDO) is None) == ([] if keys else [A], bool(keys))
+
+
+def test_a_key_is_revoked_that_a_record_without_users_gave(gce, image):
+    gce.boot([f"debian:{A}"])
+    path = f"/var/lib/cloud/instances/{clouds.GCE.instance_id}/record.json"
+    older = image.read(path).replace('"user_keys":', '"unknown":')  # as release 1.1.0's
+    image.add(path, older, 0o600)
+    image.path("/var/lib/cloud/data/ledger.jsonl").unlink()
+    gce.boot([f"debian:{B}"])
+    assert gce.keys("debian") == [B]
+
+
 def test_a_new_root_and_a_rollback_follow_the_metadata(gce, image, tmp_path):
     image.configure("system_info: {paths: {cloud_dir: /data/cloud}}")
     fresh, older = tmp_path / "fresh", tmp_path / "older"

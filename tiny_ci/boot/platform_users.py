@@ -7,6 +7,7 @@ platform too. Anything without such a note is the owner's, or the user-data's.
 from __future__ import annotations
 
 import time
+from typing import NamedTuple
 
 from tiny_ci.engine.context import Context
 from tiny_ci.engine.run import Run
@@ -15,19 +16,41 @@ from tiny_ci.host.accounts import account_files, accounts, user_db
 from tiny_ci.host.accounts.account_tools import NewUser
 from tiny_ci.record import Record
 from tiny_ci.state import roots
-from tiny_ci.state.ledger import BAKED, MADE, NOTE, Key, Ledger
-from tiny_ci.support import logins, same_ids, secret_files, sudoers, user_entries
+from tiny_ci.state.ledger import BAKED, FOLLOWED, MADE, NOTE, Key, Ledger
+from tiny_ci.support import access, logins, same_ids, secret_files, sudoers, user_entries
 from tiny_ci.support.ssh import authorized_keys
 from tiny_ci.support.ssh.authorized_keys import KEY
 from tiny_ci.upgrade import origins
-from tiny_ci.upgrade.origins import FOLLOWED
 
 SUDO_FILE, SUDO_RULE = f"{sudoers.FOLDER}/91-platform-users", "ALL=(ALL:ALL) NOPASSWD:ALL"
 LONGEST_NAME, NOBODY = 32, 65534
 
 
+class Note(NamedTuple):
+    """On a key that we put in place."""
+
+    offered: str  # the platform's line
+    written: str = ""
+    user: str = ""
+    for_root: str = ""  # the ssh module's copy of the default user's key
+
+
 def follow(run: Run) -> None:
-    context = Context(run, "ssh-keys")
+    """A disk that has left the platform loses these logins, once it has another that works."""
+    context, instance = Context(run, "ssh-keys"), run.instance
+    own = instance.ledger.made.keys() - origins.followed(instance)
+    if instance.record.user_keys is not None:
+        _follow(run, context)
+    elif instance.record.whole and access.any_works(context.host, own):
+        _follow(run, context)
+        for key in [] if context.has_failed else list(instance.once_ledger.notes):
+            if key[0] == FOLLOWED:
+                instance.once_ledger.set(NOTE, key, None)
+
+
+def _follow(run: Run, context: Context) -> None:
+    host, memory = context.host, Ledger(context.host, context.layout.memory)
+    context.attempt("earlier keys", lambda *_: _find_earlier(memory, run, context), "")
     listed = {user.name: user for user in user_entries.read(run.settings()).users}
     lines: dict[str, dict[str, str]] = {}  # by user and key
     for name, keys in _offered(context).items():
@@ -35,19 +58,46 @@ def follow(run: Run) -> None:
             context.notice(f"the keys of {name!r} are left out: {refusal}")
         elif context.attempt(f"user {name}", lambda who, _: _make_account(who, run, context), name):
             lines[name] = keys
-    files = {_path(context.host, name): name for name in lines}
+    files = {_path(host, name): name for name in lines}
     wanted = {
         f"{at} {key}": line for at, name in files.items() for key, line in lines[name].items()
     }
-    for subject, note in _noted(run, KEY.name).items():
-        if wanted.get(subject) != note.partition("\n")[0]:
+    for subject, note in _noted(run).items():
+        path, _, blob = subject.rpartition(" ")
+        is_renewed = subject in wanted and wanted[subject] != note.offered
+        # A renewal must not undo an edit, such as a `from=` option.
+        if subject not in wanted or (is_renewed and _lines(host, path).get(blob) == note.written):
             context.attempt("a removed key", lambda old, _: _withdraw(old, run), subject)
     for name, keys in lines.items():
-        context.attempt(f"keys of {name}", lambda new, _: _add(*new, run, context), (name, keys))
+        context.attempt(
+            f"keys of {name}", lambda new, _: _add(*new, memory, run, context), (name, keys)
+        )
     # A config that speaks of a user's sudo has the last word.
     settled = {name for name, user in listed.items() if user.is_default or "sudo" in user.stated}
     admins = sorted(lines.keys() - settled - {"root"})
     context.attempt("sudo rules", lambda names, _: _grant(names, run, context), admins)
+
+
+def _find_earlier(memory: Ledger, run: Run, context: Context) -> None:
+    """Note the keys from before a `clean` or an upgrade, and those whose home has moved."""
+    host, instance, known = context.host, run.instance, run.machine.known
+    if inherited := [key for key in memory.notes if key[0] == FOLLOWED]:
+        for each in inherited:
+            instance.once_ledger.set_now(NOTE, each, memory.notes[each])
+            memory.set(NOTE, each, None)
+        memory.commit()
+    name = user_entries.default_name(context.config)
+    is_older = known and known.record.user_keys is None and known.folder == instance.folder
+    if known and is_older and instance.record.user_keys is not None and user_db.find(host, name):
+        path = _path(host, name)
+        for key in filter(None, map(authorized_keys.parse_line, known.record.public_keys)):
+            if _lines(host, path).get(key.blob) == str(key):
+                _note_key(name, key.blob, str(key), run)
+    for subject, note in _noted(run).items():
+        if user_db.find(host, note.user):
+            path, blob = _path(host, note.user), subject.rpartition(" ")[2]
+            if f"{path} {blob}" != subject and _lines(host, path).get(blob) == note.written:
+                _note(run, (KEY.name, f"{path} {blob}"), "\n".join(note))
 
 
 def _offered(context: Context) -> dict[str, dict[str, str]]:
@@ -103,10 +153,9 @@ def _make_account(name: str, run: Run, context: Context) -> None:
     _note(run, (logins.ACCOUNT.name, name), "")
 
 
-def _add(name: str, keys: dict[str, str], run: Run, context: Context) -> None:
+def _add(name: str, keys: dict[str, str], memory: Ledger, run: Run, context: Context) -> None:
     host, path, ledger = context.host, _path(context.host, name), run.instance.ledger
-    there, noted = _lines(host, path), _noted(run, KEY.name)
-    memory = Ledger(host, context.layout.memory)
+    there, noted = _lines(host, path), _noted(run)
     new, ours = [], []
     for blob, line in keys.items():
         thing = KEY.name, f"{path} {blob}"
@@ -122,26 +171,36 @@ def _add(name: str, keys: dict[str, str], run: Run, context: Context) -> None:
     with context.making(KEY, [f"{path} {blob}" for blob in ours]):
         for blob in (*new, *ours):
             if blob in there and (blob in new or f"{path} {blob}" not in noted):
-                _note(run, (KEY.name, f"{path} {blob}"), f"{keys[blob]}\n{there[blob]}")
+                _note_key(name, blob, keys[blob], run)
+
+
+def _note_key(name: str, blob: str, offered: str, run: Run) -> None:
+    host = run.machine.host
+    path, of_root = _path(host, name), _path(host, "root")
+    is_copy = (KEY.name, f"{of_root} {blob}") in run.instance.ledger.made
+    for_root = _lines(host, of_root).get(blob, "") if is_copy else ""
+    note = Note(offered, _lines(host, path)[blob], name, for_root)
+    _note(run, (KEY.name, f"{path} {blob}"), "\n".join(note))
 
 
 def _withdraw(subject: str, run: Run) -> None:
-    """Remove the line that we wrote, unless the config gives that key too."""
+    """Remove the line that we wrote, edited or not, unless the config gives that key too."""
     host, instance, (path, _, blob) = run.machine.host, run.instance, subject.rpartition(" ")
-    written = _noted(run, KEY.name)[subject].partition("\n")[2]
+    noted = _noted(run)
     without_keys = Record.restore({**vars(instance.record), "public_keys": []})
     given = origins.given(run.machine, instance._replace(record=without_keys))
     of_root = _path(host, "root")
-    places = {path: written}
-    is_copy = (KEY.name, f"{of_root} {blob}") in instance.ledger.made  # the ssh module made it
-    if is_copy and f"{of_root} {blob}" not in _noted(run, KEY.name) and not _is_offered(blob, run):
-        places[of_root] = _lines(host, of_root).get(blob, "")
+    places = {path: noted[subject].written}
+    is_copy = noted[subject].for_root or (KEY.name, f"{of_root} {blob}") in instance.ledger.made
+    if is_copy and f"{of_root} {blob}" not in noted and not _is_offered(blob, run):
+        places[of_root] = noted[subject].for_root
     for place, line in places.items():
         thing = KEY.name, f"{place} {blob}"
         if thing not in given and (BAKED, " ".join(thing)) not in instance.ledger.notes:
             rows = host.text(place).splitlines(keepends=True)
-            if old := next((r for r in rows if str(authorized_keys.parse_line(r)) == line), ""):
-                rows.remove(old)
+            keys = ((authorized_keys.parse_line(row), row) for row in rows)
+            if same := {str(key): row for key, row in keys if key and key.blob == blob}:
+                rows.remove(same.get(line) or next(iter(same.values())))
                 secret_files.keep_text(host, place, "".join(rows))
             instance.ledger.set(MADE, thing, None)
     _note(run, (KEY.name, subject), None)
@@ -180,8 +239,8 @@ def _note(run: Run, thing: Key, value: str | None) -> None:
     run.instance.once_ledger.set(NOTE, (FOLLOWED, " ".join(thing)), value)
 
 
-def _noted(run: Run, kind: str) -> dict[str, str]:
-    """By subject. A key's note has the platform's line, and then the line that was written."""
+def _noted(run: Run) -> dict[str, Note]:
+    """The keys, by subject."""
     notes = run.instance.once_ledger.notes.items()
     found = ((name.partition(" "), value) for (topic, name), value in notes if topic == FOLLOWED)
-    return {subject: value for (each, _, subject), value in found if each == kind}
+    return {at: Note(*value.split("\n")) for (kind, _, at), value in found if kind == KEY.name}

@@ -17,7 +17,7 @@ from tiny_ci.host import kernel
 from tiny_ci.record import UserData
 from tiny_ci.state import instance_data, instances, output, roots, units
 from tiny_ci.state.layout import Layout
-from tiny_ci.state.ledger import CONSUME, FILE, NOTE, OUTCOME
+from tiny_ci.state.ledger import CONSUME, FILE, FOLLOWED, NOTE, OUTCOME
 from tiny_ci.state.report import timestamp
 from tiny_ci.support.ssh import key_check, overrides
 
@@ -286,7 +286,10 @@ def store_device_id(boot: Boot) -> None:
 
 @step("follow the platform's keys")
 def follow_platform_users(boot: Boot) -> None:
-    if boot.instance and boot.instance.record.user_keys is not None:
+    if not (instance := boot.instance):
+        return
+    has_logins = any(topic == FOLLOWED for topic, _ in instance.once_ledger.notes)
+    if has_logins or instance.record.user_keys is not None:
         from tiny_ci.boot import platform_users
 
         platform_users.follow(boot.run)

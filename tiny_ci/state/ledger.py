@@ -24,6 +24,7 @@ UNKNOWN = "?"
 SUCCEEDED, TRIES, OUTCOME, UPGRADE = "succeeded", "tries", "outcome", "upgrade"
 FAILED_ITEMS = "failed items"
 BAKED = "baked"  # `apply FILE` made this thing; the value is a digest of a login's state
+FOLLOWED = "followed"  # a platform manages this login
 # Reading the user-data has a semaphore too, the only one that is no module's.
 CONSUME = "consume_data"
 

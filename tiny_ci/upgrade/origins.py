@@ -20,7 +20,7 @@ from tiny_ci.host.accounts import user_db
 from tiny_ci.host.packages import package_db
 from tiny_ci.record import Record
 from tiny_ci.state import instances
-from tiny_ci.state.ledger import BAKED, UPGRADE, Key, digest
+from tiny_ci.state.ledger import BAKED, FOLLOWED, UPGRADE, Key, digest
 from tiny_ci.support import file_entries, logins, secret_files, sudoers, user_entries
 from tiny_ci.support.kinds import KINDS, Made
 from tiny_ci.support.secret_files import NEW, SHARED
@@ -29,7 +29,6 @@ from tiny_ci.upgrade import takeover
 from tiny_ci.upgrade.rehearsal import rehearse
 
 GIVEN_BY = "given by"  # the topic of a note with the id of the instance whose seed gave a login
-FOLLOWED = "followed"  # the topic of a note on a login that a platform manages
 ROWS = [row for row in table.ROWS if {table.LOGINS, table.IMPORTS_KEYS} & {*row.traits}]
 # A seed may replace these, but no image works without them.
 ESSENTIAL = (

@@ -21,7 +21,7 @@ from tiny_ci.host.accounts import user_db
 from tiny_ci.host.storage import fstab
 from tiny_ci.state import instance_data, instances, lock, originals, resets, roots, status, units
 from tiny_ci.state.layout import LOG, RUN
-from tiny_ci.state.ledger import BAKED, MADE, NOTE, UPGRADE, Key, Ledger
+from tiny_ci.state.ledger import BAKED, FOLLOWED, MADE, NOTE, UPGRADE, Key, Ledger
 from tiny_ci.support import kinds, logins, secret_files, sudoers
 from tiny_ci.support.kinds import Made
 from tiny_ci.support.ssh import authorized_keys, keygen, sshd
@@ -66,6 +66,8 @@ def past(machine: Machine) -> Past:
     memory = Ledger(host, layout.memory)
     things = Past({k: d for k, d in memory.made.items() if k[0] in KINDS}, dict(memory.notes))
     folders = [f"{layout.state}/instances/{n}" for n in host.names(f"{layout.state}/instances")]
+    noted = Ledger(host, layout.data).notes  # the platform can still revoke these logins
+    things.notes.update({key: note for key, note in noted.items() if key[0] == FOLLOWED})
     for folder in (layout.no_instance, *folders):
         _add_made(machine, folder, things)
         if instances.is_inherited(host, folder):

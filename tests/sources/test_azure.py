@@ -173,8 +173,11 @@ def test_a_password_that_cannot_be_read_fails_the_boot_until_it_can(launch, imag
     assert "<State>Ready</State>" in machine.cloud.written["health"]
 
 
-def test_the_platform_hears_that_its_metadata_did_not_come(launch, image):
+@pytest.mark.parametrize("ovf", ["", WITH_PASSWORD.replace(SECRET, "")])
+def test_the_platform_hears_that_its_metadata_did_not_come(launch, image, ovf):
     machine = launch(clouds.Azure())
+    if ovf:  # which gives no way in
+        image.add(SEED, ovf)
     machine.cloud.files[clouds.Azure.meta_path] = 500
     assert image.boot().errors
     assert "the server answered 500</Description>" in machine.cloud.written["health"]

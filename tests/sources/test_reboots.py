@@ -62,6 +62,76 @@ def test_edited_user_data_lets_the_owner_back_in_and_repeats_nothing(launch, ima
 
 
 @pytest.mark.parametrize(
+    ("first", "content"),
+    [("", None), ("#cloud-config\nruncmd: [echo]", None), ("#cloud-config\na: [", "first")],
+)
+def test_an_edit_starts_no_first_boot_work_unless_it_mends_the_data(launch, image, first, content):
+    machine = launch(clouds.Ec2(first))
+    image.boot()
+    image.add(f"/var/lib/cloud/instances/{clouds.Ec2.instance_id}/sem/config_scripts_user", "")
+    machine.edit(DATA)
+    assert (image.boot().problems, image.read("/srv/a")) == ([], content)
+
+
+def multipart(**parts):
+    head = 'Content-Type: multipart/mixed; boundary="B"\nMIME-Version: 1.0\n\n'
+    each = "--B\nContent-Type: text/{}\nContent-Disposition: attachment; filename={}\n\n{}\n"
+    bodies = (each.format(kind, name, text) for name, (kind, text) in parts.items())
+    return f"{head}{''.join(bodies)}--B--\n"
+
+
+def saved_scripts(image):
+    files = image.path("/var/lib/cloud").glob("**/scripts/**/*")
+    return {path.name: path.read_text() for path in files if path.is_file()}
+
+
+@pytest.mark.parametrize("gone", [None, ""])
+def test_only_the_present_user_datas_scripts_are_left_to_run(launch, image, gone):
+    first = multipart(
+        config=("cloud-config", "#cloud-config\nruncmd: [echo old]"),
+        once=("x-shellscript", "#!/bin/sh"),
+        always=("x-shellscript-per-boot", "#!/bin/sh"),
+    )
+    machine = launch(clouds.Ec2(first))
+    image.add("/var/lib/cloud/scripts/per-boot/images", "#!/bin/sh\n", 0o755)
+    image.boot()
+    before = saved_scripts(image)
+    assert before.keys() == {"images", "runcmd", "once", "always"}
+
+    machine.edit("#cloud-config\nruncmd: [echo new]")
+    image.boot()
+    assert saved_scripts(image).keys() == {"images", "runcmd"}
+    assert "echo new" in saved_scripts(image)["runcmd"]
+
+    machine.cloud.files[clouds.Ec2.user_data_path] = gone
+    assert image.boot().problems == []
+    assert (list(saved_scripts(image)), image.read(STORED)) == (["images"], "")
+
+    machine.edit(first)
+    image.boot()
+    assert saved_scripts(image) == before
+
+
+@pytest.mark.parametrize("near", [False, True])
+@pytest.mark.parametrize("name", ["vendor-data", "network-config"])
+def test_a_seeds_optional_file_holds_nothing_back_and_comes_later(launch, image, name, near):
+    machine = launch(clouds.NoCloud(DATA))
+    machine.card("eth0", MAC)
+    if near:
+        image.add("/var/lib/cloud/seed/nocloud/meta-data", "instance-id: i-near\n")
+    machine.cloud.files[f"/seed/{name}"] = 503
+    result = image.boot()
+    assert (result.errors, len(result.warnings), image.read("/srv/a")) == ([], 1, "first")
+    texts = {
+        "vendor-data": "#cloud-config\ngroups: [vendor]",
+        "network-config": f"{{version: 2, ethernets: {{eth0: {{addresses: ['{NEW}']}}}}}}",
+    }
+    machine.cloud.files[f"/seed/{name}"] = texts[name]
+    assert image.boot().problems == []
+    assert fields(image, "group", "vendor") if name == "vendor-data" else NEW in machine.network()
+
+
+@pytest.mark.parametrize(
     ("setting", "content", "is_asked"),
     [("tiny_ci: {reapply: true}", "second", True), ("manual_cache_clean: true", "first", False)],
 )
@@ -93,7 +163,8 @@ def test_no_fault_on_any_path_changes_a_known_machine(launch, image, kind):
     before, paths = machine.files(), set(machine.web.paths)
     for path in sorted(paths):
         for fault in (503, "", Reply(body="cut short", cut=True)):
-            machine.cloud.faults = {path: [fault] * 9}
+            is_editable = (path, fault) == (clouds.Ec2.user_data_path, "")  # twice, it counts
+            machine.cloud.faults = {path: [fault] * (1 if is_editable else 9)}
             result = image.boot()
             assert (result.errors, machine.files()) == ([], before), (path, fault)
             assert result.warnings or fault == "", (path, fault)
@@ -102,6 +173,20 @@ def test_no_fault_on_any_path_changes_a_known_machine(launch, image, kind):
     result = image.boot()
     assert (result.errors, machine.files()) == ([], before)
     assert "refused" in result.warnings[0]
+
+
+@every_cloud
+def test_an_error_page_in_place_of_metadata_changes_nothing(launch, image, kind):
+    machine = launch(kind(DATA), max_wait=0.01)
+    machine.card("eth0", *CARDS.get(kind, [MAC]))
+    image.boot()
+    machine.web.requests.clear()
+    image.boot()
+    before, paths = machine.files(), set(machine.web.paths) - {kind.user_data_path}
+    for path in sorted(paths | {kind.meta_path}):
+        machine.cloud.faults = {path: ["<html><body>Bad gateway</body></html>"] * 9}
+        result = image.boot()
+        assert (result.errors, bool(result.warnings), machine.files()) == ([], True, before), path
 
 
 def test_a_reply_without_keys_or_network_takes_neither_away(launch, image):

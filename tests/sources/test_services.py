@@ -1,5 +1,7 @@
 import base64
+import errno
 import json
+import os
 import socket
 import socketserver
 import threading
@@ -117,7 +119,7 @@ def test_an_outage_ends_at_max_wait(on, kind):
 
 
 @pytest.mark.parametrize("kind", clouds.ALL[1:])
-@pytest.mark.parametrize("body", ['{"a": ', "[1]", "<html>"])
+@pytest.mark.parametrize("body", ['{"a": ', "[1]", "<p>"])
 def test_a_malformed_reply_is_a_plain_failure(on, kind, body):
     platform = on(kind())
     is_ec2 = kind is clouds.Ec2  # which can do without its identity document
@@ -159,7 +161,7 @@ def test_a_seeds_vendor_data_in_an_outage_is_left_to_the_next_boot(on):
     platform = on(clouds.NoCloud(DATA), max_wait=0.2)
     platform.cloud.files["/seed/vendor-data"] = 503
     record = platform.read()
-    assert (record.user_data, record.public_keys) == (None, [KEY])
+    assert (record.user_data, record.missing) == (DATA.encode(), ["vendor_data"])
 
 
 def test_azure_does_without_a_broken_provisioning_file(on, image):
@@ -236,8 +238,8 @@ def test_a_date_in_retry_after_counts_by_the_servers_clock():
     assert fetch._retry_after({"Date": at("10"), "Retry-After": at("14")}) == 4
 
 
-@pytest.mark.parametrize("kind", clouds.ALL[1:])
-@pytest.mark.parametrize(("answer", "most"), [(503, 10), (Reply(503, "", {"Retry-After": 99}), 0)])
+@pytest.mark.parametrize("kind", clouds.ALL)
+@pytest.mark.parametrize(("answer", "most"), [(503, 3), (Reply(503, "", {"Retry-After": 99}), 0)])
 def test_a_known_machine_waits_only_briefly(on, pauses, kind, answer, most):
     platform = on(kind(DATA), sec_between_retries=1)
     del platform.config["datasource"][kind.name]["max_wait"]
@@ -245,7 +247,39 @@ def test_a_known_machine_waits_only_briefly(on, pauses, kind, answer, most):
     platform.web.answers = lambda request: answer
     with pytest.raises(Transient, match="503"):
         platform.read(known)
+    most = 3 if kind is clouds.NoCloud else most  # its server gets a last try
     assert most - 1 <= sum(pauses) <= most
+
+
+def test_a_known_machine_waits_longer_for_a_network_that_is_late(on, pauses, monkeypatch):
+    platform = on(clouds.Hetzner(DATA), sec_between_retries=1)
+    del platform.config["datasource"]["Hetzner"]["max_wait"]
+    known, request = platform.read(), fetch.Fetcher.request
+
+    def late(*given):
+        if sum(pauses) < 8:
+            raise fetch.Unavailable(os.strerror(errno.ENETUNREACH))
+        return request(*given)
+
+    monkeypatch.setattr(fetch.Fetcher, "request", late)
+    assert (platform.read(known).user_data, sum(pauses)) == (DATA.encode(), 8)
+
+
+@pytest.mark.parametrize(("kind", "seconds"), [(clouds.Ec2, 5), (clouds.OpenStack, 10)])
+def test_a_known_machine_gives_a_silent_service_one_timeout(on, pauses, monkeypatch, kind, seconds):
+    platform = on(kind(DATA), max_wait=120, sec_between_retries=1)
+    platform.dmi(product_uuid=UUID)
+    known = platform.read()
+    service.complete(platform.look(), known)
+
+    def silent(fetcher, *_):
+        pauses.append(fetcher.timeout)
+        raise fetch.Unavailable("timed out")
+
+    monkeypatch.setattr(fetch.Fetcher, "request", silent)
+    with pytest.raises(Transient, match="timed out"):
+        platform.read(known)
+    assert sum(pauses) == seconds
 
 
 def test_a_known_machine_asks_for_no_more_once_its_time_is_up(on, pauses):
@@ -256,7 +290,7 @@ def test_a_known_machine_asks_for_no_more_once_its_time_is_up(on, pauses):
     assert platform.web.paths[-1] == clouds.Ec2.user_data_path
 
 
-@pytest.mark.parametrize(("is_first_boot", "most"), [(True, 120), (False, 10)])
+@pytest.mark.parametrize(("is_first_boot", "most"), [(True, 120), (False, 3)])
 def test_azures_wireserver_holds_only_a_first_boot_long(on, pauses, is_first_boot, most):
     platform = on(clouds.Azure(), sec_between_retries=1)
     del platform.config["datasource"]["Azure"]["max_wait"]
@@ -562,7 +596,7 @@ def test_an_ftp_seed_may_lack_its_optional_files(on):
     ("kind", "path", "page"),
     [
         (clouds.NoCloud, clouds.NoCloud.meta_path, "<p>Error: the backend is down</p>"),
-        (clouds.GCE, f"{clouds.GCE.top}instance/id", "<html></html>"),
+        (clouds.GCE, f"{clouds.GCE.top}instance/id", "<p>down</p>"),
         (clouds.Azure, clouds.Azure.meta_path, '{"error": "not ready"}'),
     ],
 )

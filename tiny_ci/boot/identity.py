@@ -96,6 +96,7 @@ def _check(
         looking.problems.notice("", "reapply follows no seed while manual_cache_clean is set")
     stale = not stored.whole or stored.user_data is None
     stale = stale or bool(stored.missing and not (known.user_data and known.user_data.complete))
+    stale = stale or ("network_config" in stored.missing and not trusted)
     stale = stale or (follows and (stored.remote or sources.edited(looking, stored)))
     stale = stale or (stored.remote and "boot" in config["updates"]["network"]["when"].lines())
     if not stale and (trusted or sources.confirm(looking, stored)):
@@ -132,7 +133,9 @@ def _updated(known: Instance, record: Record, follows: bool) -> Record:
     if record.user_data is None:
         record.user_data = stored.user_data
     if "near" in record.proof and not follows:  # as in cloud-init, only a new id counts
-        record.user_data, record.vendor_data = stored.user_data, stored.vendor_data
+        record.user_data = stored.user_data
+        if "vendor_data" not in stored.missing:
+            record.vendor_data = stored.vendor_data
     return stored if vars(record) == vars(stored) else record
 
 
@@ -159,6 +162,10 @@ def _store(machine: Machine, record: Record, same: Instance | None) -> None:
         except (Failure, OSError) as error:
             report.problem(ERROR, f"datasource {record.source}: {describe(error)}")
     keep_parsed = same is not None and (_is_being_taken_over(same) or _reads_the_same(same, record))
+    if same and not keep_parsed and record.content[:2] != same.record.content[:2]:
+        from tiny_ci.boot import edits
+
+        edits.retire(new_run(machine, same, Mode()))
     instances.adopt(host, layout, record, known.record if known else None, keep_parsed)
 
 

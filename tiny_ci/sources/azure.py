@@ -44,9 +44,6 @@ def read(lookup: Lookup) -> Record:
     stored = lookup.stored(record)
     if outage and stored:
         raise Failure(outage)
-    if outage:
-        lookup.problems.warn(HERE, f"only {OVF} is used: {outage}")
-        record.missing.append("metadata")
     lookup.vouch(record, "product_uuid")
     record.announces = True
     record.hostname = compute["osProfile"]["computerName"].word() or _field(ovf, "HostName")
@@ -63,6 +60,11 @@ def read(lookup: Lookup) -> Record:
     record.network_events.append("boot")
     with service.downloading(record):
         _add_user_data(record, stored, ovf, imds)
+    if outage:
+        is_way_in = record.public_keys or "hashed_passwd" in _admin(record) or record.user_data
+        tell = lookup.problems.warn if is_way_in else lookup.problems.error
+        tell(HERE, f"only {OVF} is used: {outage}")
+        record.missing.append("metadata")
     return record
 
 

@@ -45,7 +45,9 @@ def read(lookup: Lookup) -> Record:
     version, instance_id = _version(service)
     record = identified(Record("Ec2", instance_id))
     with service.downloading(record):
-        record.user_data = service.user_data(record, f"/{version}/user-data")
+        path = f"/{version}/user-data"  # its owner can empty it, so a second empty reply counts
+        is_stored = (lookup.stored(record) or record).user_data
+        record.user_data = service.optional(path) or (service.optional(path) if is_stored else b"")
     stored = Config((lookup.stored(record) or record).extra, lookup.problems)
     tree = _tree(service, record, f"/{version}/meta-data/", stored["meta-data"].value or {})
     identity = stored["dynamic"]["instance-identity"]["document"].value or {}
@@ -132,20 +134,15 @@ def _entries(
         if not (name.strip(".") and WANTED.fullmatch(path) and path.count("/") < DEEPEST):
             continue
         before = stored.get(name) if isinstance(stored, dict) else None
+        lines = service.optional(top + path).decode(errors="replace").strip().splitlines()
         if path.endswith("/"):
-            below = service.optional(top + path).decode(errors="replace").splitlines()
-            tree[name] = _entries(service, top, path, below, before)
+            tree[name] = _entries(service, top, path, lines, before)
         else:
-            tree[name] = _leaf(service, top + path)
+            tree[name] = lines if len(lines) > 1 else "".join(lines)
         is_key = path.endswith("/openssh-key")
         if not tree[name] and (before or is_key) and not path.startswith(MAY_BECOME_EMPTY):
             raise Transient(f"meta-data/{path} is listed, but empty")
     return tree
-
-
-def _leaf(service: Service, path: str) -> str | list[str]:
-    lines = service.optional(path).decode(errors="replace").strip().splitlines()
-    return lines if len(lines) > 1 else "".join(lines)
 
 
 def _network(lookup: Lookup, record: Record, macs: Config) -> str:

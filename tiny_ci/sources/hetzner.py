@@ -36,6 +36,8 @@ def read(lookup: Lookup) -> Record:
         private = service.optional(f"/metadata/{PRIVATE}")
         if private and digest(private) != mark:
             found = _yaml(lookup, private, PRIVATE).items()
+            if not all(each.is_mapping for each in found):
+                raise Failure(f"{PRIVATE} is not a list of networks")
             mark, macs = digest(private), [each["mac_address"].text().lower() for each in found]
     record.proof["private"] = [mark, macs]
     public = Config(record.metadata, lookup.problems)["network-config"]

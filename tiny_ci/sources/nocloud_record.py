@@ -16,6 +16,7 @@ from tiny_ci.sources.nocloud_seeds import META, NETWORK, SEAL, USER, VENDOR, See
 DEFAULT_ID = "nocloud"
 # The statuses that mean "no such file". A bucket that may not be listed answers 403.
 ABSENT = {META: (404,), USER: (404,), **dict.fromkeys((VENDOR, NETWORK, *SEAL), (403, 404))}
+OPTIONAL = {VENDOR: "vendor_data", NETWORK: "network_config"}  # the record's field for each
 # dmidecode's names for the kernel's fields: `system-serial-number` is `product_serial`.
 DMI_WORDS = (
     ("system-manufacturer", "sys_vendor"), ("system-product-name", "product_name"),
@@ -195,8 +196,12 @@ def _fill(lookup: Lookup, record: Record, parsed: list[Parsed]) -> None:
     if interfaces and not any(seed.files.get(NETWORK) for seed in seeds):
         record.network_config = interfaces
     for name, error in nocloud_seeds.unread(seeds).items():
-        if name == USER or isinstance(error, Transient):
-            lookup.failed_download = lookup.failed_download or describe(error)
+        if name == USER:
+            lookup.failed_download = describe(error)
+        elif name in OPTIONAL and isinstance(error, Transient):
+            from tiny_ci.sources.service import do_without
+
+            do_without(lookup, record, error, OPTIONAL[name])
         else:
             lookup.ignore(error)
     last = seeds[-1]
@@ -297,6 +302,8 @@ def _seed_from(lookup: Lookup, pattern: str, record: Record) -> Seed | None:
 
 def _download(lookup: Lookup, pattern: str) -> Seed:
     lookup.require_network()
+    from contextlib import nullcontext
+
     from tiny_ci import fetch
     from tiny_ci.sources.service import Service
 
@@ -304,7 +311,9 @@ def _download(lookup: Lookup, pattern: str) -> Seed:
     service = Service(lookup, "NoCloud", direct=False)
 
     def get(name: str) -> bytes:
-        return service.optional(pattern.replace("%s", name), ABSENT[name])
+        is_optional = name in OPTIONAL and not lookup.needs_signature  # a signature covers all
+        with service.briefly() if is_optional else nullcontext():
+            return service.optional(pattern.replace("%s", name), ABSENT[name])
 
     seed = Seed("seedfrom", fetch.shown(pattern).removesuffix("/%s")).fill(lookup, get)
     if not seed.files.get(META) and not seed.files.get(USER):  # a wrong URL is no empty seed

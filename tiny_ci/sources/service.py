@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import base64
+import errno
 import json
+import os
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from tiny_ci.errors import Failure, Transient, describe, may_pass
-from tiny_ci.host import links
+from tiny_ci.host import links, readiness
 from tiny_ci.record import Record
 from tiny_ci.sources import Lookup
 
@@ -22,10 +24,15 @@ TIMEOUT, RETRIES, PAUSE, MAX_WAIT = 10, 5, 1, 120
 LINK_LOCAL6 = "http://[fe80::a9fe:a9fe%25{}]"
 # sshd waits too, and a machine that has its data can do without: a seed's server, or its cloud.
 MAX_WAIT_IF_KNOWN, BRIEF_WAIT = 20, 10
+# Once the network is up, it gives up sooner: on a service that refuses, and on one that is silent.
+REFUSAL_WAIT, SILENCE_WAIT = 3, 5
+SLOW = ("OpenStack", "NoCloud")  # a healthy server of theirs may take the whole TIMEOUT
 GRACE = 3  # seconds after a brief wait, in which the paths that are left get one try
 OPTIONAL_WAIT = 5  # seconds of retries, for all the optional parts together
+OPTIONAL_TIMEOUT = 2  # for the other optional parts, once one has timed out
 # What a reply may lack without taking it from the stored record.
 KEPT = ("hostname", "public_keys", "region", "zone", "devices", "vendor_data", "vendor_data2")
+PAGE = (b"<html", b"<!doctype html")  # no metadata starts so, but a proxy's error page does
 FIRST_PROBE = 1  # seconds, doubled each round: an address that is silent must not hide the next
 
 
@@ -37,21 +44,27 @@ class Service:
         from tiny_ci import fetch
 
         self.lookup, self.settings, self.shown = lookup, lookup.settings(name), fetch.shown
-        self.timeout = max(self.settings["timeout"].seconds(TIMEOUT), 0.01)
         self.pause = max(self.settings["sec_between_retries"].seconds(PAUSE), 0.01)
         self.tries = self.settings["retries"].integer(RETRIES) + 1
         self.is_brief = lookup.can_do_without(name)
-        is_known_seed = (socket or not direct) and lookup.known and lookup.known.source == name
+        known = lookup.known
+        is_known_seed = (socket or not direct) and known and known.source == name
+        has_data = self.is_brief or (is_known_seed and known and known.user_data is not None)
         usual = BRIEF_WAIT if self.is_brief else MAX_WAIT_IF_KNOWN if is_known_seed else MAX_WAIT
         self.max_wait = self.settings["max_wait"].seconds(usual)
+        self.gives_up_early = bool(has_data and not self.settings["max_wait"].given)
         if self.is_brief and lookup.is_same_machine():
-            self.max_wait = min(self.max_wait, BRIEF_WAIT)
+            self.max_wait, self.gives_up_early = min(self.max_wait, BRIEF_WAIT), True
+        usual = SILENCE_WAIT if self.gives_up_early and name not in SLOW else TIMEOUT
+        self.timeout = self.optional_timeout = max(self.settings["timeout"].seconds(usual), 0.01)
         self.deadline = time.monotonic() + (self.max_wait if self.max_wait > 0 else BRIEF_WAIT)
-        self.retries_end, self.optional_wait = self.deadline, float(OPTIONAL_WAIT)
+        self.optional_wait = float(OPTIONAL_WAIT)
+        self.optional_end: float | None = None  # while an optional part is read
         self.fetcher = fetch.Fetcher(lookup.host, tries=1, metadata=direct)
         if socket:
             self.fetcher.connect_to(lookup.host.disk.prefix + lookup.host.resolve(socket))
         self.base = ""
+        self.is_metadata = direct and not socket  # what is being read is no file of the user's
         self.headers: dict[str, str] = {}
         self.passing: Collection[int] = ()  # statuses to retry, besides 408, 429 and 5xx
         self.renew: Callable[[], object] | None = None  # what a 401 calls for
@@ -65,13 +78,13 @@ class Service:
         """Make the first of `urls` that answers the base, and give its reply."""
         patience = FIRST_PROBE if len(urls) > 1 and self.max_wait > 0 else self.timeout
         while True:
-            failures = []
+            failures, start = [], time.monotonic()
             for self.base in urls:
                 try:
                     return self._once(method, path, None, min(patience, self.timeout), needed)
                 except Transient as error:
                     failures.append(error)
-            if self.max_wait <= 0 or not self._may_retry(failures):
+            if self.max_wait <= 0 or not self._may_retry(failures, start):
                 raise Transient("; ".join(map(str, failures)))
             patience *= 2
 
@@ -81,16 +94,18 @@ class Service:
         """If a reply is `needed`, an empty one is tried again."""
         tried = 0
         while True:
-            tried += 1
+            tried, start = tried + 1, time.monotonic()
+            timeout = self.timeout if self.optional_end is None else self.optional_timeout
             try:
-                reply = self._once(method, path, body, self.timeout, needed)
+                reply = self._once(method, path, body, timeout, needed)
                 if reply.status != 401 or not self.renew or tried >= max(self.tries, 2):
                     return reply
                 self.renew()
             except Transient as error:
-                if self.max_wait <= 0:  # `retries` is the bound
-                    self.retries_end = time.monotonic() + MAX_WAIT if tried < self.tries else 0
-                if not self._may_retry([error]):
+                if self.optional_end is not None and time.monotonic() - start >= timeout:
+                    self.optional_timeout = min(timeout, OPTIONAL_TIMEOUT)
+                is_last = self.max_wait <= 0 and tried >= self.tries
+                if is_last or not self._may_retry([error], start):
                     raise
 
     def required(self, path: str) -> bytes:
@@ -117,10 +132,12 @@ class Service:
         """A failure inside costs the user-data alone: the instance still gets its keys."""
         record.remote = True
         record.subplatform = f"metadata ({self.shown(self.base)})"
+        before, self.is_metadata = self.is_metadata, False
         try:
             yield
         except Failure as error:
             record.user_data, self.lookup.failed_download = None, describe(error)
+        self.is_metadata = before
 
     def user_data(self, record: Record, path: str) -> bytes:
         """Only a status says that there is none any more. An empty body may be a fault."""
@@ -133,13 +150,17 @@ class Service:
     @contextmanager
     def part(self, record: Record, *fields: str) -> Iterator[None]:
         """As the function `part`, and the boot does not wait long for it."""
+        with self.briefly(), part(self.lookup, record, *fields):
+            yield
+
+    @contextmanager
+    def briefly(self) -> Iterator[None]:
         start = time.monotonic()
-        self.retries_end = min(self.deadline, start + self.optional_wait)
+        self.optional_end = start + self.optional_wait
         try:
-            with part(self.lookup, record, *fields):
-                yield
+            yield
         finally:
-            self.retries_end = self.deadline
+            self.optional_end = None
             self.optional_wait -= time.monotonic() - start
 
     def _once(
@@ -159,6 +180,9 @@ class Service:
             raise Transient(self._answered(reply, path))
         if needed and reply.status < 300 and not reply.body.strip():
             raise Transient(f"{self._shown(path)}: the reply is empty")
+        is_metadata = self.is_metadata and method == "GET" and reply.status < 300
+        if is_metadata and reply.body.lstrip()[:20].lower().startswith(PAGE):
+            raise Transient(f"{self._shown(path)}: the reply is a web page")
         return reply
 
     def _url(self, path: str) -> str:
@@ -170,33 +194,46 @@ class Service:
     def _answered(self, reply: Reply, path: str) -> str:
         return f"{self._shown(path)}: the server answered {reply.status}"
 
-    def _may_retry(self, failures: Sequence[Transient]) -> bool:
+    def _may_retry(self, failures: Sequence[Transient], start: float) -> bool:
         """Wait as long as the server asks. Past the limit, only a new machine tries once more."""
-        left = self.retries_end - time.monotonic()
+        now = time.monotonic()
+        if self.gives_up_early and not self._awaits_network(failures[0]):
+            limit = REFUSAL_WAIT if now - start < FIRST_PROBE else self.timeout
+            self.deadline = min(self.deadline, start + limit)
+        end = self.deadline if self.optional_end is None else min(self.deadline, self.optional_end)
+        left = end - now if self.max_wait > 0 else MAX_WAIT  # there `retries` is the bound
         wait = max(self.pause, *(getattr(each, "retry_after", 0) for each in failures))
-        is_vital = not self.is_brief and self.retries_end == self.deadline
+        is_vital = not self.is_brief and end == self.deadline
         if (self.pause if is_vital else wait) >= left:
             return False
         time.sleep(min(wait, left))
         return True
 
+    def _awaits_network(self, failure: Transient) -> bool:
+        host = self.lookup.host
+        return os.strerror(errno.ENETUNREACH) in str(failure) or (
+            host.live and readiness.is_down(host)
+        )
+
 
 @contextmanager
 def part(lookup: Lookup, record: Record, *fields: str) -> Iterator[None]:
-    """A failure inside costs only these fields of the record, which keep their stored values.
-
-    If there are none and the fault may pass, the modules stay open for a later boot.
-    """
+    """A failure inside costs only these fields of the record."""
     try:
         yield
     except (Failure, OSError) as error:
-        if (stored := lookup.stored(record)) and stored.whole:
-            vars(record).update({field: vars(stored)[field] for field in fields})
-            record.missing += [field for field in fields if field in stored.missing]
-        elif may_pass(error):
-            record.missing += fields
-        outcome = "the next boot asks again" if may_pass(error) else "it is ignored"
-        lookup.problems.warn("", f"{describe(error)}; {outcome}")
+        do_without(lookup, record, error, *fields)
+
+
+def do_without(lookup: Lookup, record: Record, error: Exception, *fields: str) -> None:
+    """They keep their stored values. With none, and a fault that may pass, modules stay open."""
+    if (stored := lookup.stored(record)) and stored.whole:
+        vars(record).update({field: vars(stored)[field] for field in fields})
+        record.missing += [field for field in fields if field in stored.missing]
+    elif may_pass(error):
+        record.missing += fields
+    outcome = "the next boot asks again" if may_pass(error) else "it is ignored"
+    lookup.problems.warn("", f"{describe(error)}; {outcome}")
 
 
 def complete(lookup: Lookup, record: Record) -> None:

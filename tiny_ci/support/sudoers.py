@@ -87,7 +87,7 @@ def write(rules: Rules, context: Context, path: str = FILE) -> None:
     host.mkdir(FOLDER, 0o750)
     with context.making(RULES, rules if path == FILE else [f"{n} {path}" for n in rules], path):
         host.write(path, text, 0o440, (0, 0), check=lambda draft: _check(host, "visudo", draft))
-    for name in rules:
+    for name in rules if path == FILE else ():  # a platform's rules follow the platform alone
         logins.note(context, f"{name}'s set of sudo rules", _block_text(text, name))
     main = host.text(MAIN) or host.text(VENDOR_MAIN)
     thing, is_included = f"sudo's reading of {FOLDER}", bool(INCLUDE.search(main))

@@ -203,6 +203,16 @@ def test_an_erased_seed_lives_on_in_the_record(image, folder):
     assert booted(image).user_data == OTHER.encode()
 
 
+def test_a_seed_that_is_copied_back_is_erased_again(image):
+    image.configure("tiny_ci: {erase_seed: true}")
+    image.boot("hostname: a")
+    assert image.boot().notices == []
+
+    again = image.boot("hostname: a")
+
+    assert (again.problems, image.read(f"{SEED}/user-data")) == ([], "")
+
+
 def test_a_seed_is_not_erased_after_an_error_or_before_it_is_stored(image):
     image.configure("tiny_ci: {erase_seed: true}")
     seed(image, "instance-id: i-1\n", "#cloud-config\na: [\n")

@@ -250,25 +250,31 @@ def _announce_failure(run: Run, errors: list[str]) -> bool:
 
 def erase_seed(run: Run) -> None:
     machine, instance, host = run.machine, run.instance, run.machine.host
-    is_due = run.settings()["tiny_ci"]["erase_seed"].flag() and ERASED not in instance.ledger.notes
+    before = instance.ledger.notes.get(ERASED)  # what was emptied may have been copied back
+    is_due = run.settings()["tiny_ci"]["erase_seed"].flag() and before in (None, "emptied")
     if not is_due or instance.ledger.unfinished():
         return
     # The stored record is about to be the only copy.
     stored = instances.known(host, machine.layout)
     if not stored or not stored.whole or stored.content != instance.record.content:
         return
-    from tiny_ci.boot import scrubbing
     from tiny_ci.sources import erasing
 
+    emptied: list[str] = []
     try:
         if machine.forgets:
             raise Skip("the state does not last, so the next boot needs the seed")
-        host.unflushed.add(instance.folder)
-        host.flush()
-        for path in erasing.erase(lookup(machine, instance, online=False), stored):
+        if not before:
+            host.unflushed.add(instance.folder)
+            host.flush()
+        for path in (emptied := erasing.erase(lookup(machine, instance, online=False), stored)):
             machine.report.say(f"erase_seed: emptied {path}")
-        scrubbing.hash_passwords(run)
+        if not before:
+            from tiny_ci.boot import scrubbing
+
+            scrubbing.hash_passwords(run)
     except Skip as reason:
-        machine.report.problem(NOTICE, f"erase_seed: nothing is erased: {reason}")
-    instance.ledger.set(NOTE, ERASED, "done")
+        if not before:
+            machine.report.problem(NOTICE, f"erase_seed: nothing is erased: {reason}")
+    instance.ledger.set(NOTE, ERASED, "emptied" if emptied or before else "done")
     run.commit()

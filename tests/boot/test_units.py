@@ -73,6 +73,19 @@ def test_a_drop_in_gives_a_stage_its_own_unit_and_a_masked_name_disables_one(mac
         machine.poweroff()
 
 
+def test_a_boot_with_every_alias_masked_is_not_done(machine):
+    machine.seed_from(typical.SEED)
+    for stage in ("local", "network", "config", "final"):
+        alias = machine.path("etc/systemd/system") / f"tiny-ci-{stage}.service"
+        alias.unlink(missing_ok=True)
+        alias.symlink_to("/dev/null")
+
+    assert machine.boot() == "running"
+
+    assert machine.out("cloud-init status") == "status: not started\n"
+    assert machine.run("cloud-init status --wait").returncode == 1
+
+
 def test_commands_wait_for_a_slow_service_but_not_for_those_that_wait_for_them(machine):
     machine.add_unit("slow", "systemctl is-system-running; sleep 34; echo up > /run/slow")
     machine.add_unit(

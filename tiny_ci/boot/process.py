@@ -116,7 +116,8 @@ def _run_stages(boot: Boot) -> Boot:
         if stage not in masked and (stage is boot.first or not boot.obstacle):
             boot = _run_one(boot._replace(stage=stage))
         _tell_systemd(boot, stage)
-        if stage is units.FINAL or boot.no_datasource:
+        has_run = len(masked) < len(units.STAGES)
+        if (stage is units.FINAL and has_run) or boot.no_datasource:
             _leave_receipts(boot)  # first, so that a stick can be pulled once the boot has ended
             boot.status.save_result()
         if boot.no_datasource or not boot.by_unit:

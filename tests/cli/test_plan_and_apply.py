@@ -230,6 +230,17 @@ def test_without_a_file_or_a_datasource_there_is_one_line(image):
     assert image.cli("plan").err == "tiny-ci: no datasource was found; give a FILE to use instead\n"
 
 
+def test_without_a_file_a_seed_that_cannot_be_read_is_named_with_the_cause(image):
+    image.boot(A_FILE)
+    image.add("/var/lib/cloud/seed/nocloud/user-data", "#" * (17 << 20))
+
+    run = image.cli("plan")
+
+    assert run.code == 1
+    assert "/var/lib/cloud/seed/nocloud/user-data" in run.err
+    assert "limit" in run.err
+
+
 def test_user_data_that_the_image_refuses_is_not_applied(image):
     image.configure("allow_userdata: false")
     image.boot(multipart(("cloud-config", A_FILE), ("x-shellscript", "#!/bin/sh")))

@@ -67,8 +67,6 @@ def _of_datasource(machine: Machine, mode: Mode) -> Run:
     """What the datasource says now, for the instance that the machine already is."""
     stored = new_run(machine, machine.known, mode)
     record = _read_again(stored)
-    if record.user_data is None:
-        raise Failure("the user-data could not be read", "try again, or give a FILE")
     if machine.known and record.instance_id != machine.known.record.instance_id:
         text = f"the datasource names a new instance, {record.instance_id}; only a boot becomes it"
         machine.report.problem(NOTICE, text)
@@ -91,6 +89,8 @@ def _read_again(run: Run) -> Record:
             reasons[-1] if reasons else "no datasource was found", "give a FILE to use instead"
         )
     run.report(lookup.problems)
+    if record.user_data is None:
+        raise Failure(f"cannot get the user-data: {lookup.failed_download}", "give a FILE instead")
     return record
 
 

@@ -30,7 +30,7 @@ COMMANDS = {
     "features": "list the supported features",
     "init": "run the local or the network stage",
     "modules": "run the config or the final stage, or list the modules",
-    "devel": "make-mime, render, net-convert and hotplug-hook",
+    "devel": "tools for config authors, and helpers for units",
     "dhclient-hook": "record a DHCP lease",
 }
 # These are also commands of their own, by these names.

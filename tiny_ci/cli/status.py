@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-l", "--long", action="store_true", help="list errors, warnings and notices too")
     add("-w", "--wait", action="store_true", help="wait until the boot has ended")
     add("--timeout", type=float, metavar="SECONDS", help="give up waiting then, and exit 1")
-    add("--format", choices=("tabular", "json", "yaml"), default="tabular")
+    add("--format", choices=("tabular", "json", "yaml"), default="tabular", help="how to print it")
 
 
 def run(args: argparse.Namespace) -> int:

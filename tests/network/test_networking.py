@@ -569,6 +569,29 @@ def test_an_upgrade_brings_name_servers_and_leaves_the_files(image):
     assert image.read(ETH0) == "# mine\n"
 
 
+@pytest.mark.parametrize("then", ["apply", "a new instance"])
+def test_an_upgrade_leaves_ifupdown_as_it_was_until_someone_asks(image, then):
+    image.path("/etc/systemd/system/multi-user.target.wants/systemd-networkd.service").unlink()
+    enable(image, "networking.service")
+    image.configure("network: {config: disabled}")
+    boot(image, TWO)
+    image.configure("")
+    image.add("/usr/sbin/ifup", mode=0o755)
+    image.add(INTERFACES, own := "auto eth0\niface eth0 inet dhcp\n")
+    state = {"done": False, "instance": "i-1", "digest": "888b9899a8e01149"}
+    image.add(f"{Layout().data}/{network_state.STATE}", json.dumps(state))
+
+    for _ in range(2):
+        [warning] = image.boot().warnings
+        assert "`tiny-ci apply` applies it" in warning
+        assert (image.read(INTERFACES), image.path(f"{INTERFACES}.d").exists()) == (own, False)
+
+    image.cli("apply") if then == "apply" else boot(image, TWO, instance_id="i-2")
+
+    assert image.boot().problems == []
+    assert "192.0.2.5" in image.read(f"{INTERFACES}.d/50-cloud-init")
+
+
 def test_a_bad_edit_at_the_first_boot_after_an_upgrade_takes_no_address_away(image):
     image.configure("updates: {network: {when: [boot]}}")
     boot(image, TWO)

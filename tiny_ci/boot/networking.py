@@ -33,7 +33,11 @@ def configure(run: Run) -> None:
     state = network_state.stored(host, layout)
     if not state:
         _take_over(run, state, given)
-    if not run.has_instance:
+    if _was_left_alone(run, state):
+        if given and run.has_instance:
+            text = "the config is still not applied, since it could change the address in use"
+            report.problem(WARNING, f"network: {text}; `tiny-ci apply` applies it")
+    elif not run.has_instance:
         _reach_the_datasource(run, state, origin, given)
     elif host.text(TRIED) != run.instance.folder:
         asked = network_state.read_events(run.settings()) or ()
@@ -150,6 +154,13 @@ def _take_over(run: Run, state: dict[str, Any], given: Any) -> None:
         network_setup.store(Context(run, "network"), state)
 
 
+def _was_left_alone(run: Run, state: dict[str, Any]) -> bool:
+    """Release 1.1.0 wrote nothing for ifupdown, and an upgrade must not cut the owner off."""
+    instance = run.instance if run.has_instance else run.machine.known
+    is_same = instance is not None and state.get("instance") == instance.record.instance_id
+    return is_same and not state.keys() & {"files", "mistakes"}
+
+
 def _upgrade(run: Run, state: dict[str, Any], origin: str, given: Any) -> None:
     from tiny_ci.boot import network_setup
 
@@ -220,6 +231,7 @@ def _render(run: Run, state: dict[str, Any], origin: str, given: Any) -> Tally:
     from tiny_ci.boot import network_setup
 
     host, setup = run.machine.host, network_setup.Setup(run, state)
+    state.setdefault("mistakes", [])
     with host.watching() as changes:
         done = setup.apply(origin, given)
     for change in changes:

@@ -13,10 +13,11 @@ from tiny_ci.bundle import archive
 from tiny_ci.bundle.archive import ARCHIVE, LIBRARY
 from tiny_ci.commands import compiling
 from tiny_ci.commands.compiling import PYTHON
+from tiny_ci.engine.machine import open_machine
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
 from tiny_ci.host.storage import fstab
-from tiny_ci.state import units
+from tiny_ci.state import roots, units
 from tiny_ci.support import hosts_templates, hotplug
 
 COMMAND = "/usr/bin/tiny-ci"
@@ -92,7 +93,7 @@ def uninstall(host: Host, manuals: Mapping[str, bytes]) -> None:
     """The state, the logs and any config that is not ours stay."""
     if not host.exists(ARCHIVE):
         raise Failure(f"tiny-ci is not installed in {host.root}")
-    sources = _installed_sources(host) or archive.sources()
+    sources, layout = _installed_sources(host) or archive.sources(), open_machine(host).layout
     made: dict[str, bytes | str] = {**_links(host, sources), **_files(host, sources), **manuals}
     made.update({**_editable_files(sources), **_presets(host, sources)})
     for path, content in made.items():
@@ -101,6 +102,8 @@ def uninstall(host: Host, manuals: Mapping[str, bytes]) -> None:
             host.remove(path)
     host.remove(hotplug.RULE_FILE)
     host.remove(LIBRARY)
+    if not roots.can_be_replaced(host, layout):  # there, a later install would see a new root
+        host.remove(roots.MARKER)
     for folder in sorted({f"{CLOUD_CFG}.d", *map(os.path.dirname, made)}, reverse=True):
         is_ours = "cloud" in folder or folder.endswith(".service.d")
         if is_ours and not host.names(folder):

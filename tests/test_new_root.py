@@ -669,6 +669,7 @@ def stopped_boot(slot, number):
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("then", ["the same slot", "a rollback"])
+@pytest.mark.sweep
 def test_a_new_root_stopped_at_any_point_is_finished_or_left(device, then):
     a = first_boot(device, f"{OWNER}{FILES}chpasswd: {{users: [{{name: owner, type: RANDOM}}]}}\n")
     a.apply("write_files: [{path: /etc/applied, content: x}]")
@@ -691,6 +692,7 @@ def test_a_new_root_stopped_at_any_point_is_finished_or_left(device, then):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.sweep
 def test_a_first_boot_that_is_stopped_is_no_new_root(device):
     device.flash("a")
     device.seed(OWNER)

@@ -56,6 +56,7 @@ def halves_match(image):
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("first", range(SLICES))
 @pytest.mark.needs("ssh-keygen")
+@pytest.mark.sweep
 def test_a_first_boot_stopped_at_any_write_or_command_ends_whole(image, tmp_path, capfd, first):
     assert image.boot(CONFIG).problems == []
     whole = machine(image)

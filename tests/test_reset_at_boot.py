@@ -129,6 +129,7 @@ def test_a_usb_stick_cannot_ask_for_it(device, monkeypatch):
 
 
 @pytest.mark.parametrize(("settings", "stride"), [("", 7), (ON_DATA, 17)])
+@pytest.mark.sweep
 def test_a_reset_that_is_cut_short_anywhere_is_finished_by_the_next_boot(
     image, tmp_path, settings, stride
 ):
@@ -158,6 +159,7 @@ def test_a_reset_that_is_cut_short_anywhere_is_finished_by_the_next_boot(
     assert ends.count("untouched") <= 1 and ends.count("reset") > 8
 
 
+@pytest.mark.sweep
 def test_a_first_boot_that_is_cut_short_anywhere_loses_no_original(image, tmp_path):
     furnish(image)
     image.seed(MANY)

@@ -9,10 +9,25 @@ import pytest
 
 from tests.support.image import PROJECT
 from tiny_ci.cli import devel, parser
+from tiny_ci.commands import compiling
 
 UNITS = "/usr/lib/systemd/system"
 ARCHIVE = "/usr/lib/tiny-ci/source.zip"
 BYTE_CODE = f"/usr/lib/tiny-ci/{sys.implementation.cache_tag}/tiny_ci_bundle.pyc"
+COMPILED = {}
+
+
+@pytest.fixture(autouse=True)
+def compile_once(monkeypatch):
+    """Compiling takes seconds, and the same archive always gives the same byte-code."""
+    real = compiling._compile
+
+    def remembered(host, *arguments):
+        if (key := (host.read(ARCHIVE), *arguments)) not in COMPILED:
+            COMPILED[key] = real(host, *arguments)
+        return COMPILED[key]
+
+    monkeypatch.setattr(compiling, "_compile", remembered)
 
 
 def launch(image, *words):

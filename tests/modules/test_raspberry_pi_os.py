@@ -314,6 +314,7 @@ def test_clean_all_leaves_the_account_of_a_login_that_is_kept(image):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.sweep
 def test_a_boot_stopped_at_any_write_is_finished_by_the_next(image, tmp_path, capfd):
     def fresh():
         shutil.rmtree(tmp_path / "trial", ignore_errors=True)

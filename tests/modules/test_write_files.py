@@ -262,6 +262,7 @@ def test_content_stands_in_for_a_source_that_is_missing(image, serve):
     assert image.read("/a") == "spare"
 
 
+@pytest.mark.sweep
 def test_ten_thousand_entries_take_linear_work(image):
     def many(count):
         return files(*({"path": f"/{count}/{n}", "content": "x"} for n in range(count)))

@@ -154,6 +154,7 @@ def test_erase_seed_leaves_a_clouds_user_data_in_use(launch, image):
 
 
 @every_cloud
+@pytest.mark.sweep
 def test_no_fault_on_any_path_changes_a_known_machine(launch, image, kind):
     machine = launch(kind(DATA), max_wait=0.01)
     machine.card("eth0", *CARDS.get(kind, [MAC]))

@@ -76,6 +76,7 @@ def small_machine():
 
 
 @pytest.mark.parametrize("make", OVER.values(), ids=OVER)
+@pytest.mark.sweep
 def test_oversized_input_is_refused_in_256_mib(image, make):
     image.add("/big", make())
     run = image.process("schema", "-c", image.path("/big"), preexec_fn=small_machine)

@@ -6,8 +6,8 @@ import base64
 import hashlib
 import os
 import re
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+import tempfile
+from collections.abc import Callable, Collection
 
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
@@ -66,7 +66,9 @@ def by_fingerprint(host: Host, wanted: Collection[str], fetch: Callable[[str], b
     request = "req -x509 -nodes -subj /CN=LinuxTransport -newkey rsa:2048 -keyout /dev/stdout"
     pair = _run(host, f"openssl {request}", b"")
     own = "".join(re.findall(CERTIFICATE, pair.decode())[0].split())
-    with _in_memory(pair) as path:
+    with tempfile.TemporaryFile(buffering=0, dir="/run" if host.live else None) as file:
+        file.write(pair)
+        path = f"/proc/{os.getpid()}/fd/{file.fileno()}"
         bundle = _run(host, f"openssl cms -decrypt -inform DER -inkey {path}", fetch(own))
     text = _run(host, "openssl pkcs12 -nokeys -passin pass:", bundle).decode(errors="replace")
     raws = map(base64.b64decode, re.findall(CERTIFICATE, text))
@@ -90,10 +92,3 @@ def _run(host: Host, command: str, feed: bytes) -> bytes:
     if (result := host.tool(argv, feed, timeout=60)).code:
         raise result.failure(argv[0])
     return result.raw
-
-
-@contextmanager
-def _in_memory(secret: bytes) -> Iterator[str]:
-    with open(os.memfd_create("key"), "wb", buffering=0) as file:
-        file.write(secret)
-        yield f"/proc/{os.getpid()}/fd/{file.fileno()}"

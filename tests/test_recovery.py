@@ -142,6 +142,7 @@ def test_a_retry_does_only_what_failed_and_nobody_has_touched(image, serve, no_p
     ]  # fmt: skip
 
 
+@needs_root
 def test_what_may_pass_is_tried_on_three_boots_and_then_only_reported(image, serve, no_pauses):
     web = serve({"/a": 503})
     image.seed(downloads(web, "a"))

@@ -196,6 +196,7 @@ def test_a_folder_that_is_half_written_sets_up_no_device(image, monkeypatch, ste
     assert (found or None, done.code) == (whole.get(steps), int(steps < 4))
 
 
+@pytest.mark.needs("mmd")
 def test_an_image_with_a_desktops_leftovers_is_replaced(image):
     image.cli("make-seed", "user", "seed.img")
     run("mmd", "-i", "seed.img", "::System Volume Information", "::.Trashes", "::tiny-ci-receipts")

@@ -241,6 +241,7 @@ def test_without_a_file_a_seed_that_cannot_be_read_is_named_with_the_cause(image
     assert "limit" in run.err
 
 
+@needs_root
 def test_user_data_that_the_image_refuses_is_not_applied(image):
     image.configure("allow_userdata: false")
     image.boot(multipart(("cloud-config", A_FILE), ("x-shellscript", "#!/bin/sh")))

@@ -223,6 +223,7 @@ def test_a_key_that_apply_baked_into_an_images_home_stays(image):
     assert image.read("/root/.ssh/id_fleet") == "baked"
 
 
+@pytest.mark.needs("ssh-keygen")
 def test_host_keys_from_before_clean_do_not_come_back_and_its_secrets_are_named(image):
     image.add("/usr/sbin/sshd", mode=0o755)
     keys = "ssh_genkeytypes: [ed25519]\n"

@@ -318,6 +318,7 @@ def test_appended_text_is_known_by_its_record_until_it_is_removed(image):
     assert image.read("/list") == "b\nc\na\n"
 
 
+@needs_root
 def test_what_an_earlier_release_appended_is_not_added_again(image):
     image.boot(files(append("a\n")))
     image.path("/var/lib/cloud/data/appended.json").unlink()

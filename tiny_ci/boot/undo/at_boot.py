@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 from tiny_ci.boot.steps import Boot
 from tiny_ci.boot.undo import cleaning, resetting
 from tiny_ci.config.problems import NOTICE, WARNING
@@ -12,19 +15,13 @@ from tiny_ci.support import host_names
 
 
 def finish(boot: Boot, progress: Resets) -> Boot:
-    try:
-        left = resetting.carry_out(boot.machine, progress)
-    finally:
-        boot.machine.keep_originals()
-    return _start_afresh(boot, ["this device was returned to its image", *left])
+    undo = partial(resetting.carry_out, boot.machine, progress)
+    return _reset(boot, undo, "this device was returned to its image")
 
 
 def catch_up_root(boot: Boot, number: int) -> Boot:
-    try:
-        left = resetting.catch_up_root(boot.machine, number)
-    finally:
-        boot.machine.keep_originals()
-    return _start_afresh(boot, ["this root is from before a reset, and is now reset too", *left])
+    undo = partial(resetting.catch_up_root, boot.machine, number)
+    return _reset(boot, undo, "this root is from before a reset, and is now reset too")
 
 
 def obey(boot: Boot, progress: Resets, request: str) -> Boot | None:
@@ -37,7 +34,12 @@ def obey(boot: Boot, progress: Resets, request: str) -> Boot | None:
     return finish(boot, progress._replace(is_anonymous=True))
 
 
-def _start_afresh(boot: Boot, lines: list[str]) -> Boot:
+def _reset(boot: Boot, undo: Callable[[], list[str]], heading: str) -> Boot:
+    """Undo, and start the boot afresh. `undo` names what stays."""
+    try:
+        lines = [heading, *undo()]
+    finally:
+        boot.machine.keep_originals()
     host, report = boot.machine.host, boot.machine.report
     if host.live and services.is_booted(host):
         kernel.set_host_name(host, host_names.stored_name(host) or "localhost")

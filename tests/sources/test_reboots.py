@@ -153,14 +153,20 @@ def test_erase_seed_leaves_a_clouds_user_data_in_use(launch, image):
     assert (image.boot().problems, machine.files(), image.read(STORED)) == ([], before, DATA)
 
 
-@every_cloud
-@pytest.mark.sweep
-def test_no_fault_on_any_path_changes_a_known_machine(launch, image, kind):
+def rebooted(launch, image, kind):
+    """A known machine, whose mock has seen only the requests of one reboot."""
     machine = launch(kind(DATA), max_wait=0.01)
     machine.card("eth0", *CARDS.get(kind, [MAC]))
     image.boot()
     machine.web.requests.clear()
     image.boot()
+    return machine
+
+
+@every_cloud
+@pytest.mark.sweep
+def test_no_fault_on_any_path_changes_a_known_machine(launch, image, kind):
+    machine = rebooted(launch, image, kind)
     before, paths = machine.files(), set(machine.web.paths)
     for path in sorted(paths):
         for fault in (503, "", Reply(body="cut short", cut=True)):
@@ -178,11 +184,7 @@ def test_no_fault_on_any_path_changes_a_known_machine(launch, image, kind):
 
 @every_cloud
 def test_an_error_page_in_place_of_metadata_changes_nothing(launch, image, kind):
-    machine = launch(kind(DATA), max_wait=0.01)
-    machine.card("eth0", *CARDS.get(kind, [MAC]))
-    image.boot()
-    machine.web.requests.clear()
-    image.boot()
+    machine = rebooted(launch, image, kind)
     before, paths = machine.files(), set(machine.web.paths) - {kind.user_data_path}
     for path in sorted(paths | {kind.meta_path}):
         machine.cloud.faults = {path: ["<html><body>Bad gateway</body></html>"] * 9}

@@ -17,6 +17,7 @@ from tiny_ci.host.accounts.account_tools import NewUser
 from tiny_ci.record import Record
 from tiny_ci.state import roots
 from tiny_ci.state.ledger import BAKED, FOLLOWED, MADE, NOTE, Key, Ledger
+from tiny_ci.state.originals import FIRST_UID
 from tiny_ci.support import access, logins, same_ids, secret_files, sudoers, user_entries
 from tiny_ci.support.ssh import authorized_keys
 from tiny_ci.support.ssh.authorized_keys import KEY
@@ -130,7 +131,7 @@ def _refusal(name: str, is_listed: bool, context: Context) -> str:
 
 def _first_uid(host: Host) -> int:
     given = user_db.login_defs(host).get("UID_MIN", "")
-    return int(given) if given.isdecimal() else origins.FIRST_UID
+    return int(given) if given.isdecimal() else FIRST_UID
 
 
 def _make_account(name: str, run: Run, context: Context) -> None:

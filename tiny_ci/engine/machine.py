@@ -10,12 +10,10 @@ from tiny_ci.config.system import SystemConfig
 from tiny_ci.host import Host, kernel
 from tiny_ci.record import NONE_ID, Record, UserData
 from tiny_ci.state import cache, instance_data, instances
-from tiny_ci.state.layout import STAND_IN, Layout
+from tiny_ci.state.layout import CONFIG_CACHE, STAND_IN, Layout
 from tiny_ci.state.ledger import Ledger
 from tiny_ci.state.originals import Originals
 from tiny_ci.state.report import Report
-
-CONFIG_CACHE = f"{system.CLOUD_DIR}/data/{system.CACHE}"
 
 
 class Instance(NamedTuple):

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 
-from tiny_ci.config.system import CLOUD_DIR
+from tiny_ci.config.system import CACHE, CLOUD_DIR
 
 RUN = "/run/cloud-init"
 STAND_IN = f"{RUN}/state"  # for an image whose CLOUD_DIR cannot be written
+CONFIG_CACHE = f"{CLOUD_DIR}/data/{CACHE}"  # a link, where the state is moved
 LOG = "/var/log/cloud-init.log"
 DISABLING_FILE = "/etc/cloud/cloud-init.disabled"
 

@@ -10,11 +10,10 @@ from __future__ import annotations
 import stat
 from collections.abc import Callable
 
-from tiny_ci.config.system import CACHE
 from tiny_ci.host import Host
 from tiny_ci.host.fs.disk import Recorder
 from tiny_ci.state import codec, instances, resets, roots
-from tiny_ci.state.layout import LOG, Layout
+from tiny_ci.state.layout import CONFIG_CACHE, LOG, Layout
 from tiny_ci.state.ledger import digest
 
 ON_ROOT = "/etc/.tiny-ci-originals"  # where the state may outlast the root
@@ -32,7 +31,6 @@ ACCOUNT_FILES = tuple(
 )
 ACCOUNTS_LOCK = "/etc/.pwd.lock"
 PASSING = ("/run/", "/proc/", "/sys/", "/dev/", LOG.removesuffix(".log"), ON_ROOT)
-CONFIG_LINK = f"{Layout().data}/{CACHE}"  # a boot leaves it where the state has moved
 # An update may replace these with the root, and the earlier version would not start it.
 STARTS_A_ROOT = ("/boot/", "/efi/")
 FIRST_UID, LAST_UID = 1000, 59999  # of people's accounts
@@ -133,7 +131,9 @@ class Originals(Recorder):
     def _is_recorded(self, path: str) -> bool:
         if path.startswith(self.passing):  # of the state, only the scripts that a boot runs
             return path.startswith(self.scripts) and "/" in path.removeprefix(self.scripts)
-        return not any(f"{own}/".startswith(f"{path}/") for own in (self.layout.state, CONFIG_LINK))
+        return not any(
+            f"{own}/".startswith(f"{path}/") for own in (self.layout.state, CONFIG_CACHE)
+        )
 
     def _keep(self, path: str, stays: bool) -> None:
         disk, info, is_away = self.host.disk, self.host.disk.stat(path), self._is_away(path)

@@ -21,6 +21,7 @@ from tiny_ci.host.packages import package_db
 from tiny_ci.record import Record
 from tiny_ci.state import instances
 from tiny_ci.state.ledger import BAKED, FOLLOWED, UPGRADE, Key, digest
+from tiny_ci.state.originals import FIRST_UID
 from tiny_ci.support import file_entries, logins, secret_files, sudoers, user_entries
 from tiny_ci.support.kinds import KINDS, Made
 from tiny_ci.support.secret_files import NEW, SHARED
@@ -36,7 +37,6 @@ ESSENTIAL = (
     "/etc/hosts", "/etc/cloud/cloud.cfg", user_db.PASSWD, user_db.SHADOW, user_db.GROUP,
     user_db.GSHADOW,
 )  # fmt: skip
-FIRST_UID = 1000
 CONFIG_FOLDER = "/etc/cloud/"
 
 

@@ -119,6 +119,67 @@ def test_services_start_early_only_if_they_must_and_then_it_is_said(machine, com
     assert machine.out("systemctl is-active ssh") == "active\n"
 
 
+@pytest.mark.parametrize("has_socket", [True, False])
+def test_the_local_unit_starts_beside_tmpfiles_and_its_work_follows(machine, has_socket):
+    """Without systemd's socket, systemctl is asked."""
+    machine.write("srv/seed/user-data", typical.SEED.read_text())
+    machine.write("srv/seed/meta-data", "instance-id: i-1\n")
+    machine.write("etc/tmpfiles.d/seed.conf", f"C /{SEED_DIR} - - - - /srv/seed\n")
+    machine.add_unit("slow", "sleep 1", f"{EARLY}Before=systemd-tmpfiles-setup.service")
+    if not has_socket:
+        lost = "import tiny_ci.host.job_list as j; j.SOCKET = '/run/none'\nstatus = "
+        launcher = machine.read("usr/bin/tiny-ci").replace("status = ", lost)
+        machine.write("usr/bin/tiny-ci", launcher, 0o755)
+
+    assert machine.boot() == "running"
+
+    assert (typical.missing(machine), typical.runcmd_runs(machine)) == ([], 1)
+    show = "systemctl show --value -p {}TimestampMonotonic {}".format
+    began = int(machine.out(show("InactiveExit", "cloud-init-local")))
+    assert began < int(machine.out(show("ActiveEnter", "systemd-tmpfiles-setup")))
+
+
+def test_a_marker_that_tmpfiles_makes_disables_every_stage(machine):
+    machine.seed_from(typical.SEED)
+    machine.write("etc/tmpfiles.d/off.conf", "f /etc/cloud/cloud-init.disabled\n")
+    machine.write("etc/ssh/sshd_not_to_be_run", "")
+    machine.add_unit("slow", "sleep 0.3", f"{EARLY}Before=systemd-tmpfiles-setup.service")
+
+    machine.boot()
+
+    assert machine.out("cloud-init status --wait") == "status: disabled\n"
+    assert not machine.path("var/lib/cloud/instance").exists()
+
+
+def test_systemds_socket_gives_the_jobs_that_systemctl_lists(machine):
+    """Asked all through a boot, while systemd sends signals, and then of a queue that stands."""
+    ask = """\
+import sys, time
+sys.path.insert(0, "/usr/lib/tiny-ci/source.zip")
+from tiny_ci.host import Host, job_list
+Host.query, job_list.SECONDS_TO_ANSWER = None, 10
+end = time.monotonic() + float(sys.argv[1])
+while (rows := job_list.read(Host())) and time.monotonic() < end:
+    pass
+print(*map(" ".join, sorted(rows)), sep="\\n")
+"""
+    machine.write("srv/ask.py", ask)
+    machine.add_unit("ask", "python3 /srv/ask.py 2", EARLY)
+    machine.seed("#cloud-config\nhostname: a\n")
+    assert machine.boot() == "running"
+    machine.out("""
+        systemd-run --no-block -p Type=oneshot -u a sleep 99
+        for name in b bb bbb bbbb bbbbb; do systemd-run --no-block -p After=a.service -u $name true
+        done""")
+
+    listed = machine.out("systemctl list-jobs --no-legend --full").splitlines()
+
+    assert len(listed) == 6
+    assert machine.out("python3 /srv/ask.py 0").splitlines() == sorted(
+        " ".join(line.split()) for line in listed
+    )
+
+
 def test_a_distros_key_generator_does_not_replace_a_given_key(machine):
     """As on Fedora: a unit for each kind of key, which removes the files first."""
     private = machine.out("ssh-keygen -qt ed25519 -N '' -f /root/id && cat /root/id")

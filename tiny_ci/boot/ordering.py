@@ -21,9 +21,10 @@ def customised(host: Host, first: Stage) -> tuple[set[Stage], set[Stage]]:
     try:
         for entry in unit_files.entries(host):
             name, path = entry.name, entry.path
-            if entry.is_symlink() and (target := os.readlink(path)) == "/dev/null":
+            target = os.readlink(path) if entry.is_symlink() else ""
+            if target == "/dev/null":
                 masked |= {NAMES[name]} if name in NAMES else set()
-            elif entry.is_symlink() and (real := NAMES.get(os.path.basename(target))):
+            elif target and (real := NAMES.get(os.path.basename(target))):
                 names[name] = real
             elif first is units.FINAL:  # no stage is left to run early
                 continue

@@ -12,11 +12,14 @@ from tiny_ci.config.problems import ERROR
 from tiny_ci.engine import leftovers, runner
 from tiny_ci.engine.machine import Machine, open_machine
 from tiny_ci.errors import ShuttingDown, describe
-from tiny_ci.host import Host, kernel, services, unit_files
+from tiny_ci.host import Host, jobs, kernel, services, unit_files
 from tiny_ci.state import lock, logs, status, units
 from tiny_ci.state.layout import DISABLING_FILE, STAND_IN, Layout
 from tiny_ci.state.report import timestamp
 from tiny_ci.state.status import Status
+
+# The local stage follows these, but its unit does not: Python starts while they run.
+STARTED_BESIDE = {"systemd-tmpfiles-setup.service", "systemd-udev-trigger.service"}
 
 
 def run_stage(
@@ -29,6 +32,10 @@ def run_stage(
 ) -> int:
     """Run a stage and, under systemd, each next one that need not wait for its own unit."""
     stage = next(each for each in (*units.STAGES, units.INIT_MODULES) if each.name == name)
+    if stage is units.LOCAL and host.live and services.is_booted(host):
+        jobs.wait_for(host, STARTED_BESIDE)
+        if by_unit and host.exists(DISABLING_FILE):  # made since systemd tested the condition
+            return 0
     with lock.RunLock(host):
         host.early = by_unit and stage is units.LOCAL and _is_before_sysinit(host)
         is_new_boot = host.early or (
@@ -109,10 +116,10 @@ def _run_stages(boot: Boot) -> Boot:
     masked, own_unit = ordering.customised(host, boot.first) if boot.by_unit else (set(), set())
     for stage in units.STAGES[units.STAGES.index(boot.first) :]:
         if stage is not boot.first and stage not in masked and not boot.obstacle:
-            jobs = None if stage in own_unit else _jobs_that_need_not_wait(boot, stage)
-            if jobs is None:
+            ready = None if stage in own_unit else _jobs_that_need_not_wait(boot, stage)
+            if ready is None:
                 break
-            boot = boot._replace(jobs=jobs)
+            boot = boot._replace(jobs=ready)
         if stage not in masked and (stage is boot.first or not boot.obstacle):
             boot = _run_one(boot._replace(stage=stage))
         _tell_systemd(boot, stage)
@@ -153,15 +160,15 @@ def _jobs_that_need_not_wait(boot: Boot, stage: units.Stage) -> list[runner.Job]
         return None
     if stage is units.FINAL and host.exists(units.USB_SEEDS):  # a receipt names the addresses
         return None
-    jobs = []
+    ready = []
     try:
         for job in running.due_jobs(boot, stage):
             if runner.waits_for(job):
                 return None
-            jobs.append(job)
+            ready.append(job)
     except Exception:
         return None  # the stage will meet the same trouble, and report it
-    return jobs
+    return ready
 
 
 def _run_one(boot: Boot) -> Boot:

@@ -10,7 +10,7 @@ import time
 
 from tiny_ci.boot import waiting
 from tiny_ci.boot.steps import Boot
-from tiny_ci.host import Host, jobs, services
+from tiny_ci.host import Host, jobs
 from tiny_ci.state import units
 
 SCHEDULED_SHUTDOWN = "/run/systemd/shutdown/scheduled"
@@ -21,7 +21,7 @@ def arrange(boot: Boot) -> None:
     host = boot.machine.host
     # A script may have run `clean`, to bake an image.
     is_due = host.exists(units.REBOOT) and boot.instance and host.is_dir(boot.instance.folder)
-    if is_due and not host.exists(SCHEDULED_SHUTDOWN) and not services.is_stopping(host):
+    if is_due and not host.exists(SCHEDULED_SHUTDOWN) and not jobs.is_stopping(host):
         boot.machine.report.say("Rebooting once the other units have started, for the new settings")
         unit = ["systemd-run", "--no-block", "--collect", f"--unit={units.REBOOT_UNIT}"]
         host.run([*unit, "/usr/bin/tiny-ci", "reboot", "--unit"])

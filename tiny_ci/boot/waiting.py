@@ -1,4 +1,4 @@
-"""Waiting for the rest of the system, and having it wait for us, without ordering cycles.
+"""Waiting for the rest of the system, without ordering cycles.
 
 Unit ordering is fixed before the boot starts. These waits look at systemd's jobs instead, so each
 can end as soon as the other side turns out to be waiting for us.
@@ -12,9 +12,10 @@ import time
 from collections.abc import Callable
 
 from tiny_ci.host import Host, jobs, processes, readiness
+from tiny_ci.host.jobs import SYSINIT
 from tiny_ci.state import lock, units
 
-SYSINIT, MULTI_USER = "sysinit.target", "multi-user.target"
+MULTI_USER = "multi-user.target"
 SECONDS_BETWEEN_NOTICES = 30
 WIZARD = "userconfig.service"  # Raspberry Pi OS's, which waits for someone at the keyboard
 # These wait for a network, or for the time from one, and so would stall an offline boot.
@@ -28,33 +29,6 @@ SIGNS_OF_THE_END = (
 LOOP = r"\b(while|until)\b|\bfor\b.*\b(in|seq)\b"
 BLOCKS = r"((cloud-init|tiny-ci)\b.* status|is-system-running)\b.* (--wait|--timeout|-\w*w)"
 LARGEST_SCRIPT = 1 << 16
-
-
-def hold_services(host: Host) -> int:
-    """Keep sysinit.target waiting until the network stage is done, or needs what follows it."""
-    next_look = time.monotonic() + 0.5
-    while not host.exists(units.RELEASED):
-        time.sleep(0.01)
-        if time.monotonic() > next_look:
-            if (cause := _cause_to_release(host)) is not None:
-                host.mkdir(os.path.dirname(units.RELEASED))
-                host.write_volatile(units.RELEASED, cause)
-            next_look = time.monotonic() + 1
-    return 0
-
-
-def _cause_to_release(host: Host) -> str | None:
-    queue, name = jobs.queue(host), units.NETWORK.unit
-    held = jobs.waiting_for(queue, SYSINIT)
-    if name not in queue or name in held:  # the image has ordered it so
-        return ""
-    awaited = jobs.awaited_by(queue[name])
-    # Such as sshd: the command would wait for ever, and the owner with it.
-    if behind_us := awaited & jobs.waiting_for(queue, name):
-        jobs.queue_anew(host, behind_us)
-    elif needed := sorted(awaited & held):
-        return f"a command waited for {needed[0]}; give systemctl --no-block, or use runcmd"
-    return None
 
 
 def for_mount(host: Host, unit: str) -> bool:

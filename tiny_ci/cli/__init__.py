@@ -15,7 +15,7 @@ UNIT_COMMANDS = {
     ("modules", "--mode=final", "--unit"): "final",
 }
 HELPER_UNITS: dict[tuple[str, ...], tuple[str, str]] = {
-    ("hold-services", "--unit"): ("tiny_ci.boot.waiting", "hold_services"),
+    ("hold-services", "--unit"): ("tiny_ci.boot.holding", "hold_services"),
     ("late-seed", "--unit"): ("tiny_ci.boot.late_seed", "pick_up"),
     ("reboot", "--unit"): ("tiny_ci.boot.rebooting", "reboot"),
 }

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from tiny_ci.engine.run import Run
 from tiny_ci.errors import Failure
-from tiny_ci.host import Host, programs, services
+from tiny_ci.host import Host, jobs, programs
 from tiny_ci.host.fs.tree import KERNEL_TREES, PROGRAM_FOLDERS
 from tiny_ci.host.shutdown_watch import ShutdownWatch
 from tiny_ci.state import lock
@@ -152,7 +152,7 @@ class Execution:
         return self.process.wait()
 
     def _judge(self, code: int, asked_to_stop: bool) -> None:
-        self.is_stopping = self.is_stopping or services.is_stopping(self.host)
+        self.is_stopping = self.is_stopping or jobs.is_stopping(self.host)
         self.may_stop_machine = self.is_stopping or asked_to_stop
         # A trap may exit with 0, though the script has not reached its end.
         has_finished = code == 0 and not self.was_ended

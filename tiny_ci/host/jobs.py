@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
+import time
 from typing import NamedTuple
 
-from tiny_ci.host import Host, processes, services
+from tiny_ci.host import Host, job_list, processes, services
+from tiny_ci.host.job_list import SECONDS_TO_ANSWER
 
-SECONDS_TO_ANSWER = 25
+SYSINIT = "sysinit.target"
+SHUTDOWN = ("shutdown.target", "final.target")  # the first is reached before the second
 WAITING_VERBS = ("start", "reload", "isolate", "--now")  # or the ends of such, as in try-restart
 
 
@@ -17,20 +20,19 @@ class Job(NamedTuple):
     cgroup: str
 
 
-def _listed(host: Host) -> list[list[str]]:
-    listed = host.query(["systemctl", "list-jobs", "--no-legend", "--full"], SECONDS_TO_ANSWER)
-    rows = (line.split() for line in listed.out.splitlines())
-    return [row for row in rows if len(row) == 4 and row[0].isdigit()]
-
-
 def running(host: Host) -> dict[str, bool]:
     """Each unit that has a job, and whether that job has begun."""
-    return {unit: state == "running" for _, unit, _, state in _listed(host)}
+    return {unit: state == "running" for _, unit, _, state in job_list.read(host)}
+
+
+def is_stopping(host: Host) -> bool:
+    listed = job_list.read(host) if services.is_booted(host) else []
+    return any(unit in SHUTDOWN and kind == "start" for _, unit, kind, _ in listed)
 
 
 def queue_anew(host: Host, units: set[str]) -> None:
     """Whoever waits for one of their jobs is told that it failed. The units still start."""
-    numbers = [number for number, unit, *_ in _listed(host) if unit in units]
+    numbers = [number for number, unit, *_ in job_list.read(host) if unit in units]
     if numbers:  # with none, it would cancel all
         host.query(["systemctl", "cancel", *numbers], SECONDS_TO_ANSWER)
         host.query(["systemctl", "start", "--no-block", "--", *units], SECONDS_TO_ANSWER)
@@ -67,3 +69,18 @@ def awaited_by(job: Job) -> set[str]:
         if "--no-block" not in argv and any(word.endswith(WAITING_VERBS) for word in argv)
     )
     return {services.full_name(word) for argv in blocking for word in argv[1:]}
+
+
+def wait_for(host: Host, units: set[str]) -> None:
+    """As `After=` would. One that is itself waiting for our unit is not waited for."""
+    start = asked = time.monotonic()
+    next_look = 0.1
+    while pending := {unit: begun for unit, begun in running(host).items() if unit in units}:
+        now = time.monotonic()
+        if now - start > next_look and not all(pending.values()):
+            units = units - waiting_for(queue(host), os.path.basename(processes.own_cgroup()))
+            next_look = 2 * (now - start)
+        # Each question takes systemd from its work, and a slow machine for longer.
+        time.sleep(min(max(2 * (now - asked), (now - start) / 8), 0.25))
+        asked = time.monotonic()
+    host.plain_folders.clear()

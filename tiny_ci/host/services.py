@@ -43,10 +43,6 @@ def is_active(host: Host, name: str) -> bool:
     return state in ("active", "activating", "reloading")
 
 
-def is_stopping(host: Host) -> bool:
-    return is_booted(host) and "stopping" in host.query(["systemctl", "is-system-running"]).out
-
-
 def enable(host: Host, name: str) -> bool:
     return not is_enabled(host, name) and _switch(host, "enable", name)
 

@@ -1,0 +1,89 @@
+"""Asking systemd for its jobs. Starting systemctl costs ten times as much as the question itself.
+
+So root makes the D-Bus call ListJobs on the socket that systemctl uses, which needs no bus daemon.
+That socket is private to systemd, so systemctl is asked whenever it does not answer as expected.
+"""
+
+from __future__ import annotations
+
+import _socket
+import sys
+
+from tiny_ci.host import Host
+
+SOCKET = "/run/systemd/private"
+SECONDS_TO_ANSWER = 25
+GREETING = b"\0AUTH EXTERNAL 30\r\nBEGIN\r\n"  # "30" is uid 0
+WELCOME_SIZE = 37  # "OK", the server's id and a line end. A signal may follow at once.
+# A method call with no body, and three header fields: the path, the interface and the member.
+CALL = (
+    b"l\1\0\1\0\0\0\0\1\0\0\0\x69\0\0\0"
+    b"\1\1o\0\x19\0\0\0/org/freedesktop/systemd1\0\0\0\0\0\0\0"
+    b"\2\1s\0\x20\0\0\0org.freedesktop.systemd1.Manager\0\0\0\0\0\0\0\0"
+    b"\3\1s\0\x08\0\0\0ListJobs\0\0\0\0\0\0\0\0"
+)
+METHOD_RETURN, SIGNAL = 2, 4
+
+
+def read(host: Host) -> list[list[str]]:
+    """Each job's number, unit, type and state."""
+    host.require_running()
+    try:
+        return _jobs(_ask())
+    except OSError:
+        listed = host.query(["systemctl", "list-jobs", "--no-legend", "--full"], SECONDS_TO_ANSWER)
+        rows = (line.split() for line in listed.out.splitlines())
+        return [row for row in rows if len(row) == 4 and row[0].isdigit()]
+
+
+def _ask() -> bytes:
+    """The body of the reply."""
+    link = _socket.socket(_socket.AF_UNIX)
+    try:
+        link.settimeout(SECONDS_TO_ANSWER)
+        link.connect(SOCKET)
+        link.sendall(GREETING)
+        if not _receive(link, WELCOME_SIZE).startswith(b"OK "):
+            raise ConnectionError
+        link.sendall(CALL)
+        kind = SIGNAL
+        while kind == SIGNAL:  # systemd sends them unasked
+            head = _receive(link, 16)
+            _receive(link, _padded(_number(head, 12), 8))
+            kind, body = head[1], _receive(link, _number(head, 4))
+        if kind != METHOD_RETURN:
+            raise ConnectionError
+        return body
+    finally:
+        link.close()
+
+
+def _receive(link: _socket.socket, size: int) -> bytes:
+    raw = b""
+    while len(raw) < size:
+        if not (more := link.recv(size - len(raw))):
+            raise ConnectionError
+        raw += more
+    return raw
+
+
+def _jobs(body: bytes) -> list[list[str]]:
+    """Its signature is a(usssoo): an array of structs, each a number and five strings."""
+    found, at = [], 8
+    while at < len(body):
+        row, at = [str(_number(body, at))], at + 4
+        for _ in range(5):
+            end = at + 4 + _number(body, at)
+            row.append(body[at + 4 : end].decode())
+            at = _padded(end + 1, 4)
+        found.append(row[:4])
+        at = _padded(at, 8)
+    return found
+
+
+def _number(raw: bytes, at: int) -> int:
+    return int.from_bytes(raw[at : at + 4], sys.byteorder)  # systemd writes in the machine's order
+
+
+def _padded(size: int, boundary: int) -> int:
+    return size + -size % boundary

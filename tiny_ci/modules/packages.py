@@ -84,9 +84,9 @@ def run(settings: Settings, context: Context) -> None:
             action = partial(snap.install, context, name, flags)
             provision.attempt(context, f"snap {name}", action, flags)
     if names and "mounts" in context.config:
-        from tiny_ci.modules import mounts
+        from tiny_ci.support import mounting
 
-        mounts.mount_waiting(context)
+        mounting.mount_waiting(context)
     if settings.reboot and (settings.upgrade or names or settings.snaps):
         _reboot_if_required(context, changes)
 

@@ -13,19 +13,19 @@ from tiny_ci.support import secret_files
 
 FOLDER = "/etc/cloud/credentials"
 # To the kernel's CIFS client, a doubled comma in a password is a comma.
-SECRET = re.compile(r"(?:^|,)\s*(pass2?|password2?|passwd|secret)=([^,](?:[^,]|,,)*)")
-USER = re.compile(r"(?:^|,)\s*user(?:name)?=([^,%]+)(?:%([^,]*))?")
-PASSWORD_IN_URL = re.compile(r"://[^/:@]*:[^/@]+@")
+SECRET = r"(?:^|,)\s*(pass2?|password2?|passwd|secret)=([^,](?:[^,]|,,)*)"
+USER = r"(?:^|,)\s*user(?:name)?=([^,%]+)(?:%([^,]*))?"
+PASSWORD_IN_URL = r"://[^/:@]*:[^/@]+@"
 
 
 def split(device: str, point: str, kind: str, options: str) -> tuple[str, dict[str, str]]:
     """The options without their secrets, and the text of the file that they name instead."""
-    secrets = {name: text.replace(",,", ",").rstrip() for name, text in SECRET.findall(options)}
-    rest = SECRET.sub("", options)
-    user = USER.search(rest)
+    secrets = {name: text.replace(",,", ",").rstrip() for name, text in re.findall(SECRET, options)}
+    rest = re.sub(SECRET, "", options)
+    user = re.search(USER, rest)
     if user and user[2]:
         secrets.setdefault("password", user[2])
-    has_url = PASSWORD_IN_URL.search(device)
+    has_url = re.search(PASSWORD_IN_URL, device)
     if not secrets and not has_url:
         return options, {}
     path = f"{FOLDER}/mount-{digest((device, point))}"
@@ -33,7 +33,7 @@ def split(device: str, point: str, kind: str, options: str) -> tuple[str, dict[s
     if not has_url and kind == "ceph" and "secret" in secrets:
         option, lines = "secretfile", [secrets["secret"]]
     elif not has_url and (kind in ("cifs", "smb3") or is_share):
-        option, rest = "credentials", USER.sub("", rest)
+        option, rest = "credentials", re.sub(USER, "", rest)
         lines = [f"username={user[1].strip()}"] if user else []
         for name, text in secrets.items():
             lines.append(f"password2={text}" if name.endswith("2") else f"password={text}")

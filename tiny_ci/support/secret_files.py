@@ -10,13 +10,17 @@ from tiny_ci.engine.context import Context, Kind
 from tiny_ci.host import Host
 from tiny_ci.state.ledger import digest
 
-PASSWORD = re.compile(r"://[^/\s]*@|password\s*=", re.IGNORECASE)
+PASSWORD = r"(?i)://[^/\s]*@|password\s*="
 SIGNS = (
     r"(?i)(?<!lock[_-])(?<!set[_-])passw(or)?d|admin_pass|passphrase|psk|token|secret|credential"
     r"|private.?key|auth.?key|api.?key|ssh.import.id|(ssh|ecdsa)-\S+\s+AAAA|://[^/\s]*@"
     r"|permissions\W+(0?o?[4-7][0-7]0|384|256|416|448)\b"
 )
 NEW, THERE = "new", "there"  # the details of a SHARED or OPEN file: how it was before
+
+
+def has_password(text: str) -> bool:
+    return bool(re.search(PASSWORD, text))
 
 
 def looks_secret(text: str) -> bool:
@@ -32,7 +36,7 @@ def write(context: Context, path: str, text: str, ours: bool = True) -> bool:
 
 def write_settings(context: Context, path: str, text: str, ours: bool = True) -> None:
     """For a file that is secret only if it holds a password."""
-    if PASSWORD.search(text):
+    if has_password(text):
         write(context, path, text, ours)
     else:
         context.host.write(path, text)
@@ -83,7 +87,7 @@ def cleared(host: Host, things: Iterable[tuple[str, str]], *kinds: Kind) -> set[
     """The SHARED files whose secrets were lines of these kinds, which we took out."""
     names = [kind.name for kind in kinds]
     paths = {subject.rpartition(" ")[0] for kind, subject in things if kind in names}
-    return {(SHARED.name, path) for path in paths if not PASSWORD.search(host.text(path))}
+    return {(SHARED.name, path) for path in paths if not has_password(host.text(path))}
 
 
 def _was_there(host: Host, path: str) -> str:

@@ -12,7 +12,7 @@ from tiny_ci.host.kernel import unescape
 
 PATH = "/etc/fstab"
 TAG = "comment=cloudconfig"
-AFTER_US = re.compile(
+AFTER_US = (
     r"x-systemd\.(after|requires)="
     r"(tiny-ci-(local|network|config|final)|cloud-(init|init-(local|main|network)|config|final))"
     r"(\.service|\.target)?"
@@ -42,7 +42,7 @@ class Line(NamedTuple):
 
     @property
     def follows_us(self) -> bool:
-        return any(AFTER_US.fullmatch(option) for option in self.options.split(","))
+        return any(re.fullmatch(AFTER_US, option) for option in self.options.split(","))
 
     @property
     def is_block(self) -> bool:

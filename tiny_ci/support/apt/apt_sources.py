@@ -132,9 +132,7 @@ class Apt:
         for line in new:
             if line.split() not in (old.split() for old in lines):
                 lines.append(line)
-        with secret_files.holding_lines(
-            self.context, path, filter(secret_files.PASSWORD.search, new)
-        ):
+        with secret_files.holding_lines(self.context, path, filter(secret_files.has_password, new)):
             secret_files.write_settings(self.context, path, "\n".join([*lines, ""]), is_ours)
 
     def _write_keys(self, path: str, keys: list[Key]) -> None:

@@ -13,7 +13,7 @@ PACKAGE = Path(tiny_ci.__file__).parent
 # A part may import only those after it. The engine imports a module by the name in its row.
 ORDER = """
 __main__ cli commands bundle boot upgrade modules support engine network userdata sources state
-config fetch host record table errors limits __init__
+config fetch host record table errors late limits __init__
 """
 LEVEL = {part: level for level, part in enumerate(ORDER.split())}
 FILES = {

@@ -254,7 +254,7 @@ def test_of_a_repeated_key_the_last_counts_and_a_notice_says_so(image):
 
 def test_work_is_flushed_and_recorded_by_a_python_without_ctypes(image):
     image.seed("write_files: [{path: /srv/a, content: text}]")
-    cut_down = "import os; sys.modules['ctypes'] = None; os.sync = lambda: print('synced')"
+    cut_down = "import os; sys.modules['_ctypes'] = None; os.sync = lambda: print('synced')"
 
     run = image.process("init", before=cut_down)
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
 
-from tiny_ci import __version__, limits
+from tiny_ci import __version__, late, limits
 from tiny_ci.errors import Failure, Transient
 from tiny_ci.host import Host
 
@@ -44,6 +44,12 @@ class _Failed(Exception):
     def __init__(self, reason: str, reply: Any = None) -> None:
         super().__init__(reason)
         self.reply = reply
+
+
+def _urllib3() -> Any:
+    with late.Module("importlib.metadata", "version"):  # a third of the import, and for HTTP/2
+        import urllib3
+    return urllib3
 
 
 def shown(url: str) -> str:
@@ -125,11 +131,9 @@ class Fetcher:
 
     def _retry(self, request: _Request, spool: bool) -> tuple[int, BinaryIO]:
         """urllib3's Retry counts and times the tries. Inside urlopen it would miss a cut body."""
-        from urllib3.exceptions import MaxRetryError
-        from urllib3.util import Retry
-
+        urllib3 = _urllib3()
         end = time.monotonic() + (self.max_wait or float("inf"))
-        retry = Retry(total=self.tries - 1)
+        retry = urllib3.Retry(total=self.tries - 1)
         while True:
             attempt = _Attempt(self, _spool_file() if spool else io.BytesIO(), capped=not spool)
             try:
@@ -140,7 +144,7 @@ class Fetcher:
                 wait = max(self.pause, min(failure.retry_after, MAX_RETRY_AFTER))
                 try:
                     retry = retry.increment()
-                except MaxRetryError:
+                except urllib3.exceptions.MaxRetryError:
                     raise failure from None
             if time.monotonic() + wait >= end:
                 raise failure
@@ -150,23 +154,22 @@ class Fetcher:
         """Send `http:` requests to this Unix socket, whatever host they name."""
         import socket
 
-        import urllib3
+        urllib3 = _urllib3()
 
-        class Connection(urllib3.connection.HTTPConnection):
+        class Connection(urllib3.connection.HTTPConnection):  # type: ignore[name-defined,misc]
             def connect(connection) -> None:
                 connection.sock = socket.socket(socket.AF_UNIX)
                 connection.sock.settimeout(self.timeout)
                 connection.sock.connect(path)
 
-        class Pool(urllib3.HTTPConnectionPool):
+        class Pool(urllib3.HTTPConnectionPool):  # type: ignore[name-defined,misc]
             ConnectionCls = Connection
 
         self.pools[""] = manager = urllib3.PoolManager()
         manager.pool_classes_by_scheme = {"http": Pool}
 
     def pool(self, url: str) -> Any:
-        import urllib3
-
+        urllib3 = _urllib3()
         proxy = "" if self.metadata else _proxy(url)
         if proxy not in self.pools:
             self.pools[proxy] = (

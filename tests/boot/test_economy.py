@@ -1,6 +1,7 @@
 """Speed, guarded without a clock: how often Python starts, what it runs, and how much of it."""
 
-from tests.boot.harness import typical
+from tests.boot.harness import scenarios, typical
+from tests.support import clouds
 
 SPY = """\
 trace = os.open("/run/trace", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
@@ -9,7 +10,7 @@ def note(kind, name):
 def spy(event, arguments):
     if event == "subprocess.Popen":
         note("program", os.path.basename(arguments[1][0]))
-    elif event == "ctypes.dlsym":
+    elif event == "ctypes.dlsym/handle":
         note("call", arguments[1])
     elif event == "compile" and arguments[1].endswith(".py"):
         note("compiled", arguments[1])
@@ -48,11 +49,18 @@ def traced_boot(machine):
     return found
 
 
-def test_a_boot_pays_only_for_its_work(machine):
+def add_spy(machine):
     launcher = machine.read("usr/bin/tiny-ci")
     launcher = launcher.replace("from tiny_ci.cli", f"{SPY}from tiny_ci.cli")
     machine.write("usr/bin/tiny-ci", launcher.replace("os._exit", f"{ENDING}os._exit"), 0o755)
+
+
+def test_a_boot_pays_only_for_its_work(machine):
+    add_spy(machine)
     machine.seed_from(typical.SEED)
+    # Or the count would depend on how long the stage has to wait.
+    order = "[Unit]\nAfter=systemd-tmpfiles-setup.service\n"
+    machine.write("etc/systemd/system/cloud-init-local.service.d/a.conf", order)
 
     first, quiet = traced_boot(machine), traced_boot(machine)
 
@@ -61,12 +69,23 @@ def test_a_boot_pays_only_for_its_work(machine):
         "sh", "ssh-keygen", "ssh-keygen", "sshd", "tee", "useradd", "useradd", "visudo",
     ]  # fmt: skip
     assert HEAVY.intersection(first["import"]) == set()
-    assert sum(map(int, first["instructions"])) < 1_700_000  # of Python's, in both starts together
+    assert sum(map(int, first["instructions"])) < 1_550_000  # of Python's, in both starts together
     assert first["compiled"] == []
     # One at the end of each stage, and one before the command.
     assert first["call"].count("syncfs") == 5
 
     assert (quiet["start"], quiet["program"], quiet["call"]) == (["init"], [], [])
     ours = [name for name in quiet["import"] if name.startswith("tiny_ci")]
-    assert set(quiet["import"]) - set(ours) <= {"__future__", "_json", "errno", "fcntl", "_socket"}
+    assert set(quiet["import"]) - set(ours) <= {"_json", "_operator", "_socket", "errno", "fcntl"}
     assert int(quiet["instructions"][0]) < 310_000  # a tenth of them read the units' ordering
+
+
+def test_a_cloud_adds_only_what_its_requests_need(machine):
+    cloud = clouds.Ec2(typical.SEED.read_text())
+    scenarios.use_ec2(machine, cloud)
+    add_spy(machine)
+
+    first = traced_boot(machine)
+
+    assert sorted(first["start"]) == ["hold-services", "init", "init", "modules"]
+    assert {"importlib.metadata", "inspect", "tempfile"}.isdisjoint(first["import"])

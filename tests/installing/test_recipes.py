@@ -18,7 +18,8 @@ YOCTO = {
     "core": """__future__ argparse ast binascii codecs collections contextlib copy errno fnmatch
         functools grp importlib io ipaddress itertools marshal math os pathlib posixpath pwd re
         select shutil signal stat struct subprocess sys threading time traceback types typing
-        urllib zlib""",
+        urllib zlib _operator""",
+    "ctypes": "ctypes _ctypes",
     "compression": "gzip tarfile zipfile",
     "crypt": "hashlib",
     "io": "_socket socket ssl tempfile termios",
@@ -28,10 +29,7 @@ YOCTO = {
     "pickle": "pickletools",
     "pyyaml": "yaml",
     "shell": "shlex",
-    **{
-        n: n
-        for n in ("ctypes", "datetime", "difflib", "email", "fcntl", "syslog", "urllib3", "xml")
-    },
+    **{n: n for n in ("datetime", "difflib", "email", "fcntl", "syslog", "urllib3", "xml")},
 }
 # Buildroot's python3 has every other module always. A socket needs unicodedata for host names.
 OPTIONS = {
@@ -47,7 +45,7 @@ OPTIONS = {
     "PYTHON_URLLIB3": "urllib3",
 }
 # tiny-ci works without these; docs/embedded.md says how.
-OPTIONAL = {"ctypes", "jinja2", "ssl", "syslog"}
+OPTIONAL = {"ctypes", "_ctypes", "jinja2", "ssl", "syslog"}
 
 
 def imported():

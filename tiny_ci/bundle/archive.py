@@ -10,6 +10,8 @@ import marshal
 import zipfile
 import zlib
 from pathlib import Path
+from types import CodeType
+from typing import Any
 
 import tiny_ci
 from tiny_ci.bundle import finder, untyping
@@ -55,17 +57,17 @@ def code_file(packed: bytes) -> str:
 
 def byte_code(packed: bytes) -> dict[str, bytes]:
     """For the running Python: every module's byte-code, and a .pyc that makes it importable."""
-    files, index = unpack(packed), {}
+    files, index = unpack(packed), ""
     modules = {path: _compiled(text, path) for path, text in files.items() if path.endswith(".py")}
     code = dictionary = _dictionary(list(modules.values()))
     for path, raw in modules.items():
         name = path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-        packer = zlib.compressobj(9, zdict=dictionary)
+        packer = zlib.compressobj(9, wbits=finder.RAW, zdict=dictionary)
         piece = packer.compress(raw) + packer.flush()
-        index[name] = (len(piece), len(code), path.endswith("/__init__.py"))
+        index += f"\n{name} {len(piece)} {len(code)} {int(path.endswith('/__init__.py'))}"
         code += piece
     beside = f"os.path.dirname(__file__) + '/{code_file(packed)}'"
-    ending = f"sys.meta_path.insert(0, Finder({beside}, dict({tuple(index.items())!r})))\n"
+    ending = f"sys.meta_path.insert(0, Finder({beside}, {index!r}))\n"
     start = "tiny_ci/bundle/finder.py"
     header = importlib.util.MAGIC_NUMBER + b"\1\0\0\0" + bytes(8)  # never checked against a source
     loader = header + _compiled(files[start] + ending.encode(), start)
@@ -83,4 +85,12 @@ def _compiled(text: bytes, path: str) -> bytes:
     tree = untyping.without_types(ast.parse(text))
     for node in ast.walk(tree):  # a traceback needs only lines, and columns take much room
         vars(node).update(col_offset=-1, end_col_offset=-1, end_lineno=getattr(node, "lineno", 0))
-    return marshal.dumps(compile(tree, f"{ARCHIVE}/{path}", "exec", dont_inherit=True, optimize=2))
+    code = compile(tree, f"{ARCHIVE}/{path}", "exec", dont_inherit=True, optimize=2)
+    return marshal.dumps(_with_short_names(code))
+
+
+def _with_short_names(code: CodeType) -> CodeType:
+    """From Python 3.11 a function also has a dotted name, which no traceback shows."""
+    inner = (_with_short_names(c) if isinstance(c, CodeType) else c for c in code.co_consts)
+    short: dict[str, Any] = {"co_qualname": code.co_name} if hasattr(code, "co_qualname") else {}
+    return code.replace(co_consts=tuple(inner), **short)

@@ -5,9 +5,7 @@ The real one compiles a constructor for each class on every start. `untyping` do
 
 from __future__ import annotations
 
-
-def _field(index: int) -> property:
-    return property(lambda self: self[index])
+from _operator import itemgetter
 
 
 class Named(tuple[object, ...]):
@@ -16,7 +14,7 @@ class Named(tuple[object, ...]):
 
     def __init_subclass__(cls) -> None:
         for index, name in enumerate(cls._fields):
-            setattr(cls, name, _field(index))
+            setattr(cls, name, property(itemgetter(index)))
 
     def __repr__(self) -> str:
         fields = ", ".join(f"{name}={value!r}" for name, value in zip(self._fields, self))
@@ -29,4 +27,7 @@ class Named(tuple[object, ...]):
         return dict(zip(self._fields, self))
 
     def _replace(self, **changes: object) -> Named:
-        return type(self)(**{**self._asdict(), **changes})
+        new = tuple.__new__(type(self), map(changes.pop, self._fields, self))
+        if changes:
+            raise TypeError(f"{type(self).__name__} has no field {next(iter(changes))}")
+        return new

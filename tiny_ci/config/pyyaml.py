@@ -8,6 +8,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from tiny_ci import late
+
 __all__ = ["yaml"]
 _compile = re.compile
 
@@ -23,6 +25,7 @@ class _LatePattern:
 
 vars(re)["compile"] = _LatePattern
 try:
-    import yaml
+    with late.Module("base64"):  # only for !!binary
+        import yaml
 finally:
     vars(re)["compile"] = _compile

@@ -16,6 +16,7 @@ FLAGS = {
     **dict.fromkeys(("true", "yes", "on", "1"), True),
     **dict.fromkeys(("false", "no", "off", "0"), False),
 }
+CONTROL_CHARACTERS = {*map(chr, range(32)), *"\x7f\x85\u2028\u2029"} - {"\t"}
 
 
 class Config:
@@ -100,7 +101,7 @@ class Config:
     def line(self, default: str = "") -> str:
         """Text that is safe as one line of a file, without the blanks round it."""
         text = self.text(default).strip()
-        if any((char < " " and char != "\t") or char in "\x7f\x85\u2028\u2029" for char in text):
+        if not CONTROL_CHARACTERS.isdisjoint(text):
             self.problems.error(
                 self, "must be one line; remove the line break or control character"
             )

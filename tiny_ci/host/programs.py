@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
-import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from tiny_ci import late
 from tiny_ci.errors import Failure, ToolFailure, Transient
 from tiny_ci.host.fs.tree import PROGRAM_FOLDERS
+
+with late.Module("locale"):  # only for text pipes
+    import subprocess
 
 # What the system's tools print when the cause may pass.
 PASSING_SIGNS = (

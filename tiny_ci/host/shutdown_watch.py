@@ -9,9 +9,10 @@ from __future__ import annotations
 import os
 import select
 import time
+from contextlib import suppress
 from threading import Thread
 
-from tiny_ci.host import Host, processes
+from tiny_ci.host import Host, libc, processes
 
 VERBS = {"reboot", "poweroff", "halt", "kexec", "soft-reboot"}
 PROGRAMS = ("systemctl", "reboot", "poweroff", "halt", "shutdown", "init", "telinit")
@@ -49,17 +50,11 @@ class ShutdownWatch:
 
     def __enter__(self) -> ShutdownWatch:
         ended, self._end = os.pipe()
-        try:
-            import ctypes
-
-            libc = ctypes.CDLL(None)
-            events = libc.inotify_init1(os.O_CLOEXEC)
+        with suppress(ImportError, OSError, RuntimeError):  # no ctypes, inotify or thread
+            events = libc.call("inotify_init1", os.O_CLOEXEC)
+            Thread(target=self._watch, args=(events, ended), daemon=True).start()
             for path in self.paths:
-                libc.inotify_add_watch(events, os.fsencode(path), IN_OPEN)
-            if events >= 0:
-                Thread(target=self._watch, args=(events, ended), daemon=True).start()
-        except (ImportError, RuntimeError):  # a cut-down Python, or no thread is allowed
-            pass
+                libc.call("inotify_add_watch", events, os.fsencode(path), IN_OPEN)
         return self
 
     def __exit__(self, *_: object) -> None:

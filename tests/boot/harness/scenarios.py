@@ -42,14 +42,18 @@ def more_user_data(project: Path, agent: str) -> bench.Figures:
     return found
 
 
+def use_ec2(machine: Machine, cloud: clouds.Ec2) -> None:
+    own = {"metadata_urls": [machine.serve(cloud).url], "strict_id": False, "max_wait": 5}
+    settings = {"datasource_list": ["Ec2"], "datasource": {"Ec2": own}}
+    machine.write("etc/cloud/cloud.cfg.d/95-mock.cfg", json.dumps(settings))
+
+
 def ec2(project: Path, agent: str) -> bench.Figures:
     cloud = clouds.Ec2(typical.SEED.read_text())
     # Where the firmware does not say AWS, cloud-init takes no token and polls the oldest version.
     cloud.token, cloud.files["/2009-04-04/meta-data/instance-id"] = None, cloud.instance_id
     with Machine(agent, project) as machine:
-        own = {"metadata_urls": [machine.serve(cloud).url], "strict_id": False, "max_wait": 5}
-        settings = {"datasource_list": ["Ec2"], "datasource": {"Ec2": own}}
-        machine.write("etc/cloud/cloud.cfg.d/95-mock.cfg", json.dumps(settings))
+        use_ec2(machine, cloud)
         bench.prepare(machine, user_data="")
         return {"Ec2 mock, ms": bench.timed_boot(machine)}
 

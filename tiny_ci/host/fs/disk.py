@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import BinaryIO
 
 from tiny_ci.errors import WrongKindOfFile
+from tiny_ci.host import libc
 from tiny_ci.host.fs import attributes
 
 Owner = tuple[int, int]
@@ -269,16 +270,16 @@ class Disk:
             os.close(descriptor)
 
     def flush_filesystem(self, path: str) -> None:
-        try:
-            import ctypes
-        except ImportError:  # a cut-down Python has no other way to call syncfs
-            os.sync()
-            return
         descriptor = self.descriptor(path, os.O_RDONLY)
-        failed = ctypes.CDLL(None, use_errno=True).syncfs(descriptor)
-        os.close(descriptor)
-        if failed:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), path)
+        try:
+            libc.call("syncfs", descriptor)
+        except ImportError:  # a cut-down Python has no other way to call it
+            os.sync()
+        except OSError as error:
+            error.filename = path
+            raise
+        finally:
+            os.close(descriptor)
 
     def _clear_draft(self, folder: int, name: str) -> str:
         draft = f".{name[:50]}{self.draft_suffix}"

@@ -14,6 +14,7 @@ from tiny_ci.errors import Failure, describe
 from tiny_ci.host import Host, placing
 from tiny_ci.host.fs.change import Change
 from tiny_ci.host.fs.disk import CHUNK
+from tiny_ci.host.fs.tree import is_within
 
 PRESERVE = "preserve"
 
@@ -72,7 +73,7 @@ def _steps(host: Host, source: str, target: str, options: Options) -> Iterator[S
 def _walk(source: str, target: str, above: tuple[str, ...]) -> Iterator[Step]:
     """Links are followed; one that leads nowhere, or round in a circle, is copied as a link."""
     real = os.path.realpath(source)
-    circles = any(f"{folder}/".startswith(real.rstrip("/") + "/") for folder in above)
+    circles = any(is_within(folder, real) for folder in above)
     if os.path.islink(source) and (circles or not os.path.exists(source)):
         yield source, target, _link
     elif os.path.isdir(source):

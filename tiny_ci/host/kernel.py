@@ -6,6 +6,7 @@ import os
 import time
 
 from tiny_ci.host import Host
+from tiny_ci.host.fs.tree import is_within
 
 # A tool that fails frees what it had written, so a filesystem this full may have been the cause.
 FEW_BYTES, FEW_INODES = 1 << 20, 16
@@ -127,7 +128,5 @@ def is_in_memory(host: Host, path: str) -> bool:
 
 
 def holding(host: Host, path: str) -> Mount | None:
-    above = [
-        mount for mount in mounts(host) if f"{path}/".startswith(f"{mount.point.rstrip('/')}/")
-    ]
+    above = [mount for mount in mounts(host) if is_within(path, mount.point)]
     return max(reversed(above), key=lambda mount: len(mount.point), default=None)

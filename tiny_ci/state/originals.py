@@ -12,6 +12,7 @@ from collections.abc import Callable
 
 from tiny_ci.host import Host
 from tiny_ci.host.fs.disk import Recorder
+from tiny_ci.host.fs.tree import is_within
 from tiny_ci.state import codec, instances, resets, roots
 from tiny_ci.state.layout import CONFIG_CACHE, LOG, Layout
 from tiny_ci.state.ledger import digest
@@ -131,9 +132,7 @@ class Originals(Recorder):
     def _is_recorded(self, path: str) -> bool:
         if path.startswith(self.passing):  # of the state, only the scripts that a boot runs
             return path.startswith(self.scripts) and "/" in path.removeprefix(self.scripts)
-        return not any(
-            f"{own}/".startswith(f"{path}/") for own in (self.layout.state, CONFIG_CACHE)
-        )
+        return not any(is_within(own, path) for own in (self.layout.state, CONFIG_CACHE))
 
     def _keep(self, path: str, stays: bool) -> None:
         disk, info, is_away = self.host.disk, self.host.disk.stat(path), self._is_away(path)

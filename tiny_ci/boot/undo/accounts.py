@@ -7,11 +7,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Optional
 
-from tiny_ci.boot.undo.files import Undoing, is_within
+from tiny_ci.boot.undo.files import Undoing
 from tiny_ci.boot.undo.records import Records
 from tiny_ci.host.accounts import account_files, user_db
 from tiny_ci.host.accounts.account_files import Rows
 from tiny_ci.host.accounts.user_db import GROUP, GSHADOW, PASSWD
+from tiny_ci.host.fs.tree import is_within
 from tiny_ci.state import codec
 from tiny_ci.state.originals import ACCOUNT_FILES, ACCOUNTS, HOME, PATH, is_persons
 

@@ -18,6 +18,7 @@ from tiny_ci.engine.runner import RESULTS
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host, placing, services
 from tiny_ci.host.accounts import user_db
+from tiny_ci.host.fs.tree import is_within
 from tiny_ci.host.storage import fstab
 from tiny_ci.state import instance_data, instances, lock, originals, resets, roots, status, units
 from tiny_ci.state.layout import LOG, RUN
@@ -75,7 +76,7 @@ def past(machine: Machine) -> Past:
             if not takeover.pickled_strings(host, folder):
                 things.made[CLOUD_INIT.name, "logins"] = ""
         for place in seed_secrets.places(host, folder):
-            if not f"{place}/".startswith(f"{layout.cloud}/"):
+            if not is_within(place, layout.cloud):
                 things.made[seed_secrets.SEED.name, place] = ""
     with suppress(OSError, Failure):
         if _has_unrecorded_logins(host, things):

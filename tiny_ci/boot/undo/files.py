@@ -12,6 +12,7 @@ from tiny_ci.config.problems import ERROR
 from tiny_ci.engine.machine import Machine
 from tiny_ci.errors import Failure, Skip, describe
 from tiny_ci.host import Host, kernel
+from tiny_ci.host.fs.tree import is_within
 from tiny_ci.host.packages import package_db
 from tiny_ci.host.storage import blocks, fstab
 from tiny_ci.state import instances, originals
@@ -19,10 +20,6 @@ from tiny_ci.state import instances, originals
 BARE_ROOT = "/run/tiny-ci-bare-root"  # not in /run/cloud-init, which `clean` empties
 SET_ASIDE = (".dpkg-old", ".ucf-old", ".rpmsave", ".rpmorig", ".pacsave")
 NOT_INSTALLED = (".dpkg-dist", ".ucf-dist", ".rpmnew", ".pacnew", "-opkg")
-
-
-def is_within(path: str, folder: str) -> bool:
-    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
 def shares(host: Host) -> set[str]:

@@ -8,7 +8,7 @@ from typing import Any
 from tiny_ci.boot import identity
 from tiny_ci.boot.undo import cleaning, inherited, records, traces
 from tiny_ci.boot.undo.accounts import Accounts
-from tiny_ci.boot.undo.files import Undoing, is_within, shares
+from tiny_ci.boot.undo.files import Undoing, shares
 from tiny_ci.boot.undo.records import Records
 from tiny_ci.config.problems import NOTICE
 from tiny_ci.config.values import Config
@@ -17,6 +17,7 @@ from tiny_ci.engine.run import Mode, new_run, reader_for
 from tiny_ci.errors import MustWait
 from tiny_ci.host import Host, services
 from tiny_ci.host.fs.disk import Recorder
+from tiny_ci.host.fs.tree import is_within
 from tiny_ci.host.storage import fstab
 from tiny_ci.record import Record
 from tiny_ci.sources import SIGNERS, has_signers, search

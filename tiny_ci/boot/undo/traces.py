@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from tiny_ci.boot.undo.accounts import Accounts
-from tiny_ci.boot.undo.files import Undoing, is_within
+from tiny_ci.boot.undo.files import Undoing
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
 from tiny_ci.host.accounts import user_db
+from tiny_ci.host.fs.tree import is_within
 from tiny_ci.state import instances, originals
 from tiny_ci.state.ledger import MADE, NOTE, Ledger
 from tiny_ci.state.originals import BAKED_PATH, KEY_FILES, PATH

@@ -18,6 +18,11 @@ KERNEL_TREES = ("/proc/", "/sys/")
 MAX_LINKS = 40
 
 
+def is_within(path: str, folder: str) -> bool:
+    """By their names alone. A folder is within itself."""
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
+
+
 class PlantedLink(WrongKindOfFile):
     """A link that an unprivileged user could have pointed anywhere."""
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tiny_ci.host import Host
+from tiny_ci.host.fs.tree import is_within
 from tiny_ci.host.kernel import unescape
 
 PATH = "/etc/fstab"
@@ -101,7 +102,7 @@ def decoded(field: str) -> str:
 def _needs(line: Line, other: Line) -> bool:
     """Whether `other` holds its mount point, its source or a path among its options."""
     paths = (line.place, line.device, *re.findall(r"/[^,:]*", line.options))
-    return other != line and any(f"{path}/".startswith(f"{other.place}/") for path in paths)
+    return other != line and any(is_within(path, other.place) for path in paths)
 
 
 def _is_ours(row: str) -> bool:

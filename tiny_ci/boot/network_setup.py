@@ -9,7 +9,8 @@ from typing import Any
 from tiny_ci.config import locate
 from tiny_ci.config.problems import ERROR, NOTICE, Problems
 from tiny_ci.config.values import Config
-from tiny_ci.engine.context import Context, Tally
+from tiny_ci.engine.context import Context
+from tiny_ci.engine.entries import Tally
 from tiny_ci.engine.run import Run
 from tiny_ci.errors import Failure, describe
 from tiny_ci.host import Host, links, readiness, services

@@ -8,7 +8,8 @@ from tiny_ci.boot import identity
 from tiny_ci.config.problems import ERROR, WARNING, Problems
 from tiny_ci.config.values import Config
 from tiny_ci.engine import runner
-from tiny_ci.engine.context import Context, Tally
+from tiny_ci.engine.context import Context
+from tiny_ci.engine.entries import Tally
 from tiny_ci.engine.machine import Machine
 from tiny_ci.engine.run import Run
 from tiny_ci.errors import Failure, MustWait, Skip, describe

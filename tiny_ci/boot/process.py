@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 
 from tiny_ci import __version__, upgrade
-from tiny_ci.boot import ordering, running, stages
+from tiny_ci.boot import instance_steps, ordering, running, stages
 from tiny_ci.boot.steps import Boot
 from tiny_ci.config.problems import ERROR
 from tiny_ci.engine import leftovers, runner
@@ -184,7 +184,7 @@ def _run_one(boot: Boot) -> Boot:
     ]
     if missing and not boot.obstacle:
         boot = boot._replace(obstacle=f"the next boot goes on from the {missing[0].name} stage")
-    boot = stages.redirect_output(stages.resume_instance(boot))
+    boot = stages.redirect_output(instance_steps.resume_instance(boot))
     up = f"at {timestamp()}. Up {kernel.uptime():.2f} seconds."
     report.announce(f"Cloud-init v. {__version__} running '{stage.banner}' {up}")
     report.event("start", "", f"running {stage.banner}")

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tiny_ci import __version__, limits, table, upgrade
-from tiny_ci.boot import identity, networking, new_root, reapply, reset_requests, running
+from tiny_ci import __version__, table, upgrade
+from tiny_ci.boot import (
+    identity,
+    instance_steps,
+    networking,
+    new_root,
+    reapply,
+    reset_requests,
+    running,
+)
 from tiny_ci.boot.steps import Boot, record_work, step
 from tiny_ci.config.problems import ERROR, NOTICE, WARNING, Problems
 from tiny_ci.engine import leftovers, runner
 from tiny_ci.engine.context import Context
-from tiny_ci.engine.machine import Instance, cache_system_config
-from tiny_ci.engine.run import Run, read_files
-from tiny_ci.errors import MustWait, describe
+from tiny_ci.engine.machine import cache_system_config
+from tiny_ci.engine.run import read_files
 from tiny_ci.host import kernel
-from tiny_ci.record import UserData
-from tiny_ci.state import instance_data, instances, output, roots, units
-from tiny_ci.state.layout import Layout
+from tiny_ci.state import instance_data, instances, output, units
 from tiny_ci.state.ledger import CONSUME, FILE, FOLLOWED, NOTE, OUTCOME
 from tiny_ci.state.report import timestamp
 from tiny_ci.support.ssh import key_check, overrides
@@ -47,7 +52,7 @@ def finish_reset(boot: Boot) -> Boot:
 def reset_on_request(boot: Boot) -> Boot:
     """Once the seed is found, since the request may lie beside it."""
     after = reset_requests.obey(boot)
-    return after if after.machine is boot.machine else find_instance(after)
+    return after if after.machine is boot.machine else instance_steps.find_instance(after)
 
 
 @step("clear the last boot's marks")
@@ -74,122 +79,10 @@ def make_up_for_local_stage(boot: Boot) -> Boot:
     return run_steps(boot._replace(stage=units.LOCAL, is_new_boot=True))._replace(stage=boot.stage)
 
 
-@step("read the stored instance")
-def resume_instance(boot: Boot) -> Boot:
-    """Take up the instance that an earlier process of this boot found."""
-    return boot if boot.instance else _with_instance(boot, identity.confirmed(boot.machine))
-
-
-@step("find the instance")
-def find_instance(boot: Boot) -> Boot:
-    if boot.instance or boot.no_datasource:
-        return boot
-    host = boot.machine.host
-    try:
-        instance = identity.identify(boot.machine, online=False, force=boot.force)
-    except MustWait:
-        if boot.stage is units.LOCAL:
-            return boot
-        is_brief = identity.can_do_without_network(boot.machine)
-        running.wait_for_network(boot, to_fetch=True, is_brief=is_brief)
-        instance = identity.identify(boot.machine, online=True, force=boot.force)
-    if not instance:
-        boot.machine.report.log("No instance datasource found.", "INFO")
-        host.discard(units.ENABLED)
-        host.write_volatile(units.NO_DATASOURCE, "")
-        return boot._replace(no_datasource=True)
-    if not boot.is_new_boot and boot.stage is units.LOCAL and _is_new(boot, instance):
-        boot.status.forget_later_stages()
-    return _with_instance(boot, instance)
-
-
-def _is_new(boot: Boot, instance: Instance) -> bool:
-    known = boot.machine.known
-    return not known or known.record.instance_id != instance.record.instance_id
-
-
-def _with_instance(boot: Boot, instance: Instance | None) -> Boot:
-    if not instance:
-        return boot
-    machine, layout = boot.machine, boot.machine.layout
-    boot.status.v1["datasource"] = instance.record.description
-    if layout.state != layout.cloud and (fault := instances.fault_at(machine.host, layout.cloud)):
-        machine.report.problem(ERROR, f"no state is kept, and no command runs: {fault}")
-        # State that is out of reach may say that the commands have run.
-        mode = boot.mode._replace(runs_commands=False)
-        boot = boot._replace(machine=machine._replace(layout=Layout(layout.state)), mode=mode)
-    return boot._replace(instance=instance)
-
-
-@step("find the instance again")
-def recover_instance(boot: Boot) -> Boot:
-    """An earlier stage of this boot found the instance, but had nowhere to store it."""
-    is_stored = boot.instance and boot.instance.user_data
-    if is_stored or boot.has_read_user_data or not boot.machine.host.exists(identity.CONFIRMED):
-        return boot
-    return read_user_data(find_instance(boot))
-
-
-@step("read the user-data")
-def read_user_data(boot: Boot) -> Boot:
-    """In the local stage, only if that needs no network and runs none of the user's code."""
-    if boot.has_read_user_data or not (instance := boot.instance):
-        return boot
-
-    def wait(to_fetch: bool) -> None:
-        if boot.stage is units.LOCAL:
-            raise MustWait
-        running.wait_for_network(boot, to_fetch)
-
-    try:
-        return _read_user_data(boot, instance, wait)._replace(has_read_user_data=True)
-    except MustWait:
-        return boot
-
-
-def _read_user_data(boot: Boot, instance: Instance, wait: Callable[[bool], None]) -> Boot:
-    record, stored, folder, ledger, _ = instance
-    if not record.whole and not record.user_data:
-        return boot
-    if stored and stored.complete and ledger.is_closed(CONSUME):
-        _run_hooks_again(boot.run, stored, wait)
-        if roots.RENDERED_FOR in ledger.notes:
-            from tiny_ci.boot import copied_disk
-
-            machine, instance = copied_disk.follow(boot.run, stored, wait)
-            return boot._replace(machine=machine, instance=instance)
-        return boot
-    from tiny_ci.boot.user_data import BootReader
-
-    reader = BootReader(boot.run, wait)
-    user_data = reader.read()
-    if not user_data.complete:
-        ledger.count_try(CONSUME)
-        user_data = user_data._replace(complete=ledger.tries(CONSUME) >= limits.BOOTS_TO_TRY)
-    try:
-        instances.save_user_data(boot.machine.host, folder, user_data)
-        if user_data.complete and not ledger.is_closed(CONSUME):
-            ledger.close(CONSUME, runner.CHANGED)
-    except OSError as error:  # it is used all the same
-        boot.machine.report.problem(ERROR, f"cannot store the user-data: {describe(error)}")
-    return boot._replace(machine=reader.machine, instance=instance._replace(user_data=user_data))
-
-
-def _run_hooks_again(run: Run, stored: UserData, wait: Callable[[bool], None]) -> None:
-    if (stored.boothooks or stored.handled) and run.machine.host.live:
-        wait(False)
-    for path in stored.boothooks:
-        Context(run, "boothook").run_command(path.rpartition("/")[2], [path])
-    for source in stored.handled:
-        from tiny_ci.boot.user_data import BootReader
-
-        BootReader(run, wait).replay_handlers(source)
-
-
 @step("run the modules that precede the network")
 def run_early_modules(boot: Boot) -> None:
     """So that a new instance's first DHCP request carries its host name."""
-    if boot.instance and (_is_new(boot, boot.instance) or boot.is_on_new_root):
+    if boot.instance and (instance_steps.is_new(boot, boot.instance) or boot.is_on_new_root):
         run = boot.run
         for row, frequency in runner.listed(run.settings(), table.INIT):
             if table.EARLY in row.traits and runner.is_due(run, row, frequency):
@@ -310,7 +203,7 @@ def check_logins(boot: Boot) -> None:
 @step("close the boot")
 def close_boot(boot: Boot) -> None:
     if boot.instance and boot.machine.host.is_dir(boot.instance.folder):
-        runner.report_unfinished(boot.run, boot.status.errors())
+        boot.machine.report.all(runner.unfinished(boot.instance, boot.status.errors()))
         reapply.remember(boot.run)
         finished = f"{kernel.uptime():.2f} - {timestamp()} - v. {__version__}\n"
         boot.machine.host.write_volatile(f"{boot.instance.folder}/boot-finished", finished)
@@ -345,10 +238,10 @@ STEPS: dict[units.Stage, tuple[Callable[[Boot], Boot], ...]] = {
         take_over_state,
         start_new_boot,
         new_root.recognise,
-        find_instance,
+        instance_steps.find_instance,
         reset_on_request,
         new_root.recognise,
-        read_user_data,
+        instance_steps.read_user_data,
         run_early_modules,
         configure_network,
         check_host_keys,
@@ -356,10 +249,10 @@ STEPS: dict[units.Stage, tuple[Callable[[Boot], Boot], ...]] = {
     ),
     units.NETWORK: (
         make_up_for_local_stage,
-        find_instance,
+        instance_steps.find_instance,
         new_root.recognise,
         configure_network,
-        read_user_data,
+        instance_steps.read_user_data,
         read_given_files,
         redirect_output,
         show_network,
@@ -379,7 +272,7 @@ STEPS: dict[units.Stage, tuple[Callable[[Boot], Boot], ...]] = {
         report_to_datasource,
     ),
     units.CONFIG: (
-        recover_instance,
+        instance_steps.recover_instance,
         read_given_files,
         running.run_modules,
         running.keep_earlier_problems,
@@ -387,9 +280,14 @@ STEPS: dict[units.Stage, tuple[Callable[[Boot], Boot], ...]] = {
         new_root.prepare_next,
         record_work,
     ),
-    units.INIT_MODULES: (recover_instance, read_given_files, running.run_modules, record_work),
+    units.INIT_MODULES: (
+        instance_steps.recover_instance,
+        read_given_files,
+        running.run_modules,
+        record_work,
+    ),
     units.FINAL: (
-        recover_instance,
+        instance_steps.recover_instance,
         read_given_files,
         running.run_modules,
         running.keep_earlier_problems,

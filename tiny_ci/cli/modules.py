@@ -7,6 +7,7 @@ import argparse
 from tiny_ci import table
 from tiny_ci.cli import init
 from tiny_ci.engine import runner
+from tiny_ci.engine.entries import ledger_for
 from tiny_ci.engine.machine import open_machine
 from tiny_ci.engine.run import Mode, new_run
 from tiny_ci.host import Host
@@ -31,6 +32,6 @@ def run(args: argparse.Namespace) -> int:
     print(f"{'MODULE':32}{'STAGE':8}{'FREQUENCY':19}LAST RESULT")
     for group in table.LIST_KEYS:
         for row, frequency in runner.listed(stored.settings(), group):
-            earlier = runner.ledger_for(stored, frequency).notes.get((OUTCOME, row.name), "-")
+            earlier = ledger_for(stored, frequency).notes.get((OUTCOME, row.name), "-")
             print(f"{row.name:32}{group:8}{frequency:19}{latest.get(row.name, earlier)}")
     return 0

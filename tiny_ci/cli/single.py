@@ -13,6 +13,7 @@ from tiny_ci.commands import by_hand
 from tiny_ci.config.problems import NOTICE, WARNING
 from tiny_ci.config.stack import picked, stack
 from tiny_ci.engine import runner
+from tiny_ci.engine.entries import ledger_for
 from tiny_ci.engine.machine import Machine
 from tiny_ci.engine.run import Run, new_run, read_files
 from tiny_ci.errors import Failure
@@ -104,7 +105,7 @@ def _run_now(request: Run, row: table.Row, frequency: str, files: list[str]) -> 
         ):
             hint = "give it with --file to use it"
             report.problem(WARNING, f"the seed has been edited since it was stored; {hint}")
-    if request.mode.resumes and runner.ledger_for(request, frequency).is_closed(row.name):
+    if request.mode.resumes and ledger_for(request, frequency).is_closed(row.name):
         outcome = runner.Outcome(row.name, runner.SKIPPED, f"it has run {frequency}", [])
     else:
         outcome = runner.execute(runner.prepare(request, row, frequency))

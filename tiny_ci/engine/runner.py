@@ -12,7 +12,9 @@ from tiny_ci.config.problems import ERROR, FAILED_ITEM, WARNING, Problems
 from tiny_ci.config.stack import Layer, stack
 from tiny_ci.config.values import Config
 from tiny_ci.engine import leftovers
-from tiny_ci.engine.context import Context, Tally
+from tiny_ci.engine.context import Context
+from tiny_ci.engine.entries import Tally, ledger_for
+from tiny_ci.engine.machine import Instance
 from tiny_ci.engine.run import Run
 from tiny_ci.errors import MustWait, Skip, describe
 from tiny_ci.host import NOT_RUNNING
@@ -120,10 +122,6 @@ def is_due(run: Run, row: table.Row, frequency: str) -> bool:
     # With the record lost, running a module on no data would use up its turn.
     is_open = not ledger_for(run, frequency).is_closed(row.name)
     return run.instance.record.whole and (is_open or is_asked)
-
-
-def ledger_for(run: Run, frequency: str) -> Ledger:
-    return run.instance.once_ledger if frequency == table.ONCE else run.instance.ledger
 
 
 def prepare(run: Run, row: table.Row, frequency: str) -> Job:
@@ -303,19 +301,19 @@ def results_of_this_boot(run: Run) -> dict[str, str]:
     return dict(line.partition(" ")[::2] for line in run.machine.host.text(RESULTS).splitlines())
 
 
-def report_unfinished(run: Run, already: Sequence[str]) -> None:
-    """Warn of what earlier boots left undone. What a new root still lacks is an error."""
-    for ledger in (run.instance.ledger, run.instance.once_ledger):
+def unfinished(instance: Instance, already: Sequence[str] = ()) -> Iterator[tuple[str, str]]:
+    """A warning of each thing that boots have left undone. What a new root lacks is an error."""
+    for ledger in (instance.ledger, instance.once_ledger):
         for (topic, _), texts in ledger.notes.items():
             if topic == FAILED_ITEMS:
-                run.machine.report.all((FAILED_ITEM, text) for text in texts.split("\n"))
+                yield from ((FAILED_ITEM, text) for text in texts.split("\n"))
         for (module, name), entry in ledger.unfinished().items():
             if entry.message and entry.message not in already:
                 # A script that a module saved has that module's name, and is rerun through it.
                 rerun = name if name in table.BY_NAME else module
                 hint = f"to try again, run `tiny-ci single --name {rerun}`"
                 level = ERROR if is_lost(ledger, module, entry) else WARNING
-                run.machine.report.problem(level, f"{entry.message}; {hint}")
+                yield level, f"{entry.message}; {hint}"
 
 
 def is_lost(ledger: Ledger, module: str, entry: Entry) -> bool:

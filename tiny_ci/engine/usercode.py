@@ -1,4 +1,4 @@
-"""Starting what the user wrote, and telling how it ended. `Context` sees that it runs only once."""
+"""Starting what the user wrote, and telling how it ended. `turns` sees that it runs only once."""
 
 from __future__ import annotations
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tiny_ci import table
 from tiny_ci.engine import runner, usercode
-from tiny_ci.engine.context import Context, Items, Tally
+from tiny_ci.engine.context import Context, Items
+from tiny_ci.engine.entries import Tally
 from tiny_ci.engine.machine import Instance, Machine
 from tiny_ci.engine.run import Mode, Run, new_run
 from tiny_ci.host import Host

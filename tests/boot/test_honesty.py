@@ -1,6 +1,7 @@
 """`done` is true: stages that die, work that must be tried again, failing items, and the logs."""
 
 import json
+import re
 
 import pytest
 
@@ -99,6 +100,25 @@ runcmd:
         True,
         True,
     )
+
+
+def test_a_warning_ends_as_soon_as_single_succeeds_and_not_before(machine):
+    machine.write("srv/code", "3")
+    machine.write("var/lib/cloud/scripts/per-instance/a", "#!/bin/sh\nexit $(cat /srv/code)", 0o755)
+    machine.seed("#cloud-config\nruncmd: ['(exit $(cat /srv/code))', 'true']\n")
+    machine.boot()
+    machine.poweroff()
+    machine.boot()
+
+    def rerun(name, code):
+        machine.run(f"echo {code} > /srv/code; tiny-ci single --name {name}")
+        shown = machine.run("tiny-ci status --long")
+        return shown.returncode, sorted(re.findall(r"(\S+): exited with (\d)", shown.stdout))
+
+    assert rerun("scripts_per_instance", 4) == (2, [("a", "4"), ("runcmd[0]", "3")])
+    assert rerun("runcmd", 5) == (2, [("a", "4"), ("runcmd[0]", "5")])
+    assert rerun("scripts_per_instance", 0) == (2, [("runcmd[0]", "5")])
+    assert rerun("runcmd", 0) == (0, [])
 
 
 def test_a_false_guard_is_no_failure_but_what_it_guards_can_be(machine):

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from tiny_ci import upgrade
 from tiny_ci.boot.undo import records
+from tiny_ci.engine import runner
 from tiny_ci.engine.machine import Instance, Machine, open_machine
 from tiny_ci.engine.run import Mode, new_run, reader_for
 from tiny_ci.errors import Failure, ShuttingDown
@@ -15,6 +16,7 @@ from tiny_ci.host import Host
 from tiny_ci.record import Record
 from tiny_ci.state import instances, originals
 from tiny_ci.state.lock import RunLock
+from tiny_ci.state.status import Status
 
 # Someone is there to read the result, and the machine may have been in use for long.
 BY_HAND = Mode(resumes=False, unattended=False, saves_commands=False, locks_passwords=False)
@@ -36,10 +38,20 @@ def locked_machine(host: Host, debug: bool, with_file: bool = False) -> Iterator
                 machine.keep_originals(by_hand=with_file or not machine.known)
             if with_file and not host.dry:
                 records.prune(machine)
+            standing = _standing_warnings(machine)
             yield machine
+            if standing and not host.dry:  # what this run has mended no longer degrades the boot
+                status = Status(host, machine.layout, new_boot=False)
+                status.revise(standing, _standing_warnings(machine))
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+def _standing_warnings(machine: Machine) -> dict[str, str]:
+    """Those that the next boot would give, by the ledgers as they are on disk."""
+    found = runner.unfinished(machine.instance(machine.known.record)) if machine.known else ()
+    return {" ".join(text.splitlines()): level for level, text in found}
 
 
 def stored_instance(machine: Machine) -> Instance:

@@ -95,6 +95,19 @@ class Status:
         if module:
             stage[OWNERS][text] = module
 
+    def revise(self, before: dict[str, str], now: dict[str, str]) -> None:
+        """Put `now` in place of the warnings `before`; each has levels by text. Errors stay."""
+        if not (gone := self.told & (before.keys() - now.keys())):
+            return
+        for stage in (self.v1[key] for key in STAGE_KEYS):
+            warnings = stage["recoverable_errors"].pop("WARNING", ())
+            if left := [text for text in warnings if text not in gone]:
+                stage["recoverable_errors"]["WARNING"] = left
+            stage["failed_commands"] = [t for t in stage["failed_commands"] if t not in gone]
+        for text in (text for text in now if text not in before):
+            self.add(now[text], text, "", STAGE_KEYS[-1])
+        self.save()
+
     def end(self, is_whole: bool) -> None:
         self.current["finished"] = kernel.uptime() if is_whole else None
         self.v1["stage"] = None

@@ -20,6 +20,7 @@ from tests.support.resetting import (
     reset,
     users,
 )
+from tests.support.signing import SIGNERS, new_key, public, sign
 from tests.support.slots import Device
 from tests.support.stopper import run_stopped
 
@@ -235,3 +236,52 @@ def test_so_it_does_where_the_updater_copies_the_state_and_the_homes(tmp_path, c
 
     assert (new.read("/etc/motd"), users(new)) == ("b", ["root"])
     assert holding(new, "s3cret") == holding(new, KEY.split()[1]) == ["/data/seed/user-data"]
+
+
+@pytest.mark.needs("ssh-keygen")
+@pytest.mark.parametrize(
+    ("resets", "trusted"),
+    [
+        (["file"], "new"),
+        (["file", "file"], "new"),
+        (["command"], "image"),
+        (["command", "file"], "image"),
+        (["file", "command"], "image"),
+        (["file", "rollback", "command"], "image"),
+    ],
+)
+def test_on_either_root_only_the_command_gives_back_the_images_signers(
+    tmp_path, capfd, image, resets, trusted
+):
+    device = Device(tmp_path, capfd)
+    slots = device.flash("a"), device.flash("b")
+    keys = {name: new_key(tmp_path / f"{name}-key") for name in ("image", "new")}
+    lines = {name: f"fleet {public(key).strip()}" for name, key in keys.items()}
+    for slot in slots:
+        slot.add(SIGNERS, lines["image"])
+
+    def signed_seed(user_data, signer, year):
+        device.seed(user_data, f"dev-{year}")
+        sign(device.slot.path("/data/seed"), keys[signer], year)
+
+    signed_seed(f"write_files: [{{path: {SIGNERS}, content: {lines['new']}}}]", "image", 2030)
+    for slot in slots:
+        device.boot(slot)
+        assert slot.read(SIGNERS) == lines["new"]
+    signer = "new"
+    for year, how in enumerate(resets, 2031):
+        if how == "rollback":
+            device.switch(slots[0])
+        elif how == "command":
+            reset(device.slot, "--force")
+            signer = "image"
+        else:
+            device.slot.add("/data/seed/tiny-ci-reset")
+        signed_seed(OWNER, signer, year)
+        assert device.boot().problems == []
+        assert device.slot.read("/data/seed/tiny-ci-reset") is None
+
+    for slot in slots:
+        booted = device.boot(slot)
+        assert (slot.read(SIGNERS), booted.problems) == (lines[trusted], [])
+        assert users(slot) == ["root", "owner"]

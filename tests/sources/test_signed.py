@@ -393,6 +393,7 @@ def test_a_reset_without_a_login_keeps_the_signers_that_a_seed_wrote(
     signed("own", user=f"#cloud-config\nwrite_files: [{{path: {SIGNERS}, content: {line}}}]\n")
     if not is_rotated:
         image.path(SIGNERS).unlink()
+    of_image = image.read(SIGNERS)
     booted(image)
     signed("stranger", 2031, OTHER)
     image.add(f"{BOOT}/tiny-ci-reset")
@@ -401,6 +402,8 @@ def test_a_reset_without_a_login_keeps_the_signers_that_a_seed_wrote(
     sign(image.path(BOOT), new, 2032)
     assert f"reset: kept: {SIGNERS}" in image.boot().out
     assert (stored(image).user_data, image.read(SIGNERS)) == (DATA.encode(), line)
+    assert image.cli("reset", "--yes", "--force").code == 0
+    assert image.read(SIGNERS) == of_image
 
 
 def test_a_strangers_stick_hides_no_signed_seed(image, disks, signed):

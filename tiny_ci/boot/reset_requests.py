@@ -28,7 +28,7 @@ def finish_earlier(boot: Boot) -> Boot:
     if has_records and originals.last_reset(host, originals.ON_ROOT) != progress.number:
         from tiny_ci.boot.undo import at_boot
 
-        boot = at_boot.catch_up_root(boot, progress.number)
+        boot = at_boot.catch_up_root(boot, progress)
     return boot
 
 

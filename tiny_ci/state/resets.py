@@ -18,6 +18,8 @@ class Resets(NamedTuple):
     phase: str = ""  # of one that is not finished
     spent: Sequence[str] = ()  # the requests that were obeyed, and are still there
     is_anonymous: bool = False  # the unfinished one was asked for without a login
+    # The earlier numbers since which no reset has had a login. A root at one keeps its signers.
+    anonymous_since: Sequence[int] = ()
 
 
 def read(host: Host, layout: Layout) -> Resets:

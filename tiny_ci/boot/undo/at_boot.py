@@ -19,8 +19,8 @@ def finish(boot: Boot, progress: Resets) -> Boot:
     return _reset(boot, undo, "this device was returned to its image")
 
 
-def catch_up_root(boot: Boot, number: int) -> Boot:
-    undo = partial(resetting.catch_up_root, boot.machine, number)
+def catch_up_root(boot: Boot, progress: Resets) -> Boot:
+    undo = partial(resetting.catch_up_root, boot.machine, progress)
     return _reset(boot, undo, "this root is from before a reset, and is now reset too")
 
 

@@ -33,6 +33,7 @@ from tiny_ci.upgrade.origins import GIVEN_BY
 DISK, MOVED, OWN_HOME = "data disk", "moved home", "own home"
 
 UNDONE = "undone"
+NEXT = "next"  # in a folder of records: the folder that takes its place after the reset
 LASTING = (
     "bootcmd", "runcmd", "packages", "package_upgrade", "snap", "ansible", "chef", "puppet",
     "salt_minion", "disk_setup", "fs_setup",
@@ -92,7 +93,9 @@ def carry_out(machine: Machine, progress: Resets) -> list[str]:
     host, layout, left = machine.host, machine.layout, []
     host.disk.recorder = Recorder()
     if not progress.phase:
-        progress = progress._replace(number=1 + int(os.urandom(6).hex(), 16), phase=UNDOING)
+        since = [*progress.anonymous_since, progress.number] if progress.is_anonymous else []
+        number = 1 + int(os.urandom(6).hex(), 16)
+        progress = progress._replace(number=number, phase=UNDOING, anonymous_since=since)
         try:
             resets.store(host, layout, progress)
         except OSError:
@@ -101,19 +104,28 @@ def carry_out(machine: Machine, progress: Resets) -> list[str]:
     if progress.phase == UNDOING:
         left = _undo_instance(machine, progress)
         resets.store(host, layout, progress._replace(phase=FORGETTING))
-    _forget(machine, progress.is_anonymous)
+    _forget(machine, progress)
     resets.store(host, layout, progress._replace(phase="", is_anonymous=False))
     return left
 
 
-def catch_up_root(machine: Machine, number: int) -> list[str]:
+def catch_up_root(machine: Machine, progress: Resets) -> list[str]:
     """Reset a root that was not in use at the last reset. All else may be the next owner's."""
     host = machine.host
     host.disk.recorder = Recorder()
     undoing = Undoing(machine, [], root_only=True)
-    _undo(undoing, [host.resolve(ON_ROOT)], None, number)
-    _drop_if_undone(host, ON_ROOT)
+    is_anonymous = originals.last_reset(host, ON_ROOT) in progress.anonymous_since
+    if is_anonymous:
+        _spare_signers(undoing)
+    _undo(undoing, [host.resolve(ON_ROOT)], None, progress.number)
+    _drop_if_undone(host, ON_ROOT, progress.number, is_anonymous)
     return undoing.lines()
+
+
+def _spare_signers(undoing: Undoing) -> None:
+    host = undoing.host
+    if has_signers(host):
+        undoing.spared[host.resolve(SIGNERS)] = "only `tiny-ci reset` changes whose seeds count"
 
 
 def _undo_instance(machine: Machine, progress: Resets) -> list[str]:
@@ -126,8 +138,8 @@ def _undo_instance(machine: Machine, progress: Resets) -> list[str]:
     disks = {point: "" for point in tagged | shares(host) if not is_within(state, point)}
     undoing = Undoing(machine, [*_noted(host, folders, DISK, disks)], root_only=False)
     undoing.kept.update(dict.fromkeys(undoing.data_disks, "it is a data disk"))
-    if progress.is_anonymous and has_signers(host):
-        undoing.spared[host.resolve(SIGNERS)] = "only `tiny-ci reset` changes whose seeds count"
+    if progress.is_anonymous:
+        _spare_signers(undoing)
     for step in (cleaning.logs, cleaning.journal):
         undoing.attempt(step, machine)
     earlier = inherited.find(machine)
@@ -214,8 +226,8 @@ def _remember_what_was_baked(machine: Machine) -> None:
     cleaning.store(machine, cleaning.Past(made, notes))
 
 
-def _forget(machine: Machine, is_anonymous: bool) -> None:
-    host, layout = machine.host, machine.layout
+def _forget(machine: Machine, progress: Resets) -> None:
+    host, layout, is_anonymous = machine.host, machine.layout, progress.is_anonymous
     memory = Ledger(host, layout.memory)
     for key in records.seeds_logins(machine):
         giver = (GIVEN_BY, " ".join(key))
@@ -224,8 +236,8 @@ def _forget(machine: Machine, is_anonymous: bool) -> None:
             memory.set(NOTE, giver, None)
     memory.commit()
     with host.unreported():
-        _drop_if_undone(host, ON_ROOT)
-        _drop_if_undone(host, originals.in_state(layout))
+        for folder in (ON_ROOT, originals.in_state(layout)):
+            _drop_if_undone(host, folder, progress.number, is_anonymous)
         cleaning.mark_host_keys(machine)
         # Whoever can ask for a reset without a login must not get round the refusal of old seeds.
         cleaning.state(machine, device.FILE, *([instances.NEWEST] if is_anonymous else []))
@@ -233,13 +245,29 @@ def _forget(machine: Machine, is_anonymous: bool) -> None:
     host.changed("state", f"the instance and its user-data in {layout.state}", "removed")
 
 
-def _drop_if_undone(host: Host, folder: str) -> None:
-    """All at once, since half of the records would give a wrong machine."""
-    host.remove(f"{folder}~")
+def _drop_if_undone(host: Host, folder: str, number: int, is_anonymous: bool) -> None:
+    """The records go all at once, since half of them would give a wrong machine."""
+    old = f"{folder}~"
     if host.link(originals.place(folder, UNDONE)):
-        host.move(folder, f"{folder}~")
-        if not host.dry:
-            host.remove(f"{folder}~")
+        host.remove(old)
+        host.remove(f"{folder}/{NEXT}")
+        if is_anonymous and not host.dry:
+            _carry_signers_record(host, host.resolve(folder), number)
+        host.move(folder, old)
+    if not host.dry:
+        host.move(f"{old}/{NEXT}", folder)
+        host.remove(old)
+
+
+def _carry_signers_record(host: Host, folder: str, number: int) -> None:
+    """The signers file was spared, and a later `tiny-ci reset` must still give back the image's."""
+    record, new = originals.place("", PATH, host.resolve(SIGNERS)), f"{folder}/{NEXT}"
+    if host.link(folder + record):
+        host.mkdir(new, 0o700)
+        originals.add(host, new, RESETS, "", number)
+        for name in (f"{record}.old", record):
+            if host.disk.stat(folder + name):
+                host.disk.clone(folder + name, new + name)
 
 
 def _settings(machine: Machine) -> Config:

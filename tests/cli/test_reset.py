@@ -7,6 +7,7 @@ import pty
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import pytest
 
@@ -32,7 +33,17 @@ from tests.support.resetting import (
 from tests.test_takeover import left_by_cloud_init
 
 pytestmark = needs_root
+NEXT_OWNER = f"users: [{{name: next, ssh_authorized_keys: ['{OTHER_KEY}']}}]"
 DISK = "mounts: [[/dev/sdz1, /disk, ext4]]\n"
+
+
+@contextmanager
+def undone_by_reset(image):
+    """After the block, a reset must give back the tree as it was before it."""
+    before = picture(image)
+    yield
+    reset(image)
+    assert picture(image) == before
 
 
 def test_a_reset_gives_back_the_image_and_leaves_no_secret(image):
@@ -57,16 +68,16 @@ def test_a_reset_gives_back_the_image_and_leaves_no_secret(image):
 def test_after_two_instances_a_reapply_and_an_apply_it_is_still_the_first_image(image):
     furnish(image)
     image.configure("tiny_ci: {reapply: true}")
-    before = picture(image)
-    image.boot(MANY)
-    image.boot("users: [second]\nwrite_files: [{path: /etc/motd, content: b}]", instance_id="i-2")
-    image.boot("users: [third]\nwrite_files: [{path: /etc/motd, content: c}]", instance_id="i-2")
-    image.apply("users: [fourth]\nwrite_files: [{path: /etc/hosts, content: d}]")
-    assert users(image)[-3:] == ["second", "third", "fourth"]
-
-    reset(image)
-
-    assert picture(image) == before
+    with undone_by_reset(image):
+        image.boot(MANY)
+        image.boot(
+            "users: [second]\nwrite_files: [{path: /etc/motd, content: b}]", instance_id="i-2"
+        )
+        image.boot(
+            "users: [third]\nwrite_files: [{path: /etc/motd, content: c}]", instance_id="i-2"
+        )
+        image.apply("users: [fourth]\nwrite_files: [{path: /etc/hosts, content: d}]")
+        assert users(image)[-3:] == ["second", "third", "fourth"]
 
 
 @pytest.mark.parametrize("next_id", ["i-1", "i-2"])
@@ -107,15 +118,11 @@ def test_a_builders_files_are_the_images_but_the_builders_key_does_not_come_back
 @pytest.mark.parametrize("boots_again", [False, True])
 def test_an_owners_clean_hides_nothing_from_a_reset(image, boots_again):
     furnish(image)
-    before = picture(image)
-    image.boot(MANY)
-    image.cli("clean")
-    if boots_again:
-        image.boot()
-
-    reset(image)
-
-    assert picture(image) == before
+    with undone_by_reset(image):
+        image.boot(MANY)
+        image.cli("clean")
+        if boots_again:
+            image.boot()
 
 
 def test_clean_all_leaves_no_original(image):
@@ -198,18 +205,15 @@ def test_the_owners_histories_and_credentials_go_from_the_images_homes(image):
     for path in ("/root/.bash_history", "/root/.ssh/id_fleet", "/root/.aws/config", "/var/tmp/x"):
         image.add(path, "the image's")
     image.add("/home/postgres/.ssh/known_hosts", "the image's")
-    before = picture(image)
-    image.boot(OWNER)
-    for path in (
-        "/root/.bash_history", "/root/.ssh/id_ed25519", "/root/.netrc", "/var/tmp/owners",
-        "/home/pi/.gnupg/key", "/home/pi/.python_history", "/home/postgres/.ssh/authorized_keys",
-    ):  # fmt: skip
-        image.add(path, "s3cret")
-    os.chown(image.path("/var/tmp/owners"), int(fields(image, "passwd", "owner")[2]), 0)
-
-    reset(image)
-
-    assert picture(image) == before
+    with undone_by_reset(image):
+        image.boot(OWNER)
+        for path in (
+            "/root/.bash_history", "/root/.ssh/id_ed25519", "/root/.netrc", "/var/tmp/owners",
+            "/home/pi/.gnupg/key", "/home/pi/.python_history",
+            "/home/postgres/.ssh/authorized_keys",
+        ):  # fmt: skip
+            image.add(path, "s3cret")
+        os.chown(image.path("/var/tmp/owners"), int(fields(image, "passwd", "owner")[2]), 0)
 
 
 def test_a_key_that_apply_baked_into_an_images_home_stays(image):
@@ -289,7 +293,7 @@ def test_homes_that_were_moved_to_a_disk_by_hand_stay_and_the_next_seed_takes_th
         assert "kept: /home/owner (a disk has been mounted over it)" in reset(image)
 
         assert image.read("/home/owner/data") == "precious"
-        image.boot(f"users: [{{name: next, ssh_authorized_keys: ['{OTHER_KEY}']}}]")
+        image.boot(NEXT_OWNER)
         assert image.read("/home/pi/.ssh/authorized_keys") == f"{OTHER_KEY}\n"
 
 
@@ -300,21 +304,19 @@ def test_a_home_on_a_file_server_is_untouched(image):
 
         assert "kept: /home/owner (it is on the data disk at /home)" in reset(image)
 
-        image.boot(f"users: [{{name: next, ssh_authorized_keys: ['{OTHER_KEY}']}}]")
+        image.boot(NEXT_OWNER)
         assert KEY in image.read("/home/owner/.ssh/authorized_keys")
 
 
 def test_records_of_files_that_have_come_and_gone_do_not_pile_up(image):
-    before = picture(image)
-    image.boot(OWNER)
-    for release in range(4):
-        files = ", ".join(f"{{path: /app/{release}/{number}}}" for number in range(200))
-        image.apply(f"write_files: [{files}]")
-        shutil.rmtree(image.path(f"/app/{release}"))
+    with undone_by_reset(image):
+        image.boot(OWNER)
+        for release in range(4):
+            files = ", ".join(f"{{path: /app/{release}/{number}}}" for number in range(200))
+            image.apply(f"write_files: [{files}]")
+            shutil.rmtree(image.path(f"/app/{release}"))
 
-    assert len(os.listdir(image.path("/var/lib/cloud/originals"))) < 1000
-    reset(image)
-    assert picture(image) == before
+        assert len(os.listdir(image.path("/var/lib/cloud/originals"))) < 1000
 
 
 def test_the_link_to_a_moved_state_is_no_change_of_the_instances(image):
@@ -421,12 +423,8 @@ def test_homes_and_files_on_the_devices_own_partition_are_reset(image):
     with mounted(image, "/home"):
         image.add("/home/app.conf", "the image's", 0o640)
         os.setxattr(image.path("/home/app.conf"), "trusted.origin", b"image")
-        before = picture(image)
-        image.boot(OWNER + "write_files: [{path: /home/app.conf, content: x}]")
-
-        reset(image)
-
-        assert picture(image) == before
+        with undone_by_reset(image):
+            image.boot(OWNER + "write_files: [{path: /home/app.conf, content: x}]")
 
 
 def test_a_file_that_cannot_be_given_back_is_an_error_and_a_second_try_does_it(image):

@@ -168,20 +168,16 @@ def _boot(host: Host, events: list[Event]) -> list[str]:
     userspace = seconds("UserspaceTimestampMonotonic")
     activated = seconds("InactiveExitTimestampMonotonic", units.LOCAL.unit)
     activation = {"Cloud-init activated by systemd at": date(power_on + activated)}
-    rows: dict[str, object]
+    kind, gap = "", round(activated - userspace, 6)
+    rows: dict[str, object] = {
+        "Kernel Started at": date(power_on),
+        "Kernel ended boot at": date(power_on + userspace),
+        "Kernel time to boot (seconds)": userspace,
+        **activation,
+        "Time between Kernel end boot and Cloud-init activation (seconds)": gap,
+    }
     if kernel.in_container(host):
-        kind, rows = (
-            "Container ",
-            {"Container started at": date(power_on + userspace), **activation},
-        )
-    else:
-        kind, gap = "", round(activated - userspace, 6)
-        rows = {
-            "Kernel Started at": date(power_on),
-            "Kernel ended boot at": date(power_on + userspace),
-            "Kernel time to boot (seconds)": userspace,
-            **activation,
-            "Time between Kernel end boot and Cloud-init activation (seconds)": gap,
-        }
+        kind = "Container "
+        rows = {"Container started at": date(power_on + userspace), **activation}
     rows["Cloud-init start"] = date((_boots(events) or [events])[-1][0]["timestamp"])
     return [f"-- Most Recent {kind}Boot Record --", *(f"    {k}: {v}" for k, v in rows.items())]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 
@@ -57,9 +56,8 @@ def worth_showing(outcomes: Iterable[Outcome]) -> Iterator[Outcome]:
     return (o for o in outcomes if (o.state, o.reason) != (SKIPPED, NOTHING_CONFIGURED))
 
 
-def counts(outcomes: Iterable[Outcome]) -> dict[str, int]:
-    found = Counter(outcome.state for outcome in outcomes)
-    return {state: found[state] for state in COUNTED}
+def counts(outcomes: list[Outcome]) -> dict[str, int]:
+    return {state: sum(outcome.state == state for outcome in outcomes) for state in COUNTED}
 
 
 def line(change: Change) -> str:

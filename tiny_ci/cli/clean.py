@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from tiny_ci.boot.undo import cleaning
+from tiny_ci.boot.undo import cleaning, history
 from tiny_ci.boot.user_data import SCRIPT
 from tiny_ci.cli import diffs
 from tiny_ci.config.problems import ERROR
@@ -21,6 +21,11 @@ from tiny_ci.state.lock import RunLock
 from tiny_ci.support import kinds
 
 EXAMPLE = "tiny-ci clean --all --root /mnt/image"
+VERBS = {
+    "command": ("would run", "ran"),
+    "emptied": ("would empty", "emptied"),
+    "removed": ("would remove", "removed"),
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -48,12 +53,12 @@ def run(args: argparse.Namespace) -> int:
     with RunLock(host):
         host.changes.clear()
         machine = open_machine(host)
-        past = cleaning.past(machine)
+        past = history.past(machine)
         _clean(machine, past, args)
-        found = cleaning.still_there(machine, past.made) if args.all else ()
+        found = history.still_there(machine, past.made) if args.all else ()
         left = [thing for path, thing in found if not host.spares(path)]
         if args.all and not (left or machine.report.failed):
-            _attempt(machine, partial(cleaning.memory, machine, past, bool(args.keep)))
+            _attempt(machine, history.forget, machine, past, bool(args.keep))
         host.flush()
     if args.reboot and not (left or machine.report.failed):
         host.run(["systemctl", "reboot"])
@@ -70,24 +75,43 @@ def run(args: argparse.Namespace) -> int:
     return int(machine.report.failed)
 
 
-def _clean(machine: Machine, past: cleaning.Past, args: argparse.Namespace) -> None:
-    def each(*steps: cleaning.Step) -> None:
-        for step in steps:
-            _attempt(machine, partial(step, machine))
-
-    # These make room on a full disk.
-    each(*([cleaning.logs] if args.logs or args.all else ()))
-    each(*([cleaning.journal] if args.all else ()))
+def _clean(machine: Machine, past: history.Past, args: argparse.Namespace) -> None:
+    host, attempt = machine.host, partial(_attempt, machine)
+    # The logs and the journal go first, which makes room on a full disk.
+    if args.logs or args.all:
+        attempt(cleaning.logs, host)
+    if args.all:
+        attempt(cleaning.journal, host)
     try:
         cleaning.remember(machine, past)  # early, so that a second try still knows
     except OSError:
-        each(cleaning.state, partial(cleaning.remember, things=past))
+        attempt(cleaning.state, machine)
+        attempt(cleaning.remember, machine, past)
     undone = {key: detail for key, detail in past.made.items() if args.all or key[0] == SCRIPT.name}
-    for undo in kinds.undoing(machine.host, undone, cleaning.KINDS):
-        _attempt(machine, undo)
-    each(*_steps(args))
-    for hook in cleaning.hooks(machine.host):
-        _attempt(machine, partial(_run_hook, machine.host, hook))
+    for undo in kinds.undoing(host, undone, history.KINDS):
+        attempt(undo)
+    _follow_options(machine, args)
+    attempt(cleaning.state, machine)
+    for hook in cleaning.hooks(host):
+        attempt(_run_hook, host, hook)
+
+
+def _follow_options(machine: Machine, args: argparse.Namespace) -> None:
+    host, attempt = machine.host, partial(_attempt, machine)
+    for name, steps in cleaning.CONFIGS.items():
+        for step in steps if {name, "all"} & {*args.configs} else ():
+            attempt(step, host)
+    if not (args.as_cloud_init or args.reboot or args.machine_id):
+        attempt(cleaning.machine_id_quietly, host)
+    if args.seed:
+        attempt(cleaning.seed, machine)
+    if args.machine_id:
+        attempt(cleaning.machine_id, host)
+    if args.all:
+        attempt(cleaning.seed, machine)
+        for step in cleaning.ALL:
+            attempt(step, host)
+        attempt(cleaning.reset_records, machine)
 
 
 def _run_hook(host: Host, hook: str) -> None:
@@ -98,19 +122,9 @@ def _run_hook(host: Host, hook: str) -> None:
             raise Failure(f"{hook} exited with {result.code}")
 
 
-def _steps(args: argparse.Namespace) -> list[cleaning.Step]:
-    chosen = (steps for name, steps in cleaning.CONFIGS.items() if {name, "all"} & {*args.configs})
-    steps = [step for steps in chosen for step in steps]
-    if not (args.as_cloud_init or args.reboot or args.machine_id):
-        steps.append(cleaning.machine_id_quietly)
-    steps += [step for flag, step in cleaning.EXTRAS.items() if getattr(args, flag)]
-    steps += cleaning.ALL if args.all else ()
-    return [*steps, cleaning.state]
-
-
-def _attempt(machine: Machine, step: Callable[[], object]) -> None:
+def _attempt(machine: Machine, step: Callable[..., object], *arguments: object) -> None:
     try:
-        step()
+        step(*arguments)
     except (OSError, Failure, Skip) as error:
         machine.report.problem(ERROR, describe(error))
 
@@ -118,12 +132,6 @@ def _attempt(machine: Machine, step: Callable[[], object]) -> None:
 def _line(change: Change, dry: bool) -> str:
     if change.skipped:
         return f"not run: {change.subject}"
-    if change.kind == "command":
-        would, did = "would run", "ran"
-    elif change.detail == "emptied":
-        would, did = "would empty", "emptied"
-    elif change.detail == "removed":
-        would, did = "would remove", "removed"
-    else:
-        would, did = "would edit", "edited"
+    action = "command" if change.kind == "command" else change.detail
+    would, did = VERBS.get(action, ("would edit", "edited"))
     return f"{would if dry else did}: {change.subject}"

@@ -23,13 +23,8 @@ from tiny_ci.state import instance_data, status
 from tiny_ci.state.layout import LOG, RUN
 
 EXAMPLE = "tiny-ci collect-logs --tarfile /tmp/report.tar.gz"
-JOURNAL = [
-    "journalctl",
-    "--no-pager",
-    "--output=short-precise",
-    "--unit=tiny-ci-*",
-    "--unit=cloud-*",
-]
+UNITS = ["--unit=tiny-ci-*", "--unit=cloud-*"]
+JOURNAL = ["journalctl", "--no-pager", "--output=short-precise", *UNITS]
 PROGRAMS = {
     "dmesg.txt": ["dmesg"],
     "journal.txt": [*JOURNAL, "--boot=0"],
@@ -71,10 +66,8 @@ def run(args: argparse.Namespace) -> int:
         os.remove(draft)
         raise
     print(f"Wrote {target}", file=sys.stderr)
-    advice = (
-        "It holds secrets" if whole else "Known secrets are left out, but scripts print anything"
-    )
-    print(f"{advice}: read it before you share it.", file=sys.stderr)
+    risk = "It holds secrets" if whole else "Known secrets are left out, but scripts print anything"
+    print(f"{risk}: read it before you share it.", file=sys.stderr)
     return 0
 
 

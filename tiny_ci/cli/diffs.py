@@ -8,7 +8,7 @@ import sys
 from collections.abc import Collection
 
 from tiny_ci.commands import masking
-from tiny_ci.host import Host
+from tiny_ci.host import Host, placing
 from tiny_ci.host.fs.change import Change
 
 COLOURS = {"+": 32, "-": 31, "@": 36}
@@ -25,7 +25,7 @@ def content(host: Host, change: Change, secrets: Collection[str] = ()) -> list[s
         return _shown(_lines(after or b""), secrets)
     if change.kind != "file" or change.detail not in ("created", "updated"):
         return []
-    if before is None or after is None or _is_in_private_folder(host, change.subject):
+    if before is None or after is None or placing.closed_by_folders(host.stat, change.subject):
         return ["(content hidden: the file is private or large)"]
     if b"\0" in before or b"\0" in after:
         return ["(binary content)"]
@@ -47,7 +47,7 @@ def printable(text: str) -> str:
 
 def _lines(raw: bytes) -> list[str]:
     *whole, rest = raw.decode(errors="backslashreplace").split("\n")
-    return [f"{line}\n" for line in whole] + [rest] * bool(rest)
+    return [f"{line}\n" for line in whole] + ([rest] if rest else [])
 
 
 def _shown(lines: list[str], secrets: Collection[str]) -> list[str]:
@@ -76,11 +76,3 @@ def _hunks(old: list[str], new: list[str], secrets: Collection[str]) -> list[str
 
 def _span(start: int, end: int) -> str:
     return str(end) if end - start == 1 else f"{start + (end > start)},{end - start}"
-
-
-def _is_in_private_folder(host: Host, path: str) -> bool:
-    while (path := os.path.dirname(path)) != "/":
-        info = host.stat(path)
-        if info and not info.st_mode & 0o001:
-            return True
-    return False

@@ -7,10 +7,6 @@ import argparse
 EXAMPLE = "tiny-ci features | grep -q NETWORK_CONFIG_V2"
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    """It has no option of its own."""
-
-
 def run(args: argparse.Namespace) -> int:
     print("NETWORK_CONFIG_V1\nNETWORK_CONFIG_V2")
     return 0

@@ -38,9 +38,8 @@ def run(args: argparse.Namespace) -> int:
         return _handle(host, links.Link(host, name).mac if args.udevaction == "add" else "")
     stored = _stored(host)
     if args.action == "enable":
-        host.write(
-            f"{stored.machine.layout.cloud}/{hotplug.SWITCH}", '{"scopes": ["network"]}', 0o640
-        )
+        switch = f"{stored.machine.layout.cloud}/{hotplug.SWITCH}"
+        host.write(switch, '{"scopes": ["network"]}', 0o640)
         hotplug.install(host)
         host.flush()
     print("enabled" if _is_enabled(stored) else "disabled")
@@ -69,14 +68,13 @@ def _handle(host: Host, mac: str) -> int:
 def _follow(host: Host, mac: str) -> int:
     with RunLock(host):
         stored = _stored(host)
-        stored.machine.report.start_log()
+        report = stored.machine.report
+        report.start_log()
         if not _is_enabled(stored):
-            stored.machine.report.say("hotplug is not enabled, so nothing is done")
+            report.say("hotplug is not enabled, so nothing is done")
             return 0
         if networking.winner(stored)[0] != network_state.DATASOURCE:
-            stored.machine.report.say(
-                "the datasource's network config is not in use, so nothing is done"
-            )
+            report.say("the datasource's network config is not in use, so nothing is done")
             return 0
         if not stored.instance.record.whole:
             raise Failure("the datasource's record is lost", "reboot")
@@ -84,6 +82,6 @@ def _follow(host: Host, mac: str) -> int:
         networking.apply_now(stored)
         host.flush()
         macs = network_state.stored(host, stored.machine.layout).get("macs")
-    if mac and macs and mac not in macs and not stored.machine.report.failed:
+    if mac and macs and mac not in macs and not report.failed:
         raise Transient(f"the datasource's network config does not name {mac}")
-    return int(stored.machine.report.failed)
+    return int(report.failed)

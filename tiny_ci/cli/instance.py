@@ -15,7 +15,7 @@ from tiny_ci.state.instance_data import PUBLIC, REDACTED, SENSITIVE
 
 
 def find(host: Host, given: str | None) -> dict[str, Any] | None:
-    """From the running system's file `given`, or else what this user may see of the host's."""
+    """The data in the file `given`, or else as much of the host's as this user may read."""
     if given:
         with open(given, "rb") as file:
             data = codec.loads(decode(file.read()))

@@ -13,10 +13,6 @@ from tiny_ci.state import roots
 EXAMPLE = "tiny-ci devel keep"
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    """It takes no arguments."""
-
-
 def run(args: argparse.Namespace) -> int:
     with by_hand.locked_machine(Host(args.root), args.debug) as machine:
         known = machine.known

@@ -23,9 +23,8 @@ def run(args: argparse.Namespace) -> int:
     if args.list_types:
         print("\n".join(kind.removeprefix("text/") for kind in kinds.ALL))
     elif args.attach:
-        sys.stdout.buffer.write(
-            mime_writing.join([_part(given, args.force) for given in args.attach])
-        )
+        parts = [_part(given, args.force) for given in args.attach]
+        sys.stdout.buffer.write(mime_writing.join(parts))
     else:
         args.parser.error("give at least one --attach")
     return 0

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import argparse
 import os
-import sys
 
-from tiny_ci import limits, network
-from tiny_ci.cli.parser import path
+from tiny_ci import network
+from tiny_ci.cli.parser import path, print_problems
 from tiny_ci.commands import seed_making, validating
 from tiny_ci.config.problems import NOTICE
 from tiny_ci.config.text import decode
@@ -15,7 +14,6 @@ from tiny_ci.engine.machine import Machine, open_machine
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
 from tiny_ci.sources.nocloud_seeds import META, NAMES, NETWORK, VENDOR
-from tiny_ci.userdata.packing import check_size
 
 EXAMPLE = "tiny-ci make-seed user-data seed.img --sign ~/.ssh/fleet"
 
@@ -33,14 +31,13 @@ def run(args: argparse.Namespace) -> int:
     machine = open_machine(Host(args.root, dry=True), args.debug)
     paths = {name: given for name in NAMES if (given := getattr(args, name.replace("-", "_")))}
     seed_making.check_target(args.out, paths)
-    files = {name: _read(given) for name, given in paths.items()}
+    files = {name: validating.read(given) for name, given in paths.items()}
     found = [
         problem
         for name, raw in files.items()
         for problem in _problems(machine, name, paths[name], raw, bool(args.sign))
     ]
-    for level, text in dict.fromkeys(found):
-        print(f"{level}: {text}", file=sys.stderr)
+    print_problems(dict.fromkeys(found))
     if any(level != NOTICE for level, _ in found):
         raise Failure("no seed is written", "mend the problems above")
     files[META] = seed_making.with_instance_id(files.get(META, b""), paths.get(META, META))
@@ -50,13 +47,6 @@ def run(args: argparse.Namespace) -> int:
     instance_id = seed_making.parse_meta_data(files[META], META).instance_id
     print(f"wrote {args.out}: {'signed' if args.sign else 'unsigned'}, instance-id {instance_id}")
     return 0
-
-
-def _read(given: str) -> bytes:
-    with open(0 if given == "-" else given, "rb", closefd=given != "-") as file:
-        raw = file.read(limits.BYTES + 1)
-    check_size(len(raw), given)
-    return raw
 
 
 def _problems(

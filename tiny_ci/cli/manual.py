@@ -73,7 +73,7 @@ complete -o default -F _tiny_ci tiny-ci cloud-init
 
 
 def files() -> dict[str, bytes]:
-    """By the paths at which they are installed."""
+    """Each file's content, by the path at which it is installed."""
     parsers = dict(_parsers())
     return {
         MAN_PAGE: _man_page(parsers).encode(),

@@ -9,10 +9,6 @@ from tiny_ci.host import Host, resolver
 EXAMPLE = "tiny-ci devel name-servers"
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    """It takes no arguments."""
-
-
 def run(args: argparse.Namespace) -> int:
     resolver.follow_networkd(Host(args.root))
     return 0

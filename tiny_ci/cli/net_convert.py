@@ -6,6 +6,7 @@ import argparse
 import os
 import sys
 
+from tiny_ci.cli.parser import print_problems
 from tiny_ci.config.problems import ERROR
 from tiny_ci.config.text import decode
 from tiny_ci.host import Host
@@ -35,8 +36,7 @@ def run(args: argparse.Namespace) -> int:
     host = Host(args.directory)
     target = reading.Target(args.output_kind, host, names)
     network, told = reading.from_text(text, args.network_data, target)
-    for level, line in told:
-        print(f"{level}: {line}", file=sys.stderr)
+    print_problems(told)
     failed = any(level == ERROR for level, _ in told)
     if network is None:
         print("The config disables networking, so nothing is written", file=sys.stderr)

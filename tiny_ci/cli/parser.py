@@ -1,4 +1,4 @@
-"""Arguments. A command's file has an `EXAMPLE`, `configure(parser)` and `run(args) -> int`."""
+"""Arguments. A command's file has an `EXAMPLE`, `run(args)` and perhaps `configure(parser)`."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import importlib
 import io
 import os
 import sys
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
 from tiny_ci import CLOUD_INIT_VERSION, __version__
@@ -57,6 +58,11 @@ def path(typed: str) -> str:
     return typed
 
 
+def print_problems(problems: Iterable[tuple[str, str]]) -> None:
+    for level, text in problems:
+        print(f"{level}: {text}", file=sys.stderr)
+
+
 def add_common_options(parser: argparse.ArgumentParser) -> None:
     """They may stand before or after the command's name, so none has a default here."""
     add, unset = parser.add_argument, argparse.SUPPRESS
@@ -95,7 +101,8 @@ def command_parser(prog: str, name: str, description: str) -> Parser:
     add_common_options(parser)
     if name in PROGRAMS:
         parser.add_argument("--version", action="version", version=f"{prog} {AS_CLOUD_INIT}")
-    command.configure(parser)
+    if hasattr(command, "configure"):
+        command.configure(parser)
     parser.set_defaults(run=command.run)
     return parser
 
@@ -118,7 +125,7 @@ def run_command(
     return code
 
 
-def _main_parser(prog: str, path: str) -> Parser:
+def _main_parser(prog: str, called_as: str) -> Parser:
     listing = "\n".join(f"  {name:15}{text}" for name, text in COMMANDS.items())
     parser = Parser(
         prog=prog,
@@ -126,7 +133,7 @@ def _main_parser(prog: str, path: str) -> Parser:
         epilog=f"commands:\n{listing}\n\nexample:\n  tiny-ci status --long",
     )
     number = __version__ if prog == "tiny-ci" else AS_CLOUD_INIT
-    version = f"{path if os.path.basename(path) == prog else prog} {number}"
+    version = f"{called_as if os.path.basename(called_as) == prog else prog} {number}"
     parser.add_argument("-v", "--version", action="version", version=version)
     parser.add_argument("-d", dest="debug", action="store_true", help="the same as --debug")
     parser.add_argument("--force", action="store_true", help="go on without a datasource")

@@ -71,17 +71,18 @@ def _everything(host: Host, args: argparse.Namespace) -> dict[str, Any]:
     for key, given, path, convert in (
         ("userdata", args.user_data, f"{folder}/user-data.txt", _text),
         ("vendordata", args.vendor_data, f"{folder}/vendor-data.txt", _text),
-        ("combined_cloud_config", None, instance_data.COMBINED, _config),
+        (
+            "combined_cloud_config",
+            None,
+            instance_data.COMBINED,
+            lambda raw: json.loads(raw or "null"),
+        ),
     ):
         try:
             data[key] = convert(_read(host, given, path) or b"")
         except PermissionError:
             data[key] = f"<{instance_data.REDACTED}> file:{given or path}"
     return data
-
-
-def _config(raw: bytes) -> object:
-    return json.loads(raw or b"null")
 
 
 def _text(raw: bytes) -> object:

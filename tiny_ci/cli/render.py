@@ -6,6 +6,7 @@ import argparse
 import sys
 
 from tiny_ci.cli import instance
+from tiny_ci.cli.parser import print_problems
 from tiny_ci.config import template
 from tiny_ci.config.problems import ERROR, WARNING
 from tiny_ci.config.text import encode
@@ -32,7 +33,6 @@ def run(args: argparse.Namespace) -> int:
     text = kinds.text_of(raw)
     rendered = template.render(text, variables, args.file)
     problems = template.missing(template.with_lines_kept(text, rendered), args.file, WARNING)
-    for level, message in problems:
-        print(f"{level}: {message}", file=sys.stderr)
+    print_problems(problems)
     sys.stdout.buffer.write(encode(rendered))
     return int(any(level == ERROR for level, _ in problems))

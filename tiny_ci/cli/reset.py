@@ -76,7 +76,7 @@ def _carry_out(machine: Machine, progress: resets.Resets, listed: list[str]) -> 
 
 
 def _require_state(machine: Machine) -> None:
-    """Without it, the next boot would know the instance still, and set it up again."""
+    """Unless the state is reset too, the next boot would still know the instance."""
     host, folder = machine.host, machine.layout.cloud
     if host.running and (unit := process.missing_mount(host, folder, set())):
         raise Failure(f"{folder} is on {unit}, which is not mounted", "mount it first")

@@ -6,8 +6,9 @@ import argparse
 import re
 import sys
 
-from tiny_ci import limits
+from tiny_ci import network
 from tiny_ci.cli import instance
+from tiny_ci.cli.parser import print_problems
 from tiny_ci.commands import by_hand, validating
 from tiny_ci.commands.validating import Found
 from tiny_ci.config import template
@@ -17,7 +18,7 @@ from tiny_ci.engine.machine import Machine, open_machine
 from tiny_ci.engine.run import new_run
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
-from tiny_ci.userdata.packing import check_size
+from tiny_ci.network import wifi
 
 EXAMPLE = "tiny-ci schema -c user-data --annotate"
 NETWORK = "network-config"
@@ -38,12 +39,10 @@ def run(args: argparse.Namespace) -> int:
     if args.system:
         return _check_system(machine, args.annotate)
     name = args.config_file
-    with open(0 if name == "-" else name, "rb") as file:
-        raw = file.read(limits.BYTES + 1)
-    check_size(len(raw), name)
+    raw = validating.read(name)
     documents = [(name, decode(raw))]
     if args.schema_type == NETWORK:
-        found = _network(decode(raw), name)
+        found = network.check(decode(raw), name)
     else:
         data = instance.find(machine.host, args.instance_data)
         given, found = validating.user_data(machine, name, raw, template.variables(data or {}))
@@ -61,25 +60,16 @@ def _check_system(machine: Machine, annotate: bool) -> int:
     found += validating.settings(stored, stored.config)
     code = _show("user-data", found, stored.documents() if annotate else [])
     if text := stored.instance.record.network_config:
-        from tiny_ci.network import wifi
-
         text = wifi.as_imager_meant(text, stored.instance.record.instance_id)
-        code |= _show(NETWORK, _network(text, NETWORK), [(NETWORK, text)] if annotate else [])
+        code |= _show(NETWORK, network.check(text, NETWORK), [(NETWORK, text)] if annotate else [])
     return code
-
-
-def _network(text: str, name: str) -> Found:
-    from tiny_ci import network
-
-    return network.check(text, name)
 
 
 def _show(name: str, found: Found, to_annotate: list[tuple[str, str]]) -> int:
     for document, text in to_annotate:
         _annotate(document, text, found)
     sys.stdout.flush()
-    for level, text in found:
-        print(f"{level}: {text}", file=sys.stderr)
+    print_problems(found)
     is_valid = all(level == NOTICE for level, _ in found)
     print(f"{'Valid' if is_valid else 'Invalid'} schema {name}")
     return int(not is_valid)

@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
     row = _row(args.name)
     frequency = FREQUENCIES.get(args.frequency, row.frequency)
     if frequency == table.ALWAYS and not args.as_cloud_init:
-        args.frequency, frequency = None, row.frequency  # that is what it does unasked
+        args.frequency, frequency = None, row.frequency  # without the option it always runs
     with by_hand.locked_machine(Host(args.root), args.debug, bool(args.files)) as machine:
         machine.report.start_log()
         request = _request(machine, row, args)
@@ -100,9 +100,8 @@ def _run_now(request: Run, row: table.Row, frequency: str, files: list[str]) -> 
     else:
         stored = f"the stored user-data of instance {instance.record.instance_id}"
         report.say(f"Using {stored}, not a file that `apply` was given; --file names one")
-        if sources.edited(
-            identity.lookup(request.machine, instance, online=False), instance.record
-        ):
+        lookup = identity.lookup(request.machine, instance, online=False)
+        if sources.edited(lookup, instance.record):
             hint = "give it with --file to use it"
             report.problem(WARNING, f"the seed has been edited since it was stored; {hint}")
     if request.mode.resumes and ledger_for(request, frequency).is_closed(row.name):

@@ -12,6 +12,8 @@ from tiny_ci.errors import Failure
 from tiny_ci.host import Host
 from tiny_ci.state import lock, progress
 
+Summary = dict[str, Any]
+
 EXAMPLE = "tiny-ci status --wait --long"
 POLL_SECONDS = 0.25
 # A script that waits in the background is still our descendant for a moment.
@@ -35,15 +37,12 @@ def run(args: argparse.Namespace) -> int:
     if timed_out:
         raise Failure(f"the boot has not ended after {args.timeout:g} s")
     if waits and found["detail"] == progress.REBOOTING:
-        raise Failure(
-            "the machine is about to reboot, for its new settings", "ask again after that"
-        )
+        text = "the machine is about to reboot, for its new settings"
+        raise Failure(text, "ask again after that")
     return 1 if found["errors"] else 2 if found["extended_status"].startswith("degraded") else 0
 
 
-def _wait(
-    host: Host, found: dict[str, Any], args: argparse.Namespace
-) -> tuple[dict[str, Any], bool]:
+def _wait(host: Host, found: Summary, args: argparse.Namespace) -> tuple[Summary, bool]:
     """The latest status, and whether the time ran out."""
     start, timed_out, has_dots = time.monotonic(), False, False
     while not progress.is_over(found) and found["detail"] != progress.REBOOTING:
@@ -63,7 +62,7 @@ def _wait(
     return found, timed_out
 
 
-def _print(found: dict[str, Any], args: argparse.Namespace) -> None:
+def _print(found: Summary, args: argparse.Namespace) -> None:
     if args.format == "json":
         print(json.dumps(found, indent=2, sort_keys=True))
     elif args.format == "yaml":
@@ -76,7 +75,7 @@ def _print(found: dict[str, Any], args: argparse.Namespace) -> None:
             print("\n".join(_details(found)))
 
 
-def _details(found: dict[str, Any]) -> list[str]:
+def _details(found: Summary) -> list[str]:
     def listed(title: str, texts: list[str]) -> list[str]:
         return [title, *(f"\t- {text}" for text in texts)]
 

@@ -11,10 +11,6 @@ from tiny_ci.host import Host
 EXAMPLE = "tiny-ci uninstall --root /mnt/image"
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    """It has no option of its own."""
-
-
 def run(args: argparse.Namespace) -> int:
     host = Host(args.root)
     installing.uninstall(host, manual.files())

@@ -21,7 +21,7 @@ from tiny_ci.record import Record
 from tiny_ci.sources import search
 from tiny_ci.state import instances
 
-# It adds to the machine as it is, and leaves nothing for a later boot to do.
+# `apply` adds to the machine as it is, and leaves nothing for a later boot to do.
 APPLY = BY_HAND._replace(
     keeps_failures=False,
     repeats=False,
@@ -36,7 +36,7 @@ def request(machine: Machine, path: str | None, restore: bool, runs_commands: bo
     """The run for FILE, or else for the datasource. A config that cannot be read whole fails."""
     if isinstance(machine.host.disk, DryRunDisk):
         _guess_what_needs_root(machine, machine.host.disk)
-    # A boot goes on without such a file, too.
+    # A broken file of the image's config is only a warning, since a boot goes on without it too.
     machine.report.all(
         (WARNING, text) for level, text in machine.system.problems if level != NOTICE
     )
@@ -85,9 +85,8 @@ def _read_again(run: Run) -> Record:
     lookup = identity.lookup(run.machine, run.machine.known, online=True)
     record, reasons = search.read_again(lookup, run.machine.report)
     if not record:
-        raise Failure(
-            reasons[-1] if reasons else "no datasource was found", "give a FILE to use instead"
-        )
+        why = reasons[-1] if reasons else "no datasource was found"
+        raise Failure(why, "give a FILE to use instead")
     run.report(lookup.problems)
     if record.user_data is None:
         raise Failure(f"cannot get the user-data: {lookup.failed_download}", "give a FILE instead")

@@ -154,12 +154,6 @@ def _file(host: Host, source: str, target: str, options: Options) -> None:
             _make_parents(host, target, options)
             check = validate if options.validate and not host.dry else None
             placing.place(
-                host,
-                target,
-                content,
-                mode,
-                options.owner,
-                backup=options.backup,
-                check=check,
-                follow=options.follow,
-            )
+                host, target, content, mode, options.owner,
+                backup=options.backup, check=check, follow=options.follow,
+            )  # fmt: skip

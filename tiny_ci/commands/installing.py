@@ -63,12 +63,11 @@ def install(
     preset = f"{_systemd_folder(host)}/system-preset/{PRESETS['enable' if enable else 'disable']}"
     files, links = {**_files(host, sources), preset: presets[preset]}, _links(host, sources)
     before = _installed_sources(host) or sources
-    # Under a package manager, the earlier sources are gone by now. Aliases were once the units.
+    # Older releases enabled the units under what are now their aliases. `before` may not show
+    # that, since a package manager has replaced the earlier sources by now.
     enabled = (f"{ordering.WANTS}/{alias}" for stage in units.STAGES for alias in stage.aliases)
-    for path in {*_files(host, before), *_links(host, before), *enabled, *presets} - {
-        *files,
-        *links,
-    }:
+    earlier = {*_files(host, before), *_links(host, before), *enabled, *presets}
+    for path in earlier - {*files, *links}:
         host.remove(path)
     host.write(ARCHIVE, packed, 0o644)
     # A packager's staging folder holds none of what the package depends on.
@@ -151,14 +150,11 @@ def _presets(host: Host, sources: Mapping[str, bytes]) -> dict[str, bytes]:
 
 def _files(host: Host, sources: Mapping[str, bytes]) -> dict[str, bytes]:
     systemd = _systemd_folder(host)
+    top = os.path.dirname(systemd)
     return {
         COMMAND: LAUNCHER.encode(),
         **{f"{systemd}/system/{name}": text for name, text in _units(sources).items()},
-        **{
-            f"{os.path.dirname(systemd)}/{to}": sources[n]
-            for n, to in PLACES.items()
-            if n in sources
-        },
+        **{f"{top}/{place}": sources[name] for name, place in PLACES.items() if name in sources},
     }
 
 

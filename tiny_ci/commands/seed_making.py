@@ -75,15 +75,14 @@ def signed(files: Files, key: str) -> Files:
 def check_target(out: str, inputs: Mapping[str, str]) -> None:
     """Refuse what is no seed. A folder's other files are left alone."""
     real = os.path.realpath(out)
+    is_special = os.path.exists(real) and not os.path.isfile(real)
     if os.path.isdir(real) and real != "/dev":
         for name in (*NAMES, *SEAL):
             path = os.path.join(out, name)
             if os.path.lexists(path) and not stat.S_ISREG(os.lstat(path).st_mode):
                 raise Failure(f"{path} is not a regular file", "move it away")
         _spare_sources(out, inputs)
-    elif re.match("/dev(?!/shm/)(/|$)", real) or (
-        os.path.exists(real) and not os.path.isfile(real)
-    ):
+    elif is_special or re.match("/dev(?!/shm/)(/|$)", real):
         hint = "make an .img and copy it there, or mount it and give the folder"
         raise Failure(f"{out} names a device or a pipe, and is not written to", hint)
     elif os.path.lexists(out):
@@ -97,7 +96,7 @@ def check_target(out: str, inputs: Mapping[str, str]) -> None:
 
 
 def _spare_sources(folder: str, inputs: Mapping[str, str]) -> None:
-    """Where the user keeps their own files, none is lost for want of an option."""
+    """In the folder where the user keeps their sources, refuse to lose one that was not given."""
     there = {name: path for name in NAMES if os.path.exists(path := os.path.join(folder, name))}
     given = {os.path.realpath(path) for path in inputs.values()}
     is_home = given & {*map(os.path.realpath, there.values())} or not {META, USER} & {*there}
@@ -109,7 +108,7 @@ def _spare_sources(folder: str, inputs: Mapping[str, str]) -> None:
 
 
 def write(files: Files, out: str) -> list[str]:
-    """`out` never holds a part of a seed that a device would take. Name the stale files."""
+    """`out` never holds a part of a seed that a device would take. Returns the files removed."""
     real, stale = os.path.realpath(out), []
     is_there = os.path.isdir(real)
     parent = real if is_there else os.path.dirname(real)
@@ -188,7 +187,7 @@ def _format(image: str) -> bytes:
 
 
 def _other_files(image: str, mark: bytes) -> list[str]:
-    """A boot partition's image may have the label too."""
+    """The files that are no part of a seed. A boot partition's image may have the label too."""
     with tempfile.TemporaryDirectory() as work:
         os.symlink(image, f"{work}/image")  # mtools gives some characters in a name a meaning
         if mark == b"FAT":

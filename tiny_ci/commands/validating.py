@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tiny_ci import table
+from tiny_ci import limits, table
 from tiny_ci.commands.by_hand import BY_HAND
 from tiny_ci.config import layers, locate
 from tiny_ci.config.problems import NOTICE, Problems
@@ -14,9 +14,18 @@ from tiny_ci.engine.machine import Machine
 from tiny_ci.engine.run import Run, new_run
 from tiny_ci.record import UserData
 from tiny_ci.state import instance_data, output
+from tiny_ci.userdata.packing import check_size
 from tiny_ci.userdata.reading import Reader
 
 Found = list[tuple[str, str]]
+
+
+def read(path: str) -> bytes:
+    """A file of the running system, or standard input for `-`."""
+    with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
+        raw = file.read(limits.BYTES + 1)
+    check_size(len(raw), path)
+    return raw
 
 
 def user_data(

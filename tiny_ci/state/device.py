@@ -12,7 +12,7 @@ FIELDS = {"id", "serial", "macs", "model", "machine", "root"}
 
 
 def facts(host: Host, data_folder: str, waits: bool = True, hidden: str = "") -> dict[str, str]:
-    """Those that this device has. `hidden` stands for a serial number that only root can read."""
+    """This device's facts. `hidden` stands for a serial number that only root can read."""
     if waits and host.live and host.exists("/run/udev/queue"):  # a card's driver may be loading
         host.query(["udevadm", "settle", "--timeout=10"], timeout=15)
     path, macs = f"{data_folder}/{FILE}", hardware.macs(host)

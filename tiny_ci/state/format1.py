@@ -49,11 +49,9 @@ def _convert(rows: dict[tuple[str, tuple[str, str]], Any], *line: str) -> None:
     elif state == "closed":
         rows["note", ("outcome", module)] = detail
     elif state == "reset":
+        notes = ("tries", module), ("outcome", module)
         for table, key in list(rows):
-            if (table, key[0]) == ("entry", module) or key in [
-                ("tries", module),
-                ("outcome", module),
-            ]:
+            if (table, key[0]) == ("entry", module) or key in notes:
                 del rows[table, key]
     else:
         _convert_entry(rows, *line)
@@ -71,8 +69,8 @@ def _convert_entry(rows: dict[tuple[str, tuple[str, str]], Any], *line: str) -> 
         if detail == "left to the administrator":
             state, detail = "left", ""
         if name.startswith("user ") and witness != NO_ACCOUNT:
-            witness = ""  # it was of a class too
-        # The digest was of Python's names too, so the entry is known by its own name alone.
+            witness = ""  # format 1 hashed a class's name into it
+        # Format 1 hashed Python's names into the digest, so only the entry's name is compared.
         entry = (state.replace("waiting", "started"), digest and "?", detail, witness)
         rows["entry", (module, name)] = entry
 

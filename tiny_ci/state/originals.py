@@ -21,7 +21,7 @@ ON_ROOT = "/etc/.tiny-ci-originals"  # where the state may outlast the root
 # Topics. A PATH's value is [whether it is off the root filesystem, mode, uid, gid]; mode 0: absent.
 PATH, ACCOUNTS, BY_HAND, CLEANED, RESETS = "path", "accounts", "by hand", "cleaned", "resets"
 HOME = "home"  # its value says whether a tool made it
-BAKED_PATH = "baked path"  # one that `apply` made, and `clean` gave to the image
+BAKED_PATH = "baked path"  # a path that `apply` made, and `clean` gave to the image
 KEY_FILES = ("/.ssh/authorized_keys", "/.ssh/authorized_keys2")
 CREDENTIALS = (
     ".netrc", ".git-credentials", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".pgpass",
@@ -31,6 +31,7 @@ ACCOUNT_FILES = tuple(
     f"/etc/{name}" for name in ("subuid", "subgid", "gshadow", "group", "shadow", "passwd")
 )
 ACCOUNTS_LOCK = "/etc/.pwd.lock"
+# No original is kept for a path that starts with one of these.
 PASSING = ("/run/", "/proc/", "/sys/", "/dev/", LOG.removesuffix(".log"), ON_ROOT)
 # An update may replace these with the root, and the earlier version would not start it.
 STARTS_A_ROOT = ("/boot/", "/efi/")
@@ -42,7 +43,7 @@ def in_state(layout: Layout) -> str:
 
 
 def folders(host: Host, layout: Layout) -> list[str]:
-    """Those that hold records, the one with the older records first."""
+    """The folders that hold records, the one with the older records first."""
     both = (in_state(layout), ON_ROOT)
     return [host.resolve(folder) for folder in both if instances.is_marked(host, folder)]
 
@@ -53,7 +54,7 @@ def place(folder: str, topic: str, name: str = "") -> str:
 
 
 def last_reset(host: Host, folder: str) -> object:
-    """The one that came before the records in this folder."""
+    """The number of the reset that came before the records in this folder."""
     return (codec.loads(host.link(place(folder, RESETS)) or "") or [None])[-1]
 
 
@@ -68,7 +69,7 @@ def root_devices(host: Host) -> set[int]:
 
 
 def device(host: Host, path: str) -> int:
-    """Of the nearest folder above `path`."""
+    """The filesystem of the nearest folder above `path`."""
     while not (info := host.disk.stat(path := path.rpartition("/")[0] or "/")):
         pass
     return info.st_dev
@@ -156,9 +157,8 @@ class Originals(Recorder):
         from tiny_ci.host.packages import package_db
 
         host, original = self.host, f"{record}.old"
-        if package_db.as_shipped(host, {path}) and host.read(path) != instances.read(
-            host, original
-        ):
+        is_shipped = package_db.as_shipped(host, {path})
+        if is_shipped and host.read(path) != instances.read(host, original):
             host.discard(record, original)
 
     def _keep_accounts(self) -> None:
@@ -176,7 +176,7 @@ class Originals(Recorder):
             self._add(folder, ACCOUNTS, "", None)
 
     def _keep_home(self, home: str) -> None:
-        """So that keys and secrets which are added by hand go too."""
+        """Record a home's keys and secrets, so that a reset removes any that are added by hand."""
         host, by_hand, self.by_hand = self.host, self.by_hand, False
         try:
             for path in private_files(host, host.resolve(home)):

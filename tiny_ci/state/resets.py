@@ -14,10 +14,10 @@ UNDOING, FORGETTING = "undoing", "forgetting"
 
 
 class Resets(NamedTuple):
-    number: int = 0  # of the last one; random, since a state that was wiped would count anew
-    phase: str = ""  # of one that is not finished
+    number: int = 0  # of the last reset; random, since a state that was wiped would count anew
+    phase: str = ""  # of a reset that is not finished
     spent: Sequence[str] = ()  # the requests that were obeyed, and are still there
-    is_anonymous: bool = False  # the unfinished one was asked for without a login
+    is_anonymous: bool = False  # the unfinished reset was asked for without a login
     # The earlier numbers since which no reset has had a login. A root at one keeps its signers.
     anonymous_since: Sequence[int] = ()
 
@@ -26,10 +26,9 @@ def read(host: Host, layout: Layout) -> Resets:
     return cache.load_as(Resets, host, f"{layout.state}/{FILE}") or Resets()
 
 
-def store(host: Host, layout: Layout, resets: Resets) -> Resets:
-    """After all the work so far, and before any that follows."""
+def store(host: Host, layout: Layout, resets: Resets) -> None:
+    """It reaches the disk after all the work so far, and before any that follows."""
     host.flush()
     with host.unreported():
         cache.save(host, f"{layout.state}/{FILE}", resets._asdict())
     host.flush()
-    return resets

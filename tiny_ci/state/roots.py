@@ -12,23 +12,23 @@ from tiny_ci.state.ledger import NOTE, Ledger
 
 # Not in /etc/cloud, which an administrator may restore, or an updater carry over.
 MARKER = "/etc/.tiny-ci-root-id"
-LOGINS = "/etc/.tiny-ci-root-logins.json"  # those that were made on this root, and for whom
+LOGINS = "/etc/.tiny-ci-root-logins.json"  # the logins made on this root, and for whom
 UNMARKED = "unmarked"  # stands for the token of a root that cannot be written
 APPLIED_FILES = "applied-files"  # in the instance's folder
 
 # Notes in the instance's ledger.
 CURRENT = ("root", "current")  # the token of the root that the entries describe
-FIRST = ("root", "first")  # of the one on which the instance began
-DEVICE = ("root", "device")  # the number of the one that / was on, where /etc is in memory
-NEW = ("root", "new")  # the current one is not set up yet
-STALE = ("root", "stale")  # it may have logins that the instance does not give
-ERRORS = ("root", "errors")  # of the last boot that set up no new root
+FIRST = ("root", "first")  # the token of the root on which the instance began
+DEVICE = ("root", "device")  # the number of the device that / was on, where /etc is in memory
+NEW = ("root", "new")  # the current root is not set up yet
+STALE = ("root", "stale")  # the current root may have logins that the instance does not give
+ERRORS = ("root", "errors")  # the errors of the last boot that set up no new root
 RENDERED_FOR = ("root", "rendered for")  # the `device.id` that the user-data's templates saw
 # Topics of such notes.
 DONE_BEFORE = "done before"  # an entry's digest, from another root
 FAILED_BEFORE = "failed before"  # a message that is no fault of a new root
 REPLAYED = "replayed"  # a module has had one of the APPLIED_FILES on this root
-HOME = "home"  # whether a new root found this one there: FOUND or ABSENT
+HOME = "home"  # whether a new root found this home there: FOUND or ABSENT
 ON_ROOT = "on root"  # a file of ours that lay on the last root, wherever the next one has it
 FOUND, ABSENT = "found", "absent"
 
@@ -88,7 +88,7 @@ def has_survived(host: Host, layout: Layout, ledger: Ledger, path: str) -> bool:
 
 
 def device_of(host: Host, real: str) -> int:
-    """Of the filesystem that has this path, or would. On an overlay only folders tell that."""
+    """The filesystem that has this path, or would have. On an overlay only folders tell that."""
     info = host.stat(real)
     if info and host.is_dir(real):
         return info.st_dev

@@ -9,7 +9,7 @@ from tiny_ci.state.ledger import UPGRADE
 
 
 def note_if_unmanaged(machine: Machine) -> None:
-    """Before a stage writes its status, which is all that tells of the earlier boots."""
+    """Call this before a stage writes its status, the only evidence of the earlier boots."""
     known, path = machine.known, f"{machine.layout.data}/{status.STATUS}"
     if known and known.record.source != "None":
         return

@@ -13,7 +13,7 @@ from contextlib import suppress
 from tiny_ci import limits, table
 from tiny_ci.config.problems import Problems
 from tiny_ci.engine.machine import Instance, Machine
-from tiny_ci.engine.run import Mode, Run, new_run, reader_for
+from tiny_ci.engine.run import Mode, Run, new_run
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host, placing
 from tiny_ci.host.accounts import user_db
@@ -27,7 +27,7 @@ from tiny_ci.support.kinds import KINDS, Made
 from tiny_ci.support.secret_files import NEW, SHARED
 from tiny_ci.support.ssh import authorized_keys
 from tiny_ci.upgrade import takeover
-from tiny_ci.upgrade.rehearsal import rehearse
+from tiny_ci.upgrade.rehearsal import offline_reader, rehearse
 
 GIVEN_BY = "given by"  # the topic of a note with the id of the instance whose seed gave a login
 ROWS = [row for row in table.ROWS if {table.LOGINS, table.IMPORTS_KEYS} & {*row.traits}]
@@ -51,8 +51,7 @@ def stored(machine: Machine, folder: str) -> Instance | None:
         return instance
     if is_inherited:
         return instance._replace(user_data=takeover.as_cloud_init_read_it(host, folder))
-    reader = reader_for(new_run(machine, instance, Mode()))
-    reader.folder = ""  # so that nothing is downloaded
+    reader = offline_reader(machine, instance)
     return instance._replace(user_data=reader.read_record(instance.record, machine.system.config))
 
 
@@ -81,7 +80,7 @@ def of_boots(machine: Machine, instance: Instance) -> Made:
     """What the instance's own config made, as opposed to a file given to `apply`."""
     host, ledger = machine.host, instance.ledger
     found = {**given(machine, instance), **dict(_written_secrets(machine, instance))}
-    is_exact = (UPGRADE, "") not in ledger.notes
+    is_exact = (UPGRADE, "") not in ledger.notes  # the ledger has noted all that `apply` gave
     managed = followed(instance)
     own = {
         key: detail
@@ -98,20 +97,20 @@ def of_boots(machine: Machine, instance: Instance) -> Made:
         own.update({(sudoers.RULES.name, name): sudoers.FILE for name in sudoers.named(host)})
     for name in [name for kind, name in own if kind == logins.ACCOUNT.name]:
         del own[logins.ACCOUNT.name, name]
-        if (
-            is_exact
-            or (logins.ACCOUNT.name, name) in managed
-            or any(user.name == name for user in users)
-        ):
+        is_named = any(user.name == name for user in users)
+        if is_exact or is_named or (logins.ACCOUNT.name, name) in managed:
             own[authorized_keys.OPEN_ACCOUNT.name, name] = ""
-    new = {
-        path for (kind, path), was in {**own, **found}.items() if (kind, was) == (SHARED.name, NEW)
-    }
-    for path in new - package_db.owned(host, new) - {*ESSENTIAL}:
+    both = {**own, **found}
+    new = {path for (kind, path), was in both.items() if (kind, was) == (SHARED.name, NEW)}
+    for path in removable(host, new):
         own[secret_files.OURS.name, path] = ""
     written = {key: "" for key, _ in written_logins(machine, instance)}
     secrets = {key: "" for key in found if key[0] == SHARED.name}
     return {**written, **secrets, **own}
+
+
+def removable(host: Host, paths: set[str]) -> set[str]:
+    return paths - package_db.owned(host, paths) - {*ESSENTIAL}
 
 
 def _is_new(host: Host, user: user_entries.User) -> bool:

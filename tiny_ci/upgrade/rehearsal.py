@@ -11,11 +11,12 @@ from tiny_ci.engine import runner, usercode
 from tiny_ci.engine.context import Context, Items
 from tiny_ci.engine.entries import Tally
 from tiny_ci.engine.machine import Instance, Machine
-from tiny_ci.engine.run import Mode, Run, new_run
+from tiny_ci.engine.run import Mode, Run, new_run, reader_for
 from tiny_ci.host import Host
 from tiny_ci.state.ledger import SUCCEEDED, Key, digest
 from tiny_ci.state.report import Report
 from tiny_ci.support import logins
+from tiny_ci.userdata.reading import Reader
 
 if TYPE_CHECKING:
     from tiny_ci.engine.context import Action, Wanted
@@ -31,14 +32,26 @@ class Step(NamedTuple):
     notes: dict[Key, str]  # what doing it would have noted
 
 
+def dry_copy(machine: Machine) -> Machine:
+    """The same machine, on which nothing is changed and problems are only gathered."""
+    host = Host(machine.host.root, dry=True)
+    report = Report(host)
+    host.early, report.is_quiet = machine.host.early, True
+    return machine._replace(host=host, report=report)
+
+
+def offline_reader(machine: Machine, instance: Instance) -> Reader:
+    reader = reader_for(new_run(machine, instance, Mode()))
+    reader.folder = ""  # so that nothing is downloaded
+    return reader
+
+
 def rehearse(
     machine: Machine, known: Instance, rows: Sequence[table.Row], doing: str = table.LOGINS
 ) -> tuple[Run, list[Step]]:
-    """The run's ledger has as made only what these rows would make, if they have that trait."""
-    host = Host(machine.host.root, dry=True)
-    host.early = machine.host.early
-    (report := Report(host)).close()  # it says nothing
-    dry = machine._replace(host=host, report=report)
+    """Only rows with the trait `doing` act, and the run's ledger lists what they would make."""
+    dry = dry_copy(machine)
+    dry.report.close()  # modules print nothing either
     run = new_run(dry, dry.instance(known.record)._replace(user_data=known.user_data), REHEARSAL)
     ledger, tally = run.instance.ledger, _Steps(doing)
     for key in [key for key in ledger.made if key[0] != logins.ACCOUNT.name]:

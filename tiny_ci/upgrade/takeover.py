@@ -75,7 +75,7 @@ def _record_work(machine: Machine, known: Instance) -> None:
 
 
 def _removed_logins(host: Host, ledger: Ledger) -> Iterator[str]:
-    """Those that were made and are gone. `apply` made some that the stored config lacks."""
+    """The logins that were made and are gone. `apply` made some that the stored config lacks."""
     failed = {word for _, entry in ledger.unfinished() for word in entry.split()}
     for kind, name in ledger.made:
         if kind == logins.ACCOUNT.name and name not in failed and not user_db.find(host, name):
@@ -99,7 +99,7 @@ def _finish(known: Instance, how: str) -> Instance:
 
 
 def as_cloud_init_read_it(host: Host, folder: str) -> UserData:
-    """From its own merged copies, which leave out what it ignored and hold what it included."""
+    """Read cloud-init's merged copies, which lack what it ignored and hold what it included."""
     layers: list[Layer] = []
     documents = []
     for name in instances.CONFIG_FILES.values():

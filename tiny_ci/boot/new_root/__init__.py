@@ -9,7 +9,7 @@ from tiny_ci.state.ledger import NOTE
 
 @step("set up this root")
 def recognise(boot: Boot) -> Boot:
-    """First for the stored instance, whose network config may lead to its datasource."""
+    """This runs for the stored instance first, whose network config may lead to its datasource."""
     machine, instance = boot.machine, boot.instance or boot.machine.known
     if not instance or instance.folder == boot.recognised:
         return boot
@@ -42,14 +42,14 @@ def announce(boot: Boot) -> None:
 @step("withdraw this root's earlier logins")
 def withdraw_logins(boot: Boot) -> None:
     if boot.instance and roots.STALE in boot.instance.ledger.notes:
-        from tiny_ci.boot.new_root import old_logins
+        from tiny_ci.boot.new_root import withdrawing
 
-        old_logins.withdraw(boot.run)
+        withdrawing.withdraw(boot.run)
 
 
 @step("keep what a new root will need")
 def prepare_next(boot: Boot) -> None:
-    """Also after an earlier stage that made logins, since a command may start an update."""
+    """This follows the last stage, and any that made logins: a command may start an update."""
     host, is_last = boot.machine.host, boot.stage is units.FINAL
     if not boot.instance or not (is_last or "/etc" in host.unflushed):
         return

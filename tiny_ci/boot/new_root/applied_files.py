@@ -31,7 +31,7 @@ def over_stored(stored: Run, given: UserData) -> Run:
 
 
 def store(run: Run) -> None:
-    """After `apply`. Without a FILE, what the datasource said counts as one."""
+    """Keep the FILE that `apply` was given or, without one, what the datasource said."""
     (host, report, *_), ledger = run.machine, run.instance.ledger
     given, files = run.given[0] if run.given else run.instance.user_data, _stored(run)
     known = run.machine.known and run.machine.known.user_data

@@ -25,9 +25,8 @@ def find(context: Context, ledger: Ledger) -> dict[str, Any]:
     paths = [user_db.PASSWD, user_db.SHADOW, user_db.GROUP, sudoers.FILE, sudoers.DOAS, *written]
     for group, *fields in user_db.rows(host, user_db.GROUP):
         members = "".join(fields[2:3]).split(",")
-        now.update(
-            (f"{n}'s place in group {g}", True) for n in members for g in (group, *fields[1:2])
-        )
+        for name_or_id in (group, *fields[1:2]):
+            now.update((f"{name}'s place in group {name_or_id}", True) for name in members)
     # Who can log in on the next root too, who only on this one, and who would but for an expiry.
     staying, others, expired = list[str](), list[str](), list[str]()
     for account in user_db.accounts(host):
@@ -110,7 +109,7 @@ def _lacking_rights(
 
 
 def carry_over(context: Context) -> None:
-    """To `apply`, and to the root after this one, they are edits on this root too."""
+    """Note the last root's edits as this root's too, for `apply` and for the next root."""
     edits = kept.get(context, kept.EDITS)
     for thing in edits:
         if not context.recall(logins.TOPIC, thing):
@@ -125,14 +124,12 @@ def carry_over(context: Context) -> None:
 
 
 def undone(context: Context, before: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    """A rollback changes nothing on the old root, so that may have what the last one had lost."""
+    """The logins that were removed by hand on another root, and are back after a rollback."""
     edits, back = before.get(kept.EDITS, {}), before.get(kept.UNDONE, [])
     is_other_root = before.get("root", now["root"]) != now["root"]
     if is_other_root:
-        removed = (thing for thing in edits if not edits[thing])
-        back = back + [
-            t for t in removed if context.recall(logins.TOPIC, t) not in ("", logins.EDITED)
-        ]
+        marks = {thing: context.recall(logins.TOPIC, thing) for thing in edits if not edits[thing]}
+        back = back + [thing for thing, mark in marks.items() if mark not in ("", logins.EDITED)]
     back = _without_parts([t for t in dict.fromkeys(back) if now[kept.EDITS].get(t, True)], edits)
     if not is_other_root:
         return back

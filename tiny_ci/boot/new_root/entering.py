@@ -24,12 +24,13 @@ from tiny_ci.state.ledger import DONE, ENTRY, LEFT, NOTE, OUTCOME, TRIES, Entry,
 from tiny_ci.support import logins, shells
 from tiny_ci.support.grow import size_check
 from tiny_ci.support.ssh import overrides
+from tiny_ci.upgrade import traces
 
 VIEWS = "roots.json"
 MOST_VIEWS = 8
 BETWEEN = "none"  # in place of the current token, while the ledger describes no root
 MODULES = [row.name for row in table.ROWS if row.is_redone]
-# Of the notes that are about one root.
+# The topics of the notes that are about one root.
 TOPICS = (
     size_check.TOPIC, shells.TOPIC, logins.TOPIC, logins.MAKING, overrides.RIVALS,
     roots.REPLAYED, roots.HOME,
@@ -39,19 +40,21 @@ View = dict[str, Any]
 
 
 def enter(machine: Machine, instance: Instance) -> Machine:
-    """For an instance that has been at work, and whose ledger does not name this root."""
+    """Switch the ledger of an instance that has done work to this root, which it does not name."""
     host, ledger, path = machine.host, instance.ledger, f"{machine.layout.data}/{VIEWS}"
     views: dict[str, View] = (cache.load(host, path) or {}).get("views", {})
     name, last = roots.token(host), ledger.notes.get(roots.CURRENT, "")
-    if name not in views and name != _token_in_use(machine):
+    in_use = machine.known.ledger.notes.get(roots.CURRENT) if machine.known else None
+    if name not in views and name != in_use:
         name = roots.mark(host)
     if name == last:  # it could not be marked then either
         return machine
     if name not in views and last != BETWEEN and not _is_another(machine, instance, last):
         roots.adopt(ledger, name)
         return machine
+    is_in_memory = kernel.is_in_memory(host, roots.MARKER)
     if last != BETWEEN:
-        if last not in ("", roots.UNMARKED) and not _is_in_memory(machine):
+        if last not in ("", roots.UNMARKED) and not is_in_memory:
             views.pop(last, None)
             views[last] = _view(machine, instance)
             cache.save(host, path, {"views": dict(list(views.items())[-MOST_VIEWS:])})
@@ -70,13 +73,13 @@ def enter(machine: Machine, instance: Instance) -> Machine:
         ledger.set(NOTE, roots.STALE, "yes")
     ledger.commit()
     ledger.set_now(NOTE, roots.CURRENT, name)
-    if _is_in_memory(machine):  # or it would grow with every boot
+    if is_in_memory:  # or it would grow with every boot
         ledger.compact()
     return machine
 
 
 def _put_back_given_files(machine: Machine, instance: Instance) -> Machine:
-    """Those that no module writes: the datasource's, and what `cloud-config-url` gave."""
+    """Write the files that no module does: the datasource's, and what `cloud-config-url` gave."""
     host, layout = machine.host, machine.layout
     files = {path: (content, 0o660) for path, content in instance.record.files.items()}
     if config := host.read(f"{layout.data}/{KERNEL_URL_FILE}"):
@@ -92,21 +95,11 @@ def _put_back_given_files(machine: Machine, instance: Instance) -> Machine:
     return machine
 
 
-def _token_in_use(machine: Machine) -> str | None:
-    return machine.known.ledger.notes.get(roots.CURRENT) if machine.known else None
-
-
-def _is_in_memory(machine: Machine) -> bool:
-    return kernel.is_in_memory(machine.host, roots.MARKER)
-
-
 def _is_another(machine: Machine, instance: Instance, last: str) -> bool:
-    """Where the markers cannot tell, what the instance made does."""
+    """Whether this is another root. Where the markers cannot tell, the instance's traces do."""
     is_apart = roots.can_be_replaced(machine.host, machine.layout)
     if is_apart and last not in ("", roots.UNMARKED):
         return True
-    from tiny_ci.upgrade import traces
-
     return traces.are_gone(machine, instance)
 
 

@@ -19,7 +19,7 @@ from tiny_ci.support.ssh import host_keys
 
 
 def prepare(run: Run, is_at_end: bool = True) -> None:
-    """`is_at_end` of a boot or of `apply`, and not of an earlier stage."""
+    """`is_at_end` is true after a whole boot or `apply`, and false after an earlier stage."""
     host, layout, ledger = run.machine.host, run.machine.layout, run.instance.ledger
     if is_at_end and run.mode.resumes and roots.NEW in ledger.notes:
         from tiny_ci.boot.new_root import applied_files, entering
@@ -78,7 +78,7 @@ def _keep_logins(run: Run) -> None:
 
 
 def _stamp(run: Run, paths: Iterable[str]) -> str:
-    """It spares a quiet reboot the search for edits."""
+    """A digest of the watched files, which spares a quiet reboot the search for edits."""
     host, ledger = run.machine.host, run.instance.ledger
     marks: list[object] = [ledger.notes.get(roots.CURRENT)]
     for path in paths:

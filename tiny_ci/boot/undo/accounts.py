@@ -17,7 +17,7 @@ from tiny_ci.state import codec
 from tiny_ci.state.originals import ACCOUNT_FILES, ACCOUNTS, HOME, PATH, is_persons
 
 Homes = dict[str, Optional[bool]]  # whether each was off the root filesystem, if that is known
-# Each holds a file with the account's name.
+# Each of these folders holds a file with the account's name.
 SPOOLS = (
     "/var/mail", "/var/spool/mail", "/var/spool/cron", "/var/spool/cron/crontabs",
     "/var/spool/cron/tabs", "/etc/crontabs", "/var/lib/systemd/linger",
@@ -27,14 +27,15 @@ SPOOLS = (
 
 class Accounts:
     def __init__(self, undoing: Undoing, found: Records, inherited: set[str]) -> None:
-        """`inherited` are those that a predecessor made, and of which there is no record."""
+        """`inherited` are the accounts that cloud-init or an older release made."""
         self.undoing, self.host, self.found = undoing, undoing.host, found
         saved = found.get(ACCOUNTS, {}).get("")
         self.texts: dict[str, str] = (saved and codec.loads(self.host.text(saved.original))) or {}
         self.inherited, self.made = inherited, {*found.get("user", ()), *inherited} - {"root"}
         self.now = user_db.accounts(self.host)
         self.image = {row[0]: row for row in self._rows(PASSWD) if row[0] not in self.made}
-        self.people = {name for name, row in self.image.items() if row[2:] and _is_persons(row[2])}
+        uids = {name: row[2] for name, row in self.image.items() if row[2:] and row[2].isdigit()}
+        self.people = {name for name, uid in uids.items() if is_persons(int(uid))}
         self.renamed = self._renamed(PASSWD, self.made)
 
     def moved_homes(self) -> dict[str, str]:
@@ -45,10 +46,10 @@ class Accounts:
         return {new: old for new, old in homes.items() if stat_of(new) and not stat_of(old)}
 
     def own_homes(self) -> Homes:
-        """Those that are to go."""
+        """The homes that were made for the accounts that go."""
         undoing, host, paths = self.undoing, self.host, self.found.get(PATH, {})
         homes = self.found.get(HOME, {})
-        new = {p: paths[p].value[0] for p in homes if p in paths and not paths[p].value[1]}
+        new: Homes = {p: paths[p].was_away for p in homes if p in paths and not paths[p].mode}
         for account in (each for each in self.now if each.name in self.made):
             with suppress(OSError):
                 home, info = host.find(account.home)
@@ -68,22 +69,20 @@ class Accounts:
     def remove_homes(self, homes: Homes) -> None:
         undoing = self.undoing
         for home, was_away in sorted(homes.items()):
-            if undoing.may_touch(home, was_away):
-                undoing.attempt(undoing.remove_tree, home)
+            undoing.remove_if_allowed(home, was_away)
         for name in sorted({*self.made, *self.renamed}):
             for folder in SPOOLS:
                 undoing.attempt(self._remove_spool, f"{folder}/{name}")
 
     def clear_lent_homes(self) -> None:
-        """A placeholder's home was the owner's, and will be the next one's."""
+        """The placeholder account's home was the owner's, and keeps only the image's files."""
         undoing, known = self.undoing, self.found.get("in lent home", {})
         todo = [home for home in self.found.get("lent home", ()) if undoing.may_touch(home)]
         while todo:
             real, info = self.host.find(folder := todo.pop(), follow=False)
-            is_plain = info and stat.S_ISDIR(info.st_mode) and real == folder
-            for path in (
-                f"{folder}/{name}" for name in (self.host.names(folder) if is_plain else ())
-            ):
+            if not (info and stat.S_ISDIR(info.st_mode) and real == folder):
+                continue
+            for path in (f"{folder}/{name}" for name in self.host.names(folder)):
                 if path not in known:
                     undoing.attempt(undoing.remove_tree, path)
                 elif path not in undoing.mounted:
@@ -164,7 +163,3 @@ class Accounts:
         real, info = self.host.find(path, follow=False)
         if info and not stat.S_ISDIR(info.st_mode) and self.undoing.may_touch(real):
             self.host.remove(real)
-
-
-def _is_persons(uid: str) -> bool:
-    return uid.isdigit() and is_persons(int(uid))

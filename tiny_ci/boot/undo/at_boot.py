@@ -25,7 +25,7 @@ def catch_up_root(boot: Boot, progress: Resets) -> Boot:
 
 
 def obey(boot: Boot, progress: Resets, request: str) -> Boot | None:
-    """`progress` has the request as spent. None if it is refused, and so stays open."""
+    """Reset, and store the request as spent. None if there is no seed, so the request waits."""
     machine = boot.machine
     after, _ = resetting.rehearse(machine, is_anonymous=True)
     if why := resetting.why_no_seed(after, machine.known and machine.known.record, online=False):
@@ -35,7 +35,7 @@ def obey(boot: Boot, progress: Resets, request: str) -> Boot | None:
 
 
 def _reset(boot: Boot, undo: Callable[[], list[str]], heading: str) -> Boot:
-    """Undo, and start the boot afresh. `undo` names what stays."""
+    """Call `undo`, which returns a line for each thing that stays, and start the boot afresh."""
     try:
         lines = [heading, *undo()]
     finally:

@@ -20,6 +20,7 @@ from tiny_ci.state import instances, originals
 BARE_ROOT = "/run/tiny-ci-bare-root"  # not in /run/cloud-init, which `clean` empties
 SET_ASIDE = (".dpkg-old", ".ucf-old", ".rpmsave", ".rpmorig", ".pacsave")
 NOT_INSTALLED = (".dpkg-dist", ".ucf-dist", ".rpmnew", ".pacnew", "-opkg")
+METADATA = ("st_mode", "st_uid", "st_gid", "st_size", "st_mtime_ns")
 
 
 def shares(host: Host) -> set[str]:
@@ -29,7 +30,7 @@ def shares(host: Host) -> set[str]:
 
 
 class Undoing:
-    """Each step fails alone, and what has to stay is named."""
+    """One reset's work on files. Each step fails alone, and what has to stay is named."""
 
     def __init__(self, machine: Machine, data_disks: list[str], root_only: bool) -> None:
         self.machine, self.host, self.root_only = machine, machine.host, root_only
@@ -37,8 +38,8 @@ class Undoing:
         self.data_disks = [point for point in data_disks if point in self.mounted]
         self.shares = shares(self.host)
         self.roots = originals.root_devices(self.host)
-        self.kept: dict[str, str] = {}  # why, by path or name
-        self.spared: dict[str, str] = {}  # the same, for a file that stays if it was changed
+        self.kept: dict[str, str] = {}  # why each thing stays, by its path or name
+        self.spared: dict[str, str] = {}  # files to leave alone, each with the reason
         self.has_failed = False
 
     def attempt(self, step: Callable[..., object], *arguments: object) -> None:
@@ -70,8 +71,12 @@ class Undoing:
             self.kept[path] = why
         return False
 
+    def remove_if_allowed(self, path: str, was_away: bool | None = None) -> None:
+        if self.may_touch(path, was_away):
+            self.attempt(self.remove_tree, path)
+
     def remove_tree(self, top: str) -> None:
-        """It stops at each mount. A user's folders may be nested too deep for recursion."""
+        """Remove a tree, except its mounts. A user's folders may be too deep for recursion."""
         host, disk = self.host, self.host.disk
         if not (self._is_reachable(top) and disk.stat(top)):
             return
@@ -99,14 +104,14 @@ class Undoing:
         host.changed("directory", top, "removed")
 
     def give_back(self, paths: dict[str, Saved]) -> None:
-        due = [path for path in sorted(paths) if self.may_touch(path, paths[path].value[0])]
+        due = [path for path in sorted(paths) if self.may_touch(path, paths[path].was_away)]
         packages: set[str] = set()
         self.attempt(packages.update, self._from_packages({path: paths[path] for path in due}))
         for path in reversed(due):
-            if not paths[path].value[1] and path not in packages:
+            if not paths[path].mode and path not in packages:
                 self.attempt(self._remove, path)
         for path in due:
-            if paths[path].value[1] and path not in packages:
+            if paths[path].mode and path not in packages:
                 self.attempt(self._restore, path, paths[path])
             self.attempt(self._settle_upgrade, path)
 
@@ -116,7 +121,7 @@ class Undoing:
         covered = {
             path: saved
             for path, saved in paths.items()
-            if not saved.value[0] and originals.device(host, path) not in self.roots
+            if not saved.was_away and originals.device(host, path) not in self.roots
         }
         if not (covered and host.running):
             return
@@ -137,9 +142,9 @@ class Undoing:
 
     def _from_packages(self, paths: dict[str, Saved]) -> Iterator[str]:
         """A package's newer program stays, and so does its config where the image had none."""
-        due = {p for p, saved in paths.items() if not (saved.value[1] and is_within(p, "/etc"))}
+        due = {p for p, saved in paths.items() if not (saved.mode and is_within(p, "/etc"))}
         for path in package_db.as_shipped(self.host, due):
-            was_file = stat.S_ISREG(paths[path].value[1])
+            was_file = stat.S_ISREG(paths[path].mode)
             if not was_file or self.host.read(path) != self.host.read(paths[path].original):
                 yield path
 
@@ -186,16 +191,14 @@ class Undoing:
         now, then = map(self.host.disk.stat, (path, original))
         if not then:
             raise Failure(f"the image's version of {path} is lost")
-        marks = [
-            i and (i.st_mode, i.st_uid, i.st_gid, i.st_size, i.st_mtime_ns) for i in (now, then)
-        ]
-        with suppress(OSError):
-            is_plain = marks[0] == marks[1] and stat.S_ISREG(then.st_mode)
-            return is_plain and self.host.read(path) == self.host.read(original)
+        is_alike = now and all(getattr(now, name) == getattr(then, name) for name in METADATA)
+        if is_alike and stat.S_ISREG(then.st_mode):
+            with suppress(OSError):
+                return self.host.read(path) == self.host.read(original)
         return False
 
     def _is_reachable(self, path: str) -> bool:
-        """No link led to a recorded path. One that a user has put there goes: sshd follows it."""
+        """A recorded path held no link. A user's link in it is removed, since sshd follows it."""
         host, names = self.host, path.split("/")
         for step in ("/".join(names[:count]) for count in range(2, len(names))):
             info = host.disk.stat(step)

@@ -4,28 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tiny_ci.boot.undo import cleaning, seed_secrets
+from tiny_ci import network
+from tiny_ci.boot.undo import cleaning, history, seed_secrets
+from tiny_ci.boot.undo.files import Undoing
 from tiny_ci.engine.machine import Machine
-from tiny_ci.host.packages import package_db
+from tiny_ci.host import Host
+from tiny_ci.host.storage import fstab
 from tiny_ci.state import instances, originals
 from tiny_ci.state.ledger import UPGRADE, Ledger
 from tiny_ci.support import host_names, secret_files
 from tiny_ci.support.file_entries import File
 from tiny_ci.support.kinds import Made
-from tiny_ci.support.ssh import authorized_keys
+from tiny_ci.support.ssh import authorized_keys, sshd
 from tiny_ci.upgrade import origins
 
 BEFORE_COMMANDS = ("users_groups", "ssh", "set_passwords", "runcmd")
 
 
 def find(machine: Machine) -> Made | None:
-    """What such instances made; None if this machine has been none."""
+    """What the instances without originals made; None if there are no such instances."""
     host, layout = machine.host, machine.layout
     if not (folders := _folders(machine)):
         return None
     earlier = {**Ledger(host, layout.memory).made, **Ledger(host, layout.no_instance).made}
     own = {key: d for folder in folders for key, d in Ledger(host, folder).made.items()}
-    past = cleaning.past(machine)
+    past = history.past(machine)
     made = {
         key: detail
         for key, detail in past.made.items()
@@ -35,7 +38,7 @@ def find(machine: Machine) -> Made | None:
     for (kind, path), was in own.items():
         if (kind, was) == (secret_files.OPEN.name, secret_files.NEW):
             made[secret_files.OURS.name, path] = ""
-    # Of any other file, it is not known whether the image needs one in its place.
+    # Only scripts and secrets go: any other file may have replaced one that the image needs.
     doomed = {
         file.path
         for file, text in _files(machine)
@@ -43,7 +46,7 @@ def find(machine: Machine) -> Made | None:
         or secret_files.seems_secret(file.path, text)
         if instances.read(host, file.path) == text.encode(errors="surrogateescape")
     }
-    for path in doomed - package_db.owned(host, doomed) - {*origins.ESSENTIAL}:
+    for path in origins.removable(host, doomed):
         if not path.startswith(origins.CONFIG_FOLDER):
             made[secret_files.OURS.name, path] = ""
     return made
@@ -62,6 +65,13 @@ def set_up_at(machine: Machine) -> float:
     return min(times)
 
 
+def remove_settings(undoing: Undoing) -> None:
+    steps = (cleaning.host_keys, network.remove_generated, sshd.remove_drop_ins, fstab.remove_ours)
+    for step in steps:
+        undoing.attempt(step, undoing.host)
+    undoing.attempt(_host_name, undoing.host, undoing.machine.layout.data)
+
+
 def losses(machine: Machine, made: Made | None) -> Iterator[str]:
     if made is None:
         return
@@ -69,7 +79,7 @@ def losses(machine: Machine, made: Made | None) -> Iterator[str]:
         "cannot be given back: the image's own files, passwords and host name; "
         "there are no originals, as where cloud-init or an older release set the machine up"
     )
-    left = {path: f"kept: {thing}" for path, thing in cleaning.still_there(machine, made, ())}
+    left = {path: f"kept: {thing}" for path, thing in history.still_there(machine, made, ())}
     for file, _ in _files(machine):
         if instances.is_marked(machine.host, file.path):
             left.setdefault(file.path, f"kept: {file.path} (it may be one of the image's)")
@@ -82,24 +92,18 @@ def _files(machine: Machine) -> Iterator[tuple[File, str]]:
 
 
 def _folders(machine: Machine) -> list[str]:
-    host, top = machine.host, f"{machine.layout.state}/instances"
+    host = machine.host
     has_lost_originals = not originals.folders(host, machine.layout)
     return [
         folder
-        for folder in (f"{top}/{name}" for name in host.names(top))
+        for folder in history.instance_folders(machine)
         if has_lost_originals
         or instances.is_inherited(host, folder)
         or (UPGRADE, "") in Ledger(host, folder).notes
     ]
 
 
-def _host_name(machine: Machine) -> None:
-    given = instances.text(machine.host, f"{machine.layout.data}/previous-hostname")
-    if given and given == host_names.stored_name(machine.host):
-        machine.host.write(host_names.FILE, "localhost\n")
-
-
-STEPS = (
-    cleaning.host_keys, cleaning.network_config, cleaning.ssh_config, cleaning.fstab_entries,
-    _host_name,
-)  # fmt: skip
+def _host_name(host: Host, data_folder: str) -> None:
+    given = instances.text(host, f"{data_folder}/previous-hostname")
+    if given and given == host_names.stored_name(host):
+        host.write(host_names.FILE, "localhost\n")

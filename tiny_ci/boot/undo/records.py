@@ -16,13 +16,23 @@ from tiny_ci.support.kinds import Made
 from tiny_ci.support.ssh import host_keys
 from tiny_ci.upgrade.origins import GIVEN_BY
 
-LOGIN = "login"  # the topic of one that came with the image, from the seed that built it
-MANY = 500  # records
+LOGIN = "login"  # the topic for a login that the image has from the seed that built it
+PRUNE_ABOVE = 500  # files in a folder of records
 
 
 class Saved(NamedTuple):
     value: Any
     original: str  # the path of what was saved with it
+
+    @property
+    def was_away(self) -> bool:
+        """Of a path: whether it was off the root filesystem."""
+        return bool(self.value[0])
+
+    @property
+    def mode(self) -> int:
+        """Of a path; 0 if nothing was there."""
+        return int(self.value[1])
 
 
 Records = dict[str, dict[str, Saved]]  # by topic and name
@@ -39,7 +49,7 @@ def read(host: Host, folders: list[str]) -> Records:
 
 
 def seeds_logins(machine: Machine) -> Made:
-    """Those that the seeds of forgotten instances gave."""
+    """The logins that the seeds of forgotten instances gave."""
     memory = Ledger(machine.host, machine.layout.memory)
     return {k: d for k, d in memory.made.items() if memory.notes.get((GIVEN_BY, " ".join(k)))}
 
@@ -79,11 +89,10 @@ def prune(machine: Machine) -> None:
     """Forget files that have come and gone, as backups and releases do on a long-lived device."""
     host = machine.host
     for folder in originals.folders(host, machine.layout):
-        paths = read(host, [folder]).get(PATH, {}) if len(host.names(folder)) > MANY else {}
+        paths = read(host, [folder]).get(PATH, {}) if len(host.names(folder)) > PRUNE_ABOVE else {}
         for path, saved in paths.items():
-            if not (
-                any(saved.value) or path.endswith(KEY_FILES) or instances.is_marked(host, path)
-            ):
+            is_needed = saved.was_away or saved.mode or path.endswith(KEY_FILES)
+            if not (is_needed or instances.is_marked(host, path)):
                 mark = originals.place(folder, BY_HAND, originals.place("", PATH, path))
                 host.discard(mark, originals.place(folder, PATH, path))
 
@@ -99,6 +108,7 @@ def leave_root(machine: Machine) -> None:
 
 
 def _bake(host: Host, folder: str, found: Records) -> None:
+    """Make what `apply FILE` did a part of the image."""
     for path in found.get(PATH, ()):
         if originals.place("", PATH, path) in found.get(BY_HAND, ()):
             originals.add(host, folder, originals.BAKED_PATH, path)
@@ -111,6 +121,6 @@ def _bake(host: Host, folder: str, found: Records) -> None:
 
 
 def _marks(record: Record) -> list[str]:
-    """Two seeds are the same if they share one. Those without an id all get the same id."""
+    """Two seeds are the same if they share a mark. The default id is none, since many get it."""
     marks = [] if record.instance_id == DEFAULT_ID else [digest(record.instance_id)]
     return [*marks, digest(record.user_data)] if record.user_data else marks

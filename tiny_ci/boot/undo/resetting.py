@@ -6,14 +6,14 @@ import os
 from typing import Any
 
 from tiny_ci.boot import identity
-from tiny_ci.boot.undo import cleaning, inherited, records, traces
+from tiny_ci.boot.undo import cleaning, history, inherited, records, traces
 from tiny_ci.boot.undo.accounts import Accounts
 from tiny_ci.boot.undo.files import Undoing, shares
 from tiny_ci.boot.undo.records import Records
 from tiny_ci.config.problems import NOTICE
 from tiny_ci.config.values import Config
 from tiny_ci.engine.machine import Machine, read_system_config
-from tiny_ci.engine.run import Mode, new_run, reader_for
+from tiny_ci.engine.run import Mode, new_run
 from tiny_ci.errors import MustWait
 from tiny_ci.host import Host, services
 from tiny_ci.host.fs.disk import Recorder
@@ -24,16 +24,16 @@ from tiny_ci.sources import SIGNERS, has_signers, search
 from tiny_ci.state import device, instances, originals, resets
 from tiny_ci.state.ledger import BAKED, MADE, NOTE, Ledger
 from tiny_ci.state.originals import ACCOUNTS, ON_ROOT, PATH, RESETS
-from tiny_ci.state.report import Report
 from tiny_ci.state.resets import FORGETTING, UNDOING, Resets
 from tiny_ci.support import kinds
+from tiny_ci.upgrade import rehearsal
 from tiny_ci.upgrade.origins import GIVEN_BY
 
-# Topics for what a second try could no longer find out.
+# Topics of records that a reset adds itself, since a second try could not find these out again.
 DISK, MOVED, OWN_HOME = "data disk", "moved home", "own home"
-
-UNDONE = "undone"
+UNDONE = "undone"  # the topic that marks a folder of records as fully undone
 NEXT = "next"  # in a folder of records: the folder that takes its place after the reset
+# Config keys whose work a reset does not undo.
 LASTING = (
     "bootcmd", "runcmd", "packages", "package_upgrade", "snap", "ansible", "chef", "puppet",
     "salt_minion", "disk_setup", "fs_setup",
@@ -49,12 +49,9 @@ def has_earlier_instance(machine: Machine) -> bool:
 
 def rehearse(machine: Machine, is_anonymous: bool = False) -> tuple[Machine, list[str]]:
     """The machine as a reset would leave it, with the changes in its host; and what would stay."""
-    host = Host(machine.host.root, dry=True)
-    host.early = machine.host.early
-    dry = machine._replace(host=host, report=Report(host))
-    dry.report.is_quiet = True
-    left = carry_out(dry, resets.read(host, dry.layout)._replace(is_anonymous=is_anonymous))
-    return dry._replace(system=read_system_config(host), known=None), left
+    dry = rehearsal.dry_copy(machine)
+    left = carry_out(dry, resets.read(dry.host, dry.layout)._replace(is_anonymous=is_anonymous))
+    return dry._replace(system=read_system_config(dry.host), known=None), left
 
 
 def why_no_seed(after: Machine, known: Record | None, online: bool) -> str:
@@ -78,11 +75,10 @@ def why_no_seed(after: Machine, known: Record | None, online: bool) -> str:
 
 
 def _why_useless(after: Machine, record: Record) -> str:
-    reader = reader_for(new_run(after, after.instance(record), Mode()))
-    reader.folder = ""  # so that nothing is downloaded
+    reader = rehearsal.offline_reader(after, after.instance(record))
     found = reader.read_file("user-data", record.user_data or b"", needs_marker=True)
     faults = [text for level, text in found.problems if level != NOTICE]
-    has_unread_part = len(faults) < len(found.problems)
+    has_unread_part = len(faults) < len(found.problems)  # a notice names such a part
     if any(found.layers) or found.scripts or has_unread_part:
         return ""
     return faults[0] if faults else "the seed's user-data is erased or gone"
@@ -99,7 +95,7 @@ def carry_out(machine: Machine, progress: Resets) -> list[str]:
         try:
             resets.store(host, layout, progress)
         except OSError:
-            cleaning.logs(machine)  # which makes room on a full disk
+            cleaning.logs(host)  # which makes room on a full disk
             resets.store(host, layout, progress)
     if progress.phase == UNDOING:
         left = _undo_instance(machine, progress)
@@ -141,7 +137,7 @@ def _undo_instance(machine: Machine, progress: Resets) -> list[str]:
     if progress.is_anonymous:
         _spare_signers(undoing)
     for step in (cleaning.logs, cleaning.journal):
-        undoing.attempt(step, machine)
+        undoing.attempt(step, host)
     earlier = inherited.find(machine)
     _undo(undoing, folders, earlier, progress.number)
     undoing.attempt(_remember_what_was_baked, machine)
@@ -176,10 +172,10 @@ def _undo(undoing: Undoing, folders: list[str], earlier: kinds.Made | None, numb
         logins.update(records.seeds_logins(machine))
     things = {**logins, **(earlier or {})}.items()
     due = {k: d for k, d in things if k[1][:1] != "/" or undoing.may_touch(k[1].split(" ")[0])}
-    for step in kinds.undoing(host, due, cleaning.KINDS):
+    for step in kinds.undoing(host, due, history.KINDS):
         attempt(step)
-    for clean in () if earlier is None else inherited.STEPS:
-        attempt(clean, machine)
+    if earlier is not None:
+        inherited.remove_settings(undoing)
     for tool, saved in found.get("rebuild", {}).items():
         attempt(host.run, [tool, *saved.value])
     attempt(traces.name_what_stays, accounts)
@@ -193,6 +189,7 @@ def _undo(undoing: Undoing, folders: list[str], earlier: kinds.Made | None, numb
 
 
 def _noted(host: Host, folders: list[str], topic: str, new: dict[str, Any]) -> dict[str, Any]:
+    """Record `new`, and return it with what an earlier try recorded."""
     for name, value in new.items() if folders else ():
         originals.add(host, folders[0], topic, name, value)
     if new and folders:
@@ -201,6 +198,7 @@ def _noted(host: Host, folders: list[str], topic: str, new: dict[str, Any]) -> d
 
 
 def _at_old_places(found: Records, moved: dict[str, str]) -> dict[str, records.Saved]:
+    """The records of paths, as they are once the moved homes are back."""
     paths = dict(found.get(PATH, {}))
     for new, old in moved.items():
         for path in [path for path in paths if is_within(path, new)]:
@@ -221,9 +219,9 @@ def _remember_what_was_baked(machine: Machine) -> None:
     """A boot must still know the logins that `apply` gave the image, or it would lock them."""
     ledger = Ledger(machine.host, machine.layout.no_instance)
     notes = {key: value for key, value in ledger.notes.items() if key[0] == BAKED}
-    made = {key: detail for key, detail in ledger.made.items() if key[0] in cleaning.KINDS}
+    made = {key: detail for key, detail in ledger.made.items() if key[0] in history.KINDS}
     notes.update({(GIVEN_BY, " ".join(key)): "" for key in made})
-    cleaning.store(machine, cleaning.Past(made, notes))
+    history.store(machine, history.Past(made, notes))
 
 
 def _forget(machine: Machine, progress: Resets) -> None:
@@ -241,7 +239,7 @@ def _forget(machine: Machine, progress: Resets) -> None:
         cleaning.mark_host_keys(machine)
         # Whoever can ask for a reset without a login must not get round the refusal of old seeds.
         cleaning.state(machine, device.FILE, *([instances.NEWEST] if is_anonymous else []))
-        cleaning.run_secrets(machine)
+        cleaning.run_secrets(host)
     host.changed("state", f"the instance and its user-data in {layout.state}", "removed")
 
 

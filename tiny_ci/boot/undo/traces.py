@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 
+from tiny_ci.boot.undo import history
 from tiny_ci.boot.undo.accounts import Accounts
 from tiny_ci.boot.undo.files import Undoing
 from tiny_ci.errors import Failure
@@ -22,22 +23,21 @@ BEFORE_RESET = "before a reset"  # stands for the instance that gave a key which
 
 
 def remove_private_files(accounts: Accounts) -> None:
-    """From the homes of the image's accounts, and from the folders that anyone can write to."""
+    """Clear new credentials from the image's homes, and the going accounts' temporary files."""
     undoing, host, paths = accounts.undoing, accounts.host, accounts.found.get(PATH, {})
     images = [*paths, *accounts.found.get(BAKED_PATH, ())]
     for home in (host.resolve(row[5]) for row in accounts.image.values() if row[5:]):
         if not (keys := paths.get(home + KEY_FILES[0])):  # so its files were not looked at
             continue
         for path in originals.private_files(host, home):
-            is_new = not any(is_within(each, path) for each in images)
-            if is_new and undoing.may_touch(path, keys.value[0]):
-                undoing.attempt(undoing.remove_tree, path)
+            if not any(is_within(each, path) for each in images):
+                undoing.remove_if_allowed(path, keys.was_away)
     uids = {each.uid for each in accounts.now if each.name in accounts.made}
     uids -= {each.uid for each in accounts.now if each.name not in accounts.made}
     for folder in map(host.resolve, ("/tmp", "/var/tmp")):
         for path in (f"{folder}/{name}" for name in host.names(folder)):
-            if (info := host.disk.stat(path)) and info.st_uid in uids and undoing.may_touch(path):
-                undoing.attempt(undoing.remove_tree, path)
+            if (info := host.disk.stat(path)) and info.st_uid in uids:
+                undoing.remove_if_allowed(path)
 
 
 def guard_data_disks(accounts: Accounts) -> None:
@@ -51,21 +51,18 @@ def guard_data_disks(accounts: Accounts) -> None:
             memory.set(NOTE, (logins.KEPT_UID, account.name), str(account.uid))
         for path, real in _key_files(host, account):
             saved = paths.get(real)
-            stays = has_home or not undoing.may_touch(real, saved.value[0] if saved else None)
+            stays = has_home or not undoing.may_touch(real, saved.was_away if saved else None)
             if stays and not any(is_within(real, share) for share in undoing.shares):
                 for blob in _blobs(host, path) - _blobs(host, saved.original if saved else ""):
                     memory.set(MADE, key := (authorized_keys.KEY.name, f"{path} {blob}"), "")
                     memory.set(NOTE, (GIVEN_BY, " ".join(key)), BEFORE_RESET)
-    if memory.pending:
-        with host.unreported():
-            host.mkdir(memory.folder)
-        memory.commit()
+    history.commit(memory)
 
 
 def close_logins(accounts: Accounts, set_up_at: float | None) -> None:
-    """Of the accounts that commands or people added. A package's has none, so it stays as it is.
+    """Remove the password and keys of each account that a command or a person added.
 
-    Where no record has the image's logins, those that are newer than `set_up_at` go.
+    Where the image's logins were not recorded, any login that is newer than `set_up_at` goes.
     """
     undoing, host = accounts.undoing, accounts.host
     now = user_db.accounts(host)
@@ -104,7 +101,7 @@ def name_what_stays(accounts: Accounts) -> None:
 
 
 def _key_files(host: Host, account: user_db.Account) -> Iterator[tuple[str, str]]:
-    """Each as sshd names it, and resolved as far as no user's link is in the way."""
+    """Each file's path as sshd names it, and resolved as far as no user's link is in the way."""
     for path in authorized_keys.paths_for(host, account):
         try:
             real, info = host.find(path, follow=False)

@@ -1,4 +1,5 @@
 import json
+import os
 import random
 import subprocess
 
@@ -58,3 +59,16 @@ def test_entries_that_follow_a_late_stage_without_nofail_are_named(image):
     )
 
     assert fstab.stalling_entries(Host(str(image.root))) == ["/b c"]
+
+
+def test_a_line_whose_letters_are_in_octal_keeps_its_place(image):
+    theirs = "/dev/a /mnt/caf\\303\\251 ext4 defaults 0 2\n"
+    image.add("/etc/fstab", theirs)
+    argv = ["findmnt", "--json", "--tab-file", image.path("/etc/fstab")]
+    listed = subprocess.check_output(argv, env={**os.environ, "LC_ALL": "C.UTF-8"})
+    assert json.loads(listed)["filesystems"][0]["target"] == "/mnt/café"
+
+    result = image.apply("mounts: [[/dev/b, /mnt/café, ext4]]")
+
+    assert image.read("/etc/fstab") == theirs
+    assert "has its own line for /mnt/café" in result.warnings[0]

@@ -69,12 +69,13 @@ class Mount:
 
 
 def unescape(field: str) -> str:
-    """Undo the octal escapes of fstab and of the kernel's tables."""
-    text, *pieces = field.split("\\")
+    """Undo the octal escapes of fstab and of the kernel's tables. Each stands for one byte."""
+    raw, *pieces = field.encode(errors="surrogateescape").split(b"\\")
     for piece in pieces:
-        is_octal = len(piece) > 2 and not piece[:3].strip("01234567")
-        text += chr(int(piece[:3], 8)) + piece[3:] if is_octal else f"\\{piece}"
-    return text
+        is_octal = len(piece) > 2 and not piece[:3].strip(b"01234567")
+        byte = int(piece[:3], 8) if is_octal else 0
+        raw += bytes([byte]) + piece[3:] if 0 < byte < 256 else b"\\" + piece
+    return raw.decode(errors="surrogateescape")
 
 
 def mounts(host: Host) -> list[Mount]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tiny_ci.config.problems import Problems
 from tiny_ci.config.values import Config
 from tiny_ci.errors import ConfigError
-from tiny_ci.host.storage import fstab
+from tiny_ci.host.kernel import unescape
 from tiny_ci.host.storage.fstab import Line
 from tiny_ci.support import mount_secrets
 
@@ -64,7 +64,7 @@ def _fields(item: Config, credentials: dict[str, str]) -> list[str]:
     except ConfigError as error:
         item.problems.error(item, str(error))
     fields[3] = ",".join(filter(None, (option.strip() for option in fields[3].split(","))))
-    return list(map(fstab.decoded, fields)) if item.ok else []
+    return list(map(unescape, fields)) if item.ok else []  # people copy them from an fstab
 
 
 def _line(item: Config, credentials: dict[str, str]) -> Line | None:

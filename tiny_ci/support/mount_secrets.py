@@ -6,6 +6,7 @@ import re
 
 from tiny_ci.engine.context import Context
 from tiny_ci.errors import ConfigError
+from tiny_ci.host.kernel import unescape
 from tiny_ci.host.storage import fstab
 from tiny_ci.host.storage.fstab import Line
 from tiny_ci.state.ledger import digest
@@ -40,7 +41,7 @@ def split(device: str, point: str, kind: str, options: str) -> tuple[str, dict[s
     else:
         hint = "give it in a private file that this filesystem's helper reads"
         raise ConfigError("has a password, and every user can read /etc/fstab", hint)
-    return f"{rest},{option}={path}", {path: "".join(f"{fstab.decoded(x)}\n" for x in lines)}
+    return f"{rest},{option}={path}", {path: "".join(f"{unescape(x)}\n" for x in lines)}
 
 
 def write(context: Context, line: Line, files: dict[str, str]) -> None:

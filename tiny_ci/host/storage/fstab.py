@@ -92,13 +92,6 @@ def stalling_entries(host: Host) -> list[str]:
     return [line.place for line in waiting if not line.has("nofail") and not line.has("noauto")]
 
 
-def decoded(field: str) -> str:
-    """A field as people copy it from an fstab, where `\\040` stands for a blank."""
-    raw = field.encode(errors="surrogateescape")
-    raw = re.sub(rb"\\(?!000)([0-3][0-7]{2})", lambda found: bytes([int(found[1], 8)]), raw)
-    return raw.decode(errors="surrogateescape")
-
-
 def _needs(line: Line, other: Line) -> bool:
     """Whether `other` holds its mount point, its source or a path among its options."""
     paths = (line.place, line.device, *re.findall(r"/[^,:]*", line.options))

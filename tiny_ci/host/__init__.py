@@ -52,6 +52,11 @@ class Host(Files):
             raise Failure(f"SOURCE_DATE_EPOCH is {text!r}", "give it the seconds since 1970")
         return int(text) if text else None
 
+    @property
+    def sees_builder(self) -> bool:
+        """Whether this is a tree with the building machine's /proc and /sys mounted in it."""
+        return not self.running and self.exists("/proc/self")
+
     def require_running(self) -> None:
         if not self.running:
             raise Skip(NOT_RUNNING)
@@ -103,8 +108,6 @@ class Host(Files):
         result = None
         if self.live:
             self.unflushed.update(("/", "/etc", "/var"))
-            result = self.tool(argv, feed, env, timeout)
-            if result.code not in ok:
-                raise result.failure(argv[0])
+            result = self.tool(argv, feed, env, timeout).checked(argv[0], ok)
         self.changed(kind, subject, detail)
         return result

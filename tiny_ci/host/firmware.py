@@ -45,9 +45,8 @@ def config_file(host: Host) -> str:
 
 def revision(host: Host) -> int:
     """The board's revision code; 0 if it has none, or one of the first boards' kind."""
-    is_borrowed = not host.running and host.exists("/proc/self")  # the builder's /proc
     found = re.search(r"(?m)^Revision\s*:\s*([0-9a-f]+)$", host.text("/proc/cpuinfo"))
-    code = int(found[1], 16) if found and not is_borrowed else 0
+    code = int(found[1], 16) if found and not host.sees_builder else 0
     return code if code & NEW_STYLE else 0
 
 
@@ -129,7 +128,7 @@ def _possible(found: list[tuple[Line, bool]], default: bool | None) -> set[bool 
 
 
 def _put(host: Host, setting: str, places: list[Line], lines: list[Line]) -> bool:
-    """In the last of `places` if that is a line for it alone and for all boards, else last."""
+    """Replace the last of `places` if it sets only this, for all boards. Else append a line."""
     if places and not places[-1].is_filtered and "," not in places[-1].value:
         _replace(host, places[-1], setting)
         return True
@@ -165,7 +164,7 @@ def _text(host: Host, path: str) -> str:
 
 
 def _lines(host: Host) -> list[Line]:
-    """Those that may apply, with included files, and an empty one that stands for the end."""
+    """The lines that may apply, with those of included files. An empty one marks the end."""
     code, lines = revision(host), []
     filters: dict[str, bool | None] = {}  # by type: one of the same type replaces it
     for path, number, text in (*_rows(host, config_file(host), ()), ("", 0, "")):

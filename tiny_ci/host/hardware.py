@@ -23,7 +23,7 @@ RANDOM = "1"  # as an addr_assign_type
 
 
 def serial(host: Host) -> str:
-    """PermissionError for a user, if it is in DMI."""
+    """Only root can read a serial number in DMI; others get a PermissionError."""
     return _first_real(host, SERIALS)
 
 
@@ -32,7 +32,7 @@ def model(host: Host) -> str:
 
 
 def _first_real(host: Host, paths: tuple[str, ...]) -> str:
-    if kernel.in_container(host) or _sees_another_machine(host):
+    if kernel.in_container(host) or host.sees_builder:
         return ""
     for path in paths:
         try:
@@ -47,11 +47,6 @@ def _first_real(host: Host, paths: tuple[str, ...]) -> str:
     return ""
 
 
-def _sees_another_machine(host: Host) -> bool:
-    """A tree in which the running system's /proc is mounted has its /sys too."""
-    return not host.running and host.exists("/proc/self")
-
-
 def _is_placeholder(text: str) -> bool:
     plain = "".join(filter(str.isalnum, text.lower())).removeprefix("0x")
     is_counting = len(plain) > 4 and any(plain in run for run in COUNTING)
@@ -64,7 +59,7 @@ def _is_placeholder(text: str) -> bool:
 def macs(host: Host) -> list[str]:
     """The addresses that last, the best first: built-in before USB, and wired before radio."""
     ranked = []
-    for link in () if _sees_another_machine(host) else links.physical(host):
+    for link in () if host.sees_builder else links.physical(host):
         place = host.resolve(f"{links.FOLDER}/{link.name}/device")
         address = _lasting_address(link)
         if len(address) == len(SHARED_MACS[0]) and address not in SHARED_MACS:

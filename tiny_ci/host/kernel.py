@@ -20,8 +20,8 @@ def command_line(host: Host) -> str:
     """In a container, the kernel's line belongs to another machine: PID 1's arguments stand in."""
     if "DEBUG_PROC_CMDLINE" in os.environ:
         return os.environ["DEBUG_PROC_CMDLINE"]
-    if not host.running and host.exists("/proc/self"):
-        return ""  # the tree has the running system's /proc mounted in it
+    if host.sees_builder:
+        return ""
     path = "/proc/1/cmdline" if in_container(host) else "/proc/cmdline"
     return host.text(path).replace("\0", " ").strip()
 

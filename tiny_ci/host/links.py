@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import sys
 from typing import Any
@@ -64,7 +65,7 @@ def every(host: Host) -> list[Link]:
 
 
 def physical(host: Host) -> list[Link]:
-    """Without the devices that borrow another's address."""
+    """Every device but loopback and those that borrow another's address."""
     return [
         link
         for link in every(host)
@@ -88,7 +89,6 @@ def give_name(host: Host, name: str, match: dict[str, Any]) -> None:
 def _rename(host: Host, old: str, new: str) -> None:
     if host.live:
         import _socket
-        import errno
         from fcntl import ioctl
 
         channel = _socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM)

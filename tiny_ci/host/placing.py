@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from collections.abc import Callable, Sequence
 from typing import BinaryIO
@@ -64,7 +65,7 @@ def validate(host: Host, argv: Sequence[str], draft: str, is_private: bool) -> N
 
 
 def closed_by_folders(stat: Callable[[str], os.stat_result | None], real: str) -> int:
-    """The rights of the classes that the folders above this resolved path keep out."""
+    """The mode bits of group or others, if a folder above this resolved path keeps them out."""
     closed = 0
     while (real := os.path.dirname(real)).strip("/"):
         if (info := stat(real)) and not info.st_mode & 0o001:
@@ -73,7 +74,7 @@ def closed_by_folders(stat: Callable[[str], os.stat_result | None], real: str) -
 
 
 def closed_by_mode(mode: int) -> int:
-    """The rights of the classes that cannot read a file of this mode."""
+    """The mode bits of group or others, if they cannot read a file of this mode."""
     return sum(rights for rights in (0o070, 0o007) if not mode & rights & 0o044)
 
 
@@ -101,8 +102,6 @@ def place(
 
 
 def backups(host: Host, path: str) -> list[str]:
-    import re
-
     folder, name = os.path.split(host.resolve(path))
     pattern = rf"{re.escape(name)}\.\d{{8}}T\d{{6}}Z(\.\d+)?"
     return [os.path.join(folder, n) for n in host.names(folder, name) if re.fullmatch(pattern, n)]

@@ -27,13 +27,13 @@ def is_ancestor(pid: str) -> bool:
 
 
 def own_cgroup() -> str:
-    """The one that systemd put this process in, such as /system.slice/cron.service."""
+    """The cgroup that systemd put this process in, such as /system.slice/cron.service."""
     rows = (line.split(":", 2) for line in _read("/proc/self/cgroup").splitlines())
     paths = {row[1]: row[2] for row in rows}
     return paths.get("") or paths.get("name=systemd", "")
 
 
 def command_lines(cgroup: str) -> list[list[str]]:
-    """Of the processes in a cgroup."""
+    """The arguments of each process in a cgroup."""
     lists = (_read(f"{root}{cgroup}/cgroup.procs") for root in CGROUP_ROOTS if cgroup)
     return list(filter(None, map(command_line, next(filter(None, lists), "").split())))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -31,6 +31,11 @@ class Result(NamedTuple):
     @property
     def out(self) -> str:
         return self.raw.decode(errors="replace")
+
+    def checked(self, program: str, ok: Collection[int] = (0,)) -> Result:
+        if self.code not in ok:
+            raise self.failure(program)
+        return self
 
     def failure(self, program: str) -> Failure:
         said = (self.err.strip() or self.out.strip()).splitlines()[-1:]

@@ -57,7 +57,7 @@ def needs_services(host: Host) -> bool:
 
 
 def is_down(host: Host) -> bool:
-    """Whether there are interfaces, and none has an address that leads anywhere."""
+    """Whether there are interfaces, and none has a global address."""
     return bool(_devices(host)) and not any(each[3] == "global" for each in addresses.addresses())
 
 
@@ -103,7 +103,7 @@ def has_default_route() -> bool:
 
 
 def _await_unit(host: Host, unit: str, deadline: float) -> bool:
-    """The unit waits for every device. One that leads out for a whole round is enough for us."""
+    """The unit waits for every device. A default route that lasts a whole round is enough."""
     verb = "restart" if host.exists(CHANGED) and "wait-online" in unit else "start"
     while (left := deadline - time.monotonic()) > 0:
         had_route = has_default_route()

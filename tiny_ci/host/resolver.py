@@ -5,15 +5,15 @@ Ours are marked blocks in /etc/resolv.conf. A file that has lost them is someone
 
 from __future__ import annotations
 
-from tiny_ci.host import Host
+from tiny_ci.host import Host, env_file
 
 FILE, STATE, LINKS = "/etc/resolv.conf", "/run/systemd/netif/state", "/run/systemd/netif/links"
-# tiny-ci-resolver.service looks for the first.
+# tiny-ci-resolver.service looks for the BEGIN line.
 BEGIN, END = "# BEGIN tiny-ci: the network's name servers", "# END tiny-ci"
 
 
 def put(host: Host, servers: list[str], search: list[str]) -> None:
-    """Ours go round the file's own lines: the first servers count, and the last `search`."""
+    """Our servers go first and our `search` last, since those are the lines that count."""
     first = [BEGIN, *(f"nameserver {server}" for server in servers), END]
     domains = [domain for domain in search if not domain.startswith("~")]
     last = [BEGIN, f"search {' '.join(domains)}", END] if domains else []
@@ -40,11 +40,10 @@ def is_ours(host: Host) -> bool:
 
 def follow_networkd(host: Host) -> None:
     """Take the servers that systemd-networkd has now, from its files and from leases."""
-    pairs = (line.partition("=") for line in host.text(STATE).splitlines())
-    found = {key: words.split() for key, _, words in pairs if key in ("DNS", "DOMAINS")}
-    if any(found.values()) and is_ours(host):
-        servers = [_with_zone(host, server) for server in found.get("DNS", ())]
-        put(host, servers, found.get("DOMAINS", []))
+    state = dict(env_file.pairs(host.text(STATE)))
+    servers, domains = state.get("DNS", "").split(), state.get("DOMAINS", "").split()
+    if (servers or domains) and is_ours(host):
+        put(host, [_with_zone(host, server) for server in servers], domains)
 
 
 def _with_zone(host: Host, server: str) -> str:

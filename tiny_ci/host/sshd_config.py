@@ -71,6 +71,10 @@ def effective(host: Host, keyword: str) -> tuple[str, str]:
     return next(((value, path) for key, value, path in settings(host) if key == wanted), ("", ""))
 
 
+def uses_pam(host: Host) -> bool:
+    return effective(host, "UsePAM")[0].lower() == "yes"
+
+
 def exceptions(host: Host) -> Iterator[tuple[str, str, str, str]]:
     """Keyword, value, file and criteria of each setting in a `Match` block."""
     blocks: dict[str, str] = {}

@@ -90,7 +90,7 @@ def _options(entry: Config, *others: str) -> list[str]:
         flag = "--" + key.replace("_", "-")
         for value in given.items() if key.replace("-", "_") not in others else ():
             if isinstance(value.plain(), bool):
-                options += [flag] * value.plain()
+                options += [flag] if value.plain() else []
             else:
                 text = json.dumps(value.plain(), default=str) if value.is_mapping else value.text()
                 options.append(f"{flag}={text}")

@@ -13,4 +13,4 @@ def parse(config: Config, problems: Problems) -> str | None:
 
 
 def run(script: str, context: Context) -> None:
-    shell.run(context, "bootcmd")
+    shell.run(context, "bootcmd", script)

@@ -84,9 +84,10 @@ def run(settings: Settings, context: Context) -> None:
     if has_tool and (any(changes) or context.recall("ca certs") != mark):
         if settings.remove_defaults and host.which("debconf-set-selections"):
             host.run(["debconf-set-selections"], NO_NEW_DEFAULTS)
-        host.disk.recorder.note("rebuild", store.tool, ["--fresh"] * (store is DEBIAN))
         # Debian's tool does not notice new content under an old name.
-        if host.run([store.tool, *["--fresh"] * bool(earlier and store is DEBIAN)]):
+        fresh = ["--fresh"] if store is DEBIAN else []
+        host.disk.recorder.note("rebuild", store.tool, fresh)
+        if host.run([store.tool, *fresh] if earlier else [store.tool]):
             context.remember("ca certs", "", mark)
 
 
@@ -121,7 +122,8 @@ def _edit_bundle(host: Host, earlier: list[str], wanted: list[str]) -> None:
     bundle = host.text(BUNDLE)
     for text in {*earlier} - {*wanted}:
         bundle = bundle.replace(text, "")
-    bundle += "\n" * (bundle[-1:] not in ("", "\n"))
+    if bundle and not bundle.endswith("\n"):
+        bundle += "\n"
     host.write(BUNDLE, bundle + "".join(text for text in wanted if text not in bundle))
 
 

@@ -59,9 +59,8 @@ def run(settings: Settings, context: Context) -> None:
     host = context.host
     host.require_running()
     blocks.settle(host)
-    settings = (
-        _without_overwrite(settings, context) if context.state_is_lost_at_reboot else settings
-    )
+    if context.state_is_lost_at_reboot:
+        settings = _without_overwrite(settings, context)
     aliases = {**context.record.devices, **settings.aliases}
     failed = set()
     for table in settings.tables:
@@ -94,10 +93,10 @@ def _without_overwrite(settings: Settings, context: Context) -> Settings:
 
 def table_script(table: Table, sectors: int, table_id: str) -> str:
     """sfdisk's input. The last partition takes the rest."""
-    label = "gpt" if table.kind == "gpt" else "dos"
+    label, prefix = ("gpt", "") if table.kind == "gpt" else ("dos", "0x")
     sizes = [f"{max(1, int(sectors * percent / 100) >> 11)}MiB" for percent, _ in table.parts[:-1]]
     rows = [f",{size},{kind or 'L'}\n" for size, (_, kind) in zip([*sizes, ""], table.parts)]
-    return f"label: {label}\nlabel-id: {'0x' * (label == 'dos')}{table_id}\n{''.join(rows)}"
+    return f"label: {label}\nlabel-id: {prefix}{table_id}\n{''.join(rows)}"
 
 
 def mkfs_command(entry: Filesystem, path: str, new_id: str) -> list[str]:

@@ -44,7 +44,7 @@ def _grow(target: str, mode: str, context: Context) -> None:
         raise error(f"{target} cannot grow; add growpart or sfdisk to the image")
     if partition != name:
         resizers.grow_encrypted(host, name, partition)
-    size_check.remember(target, f"{name} {_measure(name, context)}", context)
+    context.remember(*size_check.note_key(target, context), f"{name} {_measure(name, context)}")
 
 
 def _backing(host: Host, name: str) -> str:

@@ -50,15 +50,14 @@ def run(settings: Settings, context: Context) -> None:
         raise ConfigError(f"the host name is over the limit of {LONGEST} characters", "shorten it")
     asked = {"fqdn": fqdn, "hostname": short}
     if _is_ours_to_set(name, asked, context):
+        data = context.layout.data
         if _set(name, settings.create_file, context.host):
-            _flush_if_on_another_disk(context.host, context.layout.data)
+            _flush_if_on_another_disk(context.host, data)
         # A name that was given by hand is an administrator's choice, so later boots leave it.
         if context.mode.is_stored:
-            context.write_state(f"{context.layout.data}/previous-hostname", f"{name}\n")
+            context.write_state(f"{data}/previous-hostname", f"{name}\n")
             if context.name == "set_hostname":
-                context.write_state(
-                    f"{context.layout.data}/set-hostname", codec.dumps(asked) + "\n"
-                )
+                context.write_state(f"{data}/set-hostname", codec.dumps(asked) + "\n")
 
 
 def _is_ours_to_set(name: str, asked: dict[str, str], context: Context) -> bool:

@@ -20,7 +20,7 @@ OURS = re.compile(f"{BEGIN}.*?{END}", re.DOTALL)
 ANY_SOURCE = re.compile(r"(?im)^[ \t]*(?:pool|servers?|sourcedir|refclock)\s")
 POOL_ZONES = "almalinux amazon arch centos debian fedora rhel rocky ubuntu"
 TIMESYNCD = "systemd-timesyncd"
-# The image's own, in its templates folder. `{}` stands for the distro.
+# The image's own templates, by client. `{}` stands for the distro.
 TEMPLATES = {
     "chrony": "chrony.conf.{}.tmpl",
     TIMESYNCD: "timesyncd.conf.tmpl",
@@ -217,13 +217,10 @@ def _text(settings: Settings, name: str, old: str, context: Context) -> str:
 
 
 def _retire_rivals(host: Host, name: str, unit: str) -> None:
-    """Two daemons would fight over the clock. ntpdate is none."""
+    """Two daemons would fight over the clock. ntpdate is no daemon."""
     daemons = [other for other in CLIENTS if other != "ntpdate"]
     for other in daemons if name in daemons else ():
         for rival in CLIENTS[other].units if other != name else ():
             is_ours = services.full_name(rival) == services.full_name(unit)
             if not is_ours and services.disable(host, rival):
-                # Early in the boot its start is still queued, and this replaces that job.
-                host.run(
-                    ["systemctl", "stop", "--no-block", rival], change=("service", rival, "stop")
-                )
+                services.cancel(host, rival)

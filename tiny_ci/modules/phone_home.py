@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 from typing import NamedTuple
 from urllib.parse import quote, urlencode
 
@@ -13,7 +12,7 @@ from tiny_ci.engine.context import Context
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host, sshd_config
 from tiny_ci.support import host_names
-from tiny_ci.support.ssh import dropbear, host_keys
+from tiny_ci.support.ssh import host_keys, public_keys
 
 FIELDS = ("pub_key_rsa", "pub_key_ecdsa", "pub_key_ed25519", "instance_id", "hostname", "fqdn")
 KEY_FIELDS = {f"pub_key_{kind}": kind for kind in ("rsa", "ecdsa", "ed25519", "dsa")}
@@ -79,9 +78,7 @@ def _host_key(host: Host, kind: str) -> str:
     """As in OpenSSH's .pub file, which Dropbear does not keep."""
     if host_keys.for_openssh(host):
         return sshd_config.public_keys(host).get(kind, "")
-    for path in dropbear.present_keys(host):
-        blob = dropbear.public_key(host.read(path) or b"")
-        name = dropbear.fields_of(blob)[0].decode() if blob else ""
+    for name, blob, _ in public_keys.of_host(host):
         if kind in name.split("-"):
-            return f"{name} {base64.b64encode(blob).decode()}\n"
+            return f"{name} {public_keys.base64(blob)}\n"
     return ""

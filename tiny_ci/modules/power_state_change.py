@@ -49,7 +49,7 @@ def run(settings: Settings, context: Context) -> None:
         raise Skip("it has been done once for this instance")
     if _inherits_selinux_condition(settings, context):
         settings = settings._replace(condition=[])
-    detail = "at the end" + ", if the condition holds" * bool(settings.condition)
+    detail = "at the end, if the condition holds" if settings.condition else "at the end"
     if host.live:
         host.changed("power state", settings.mode, detail)
         context.at_end(lambda: _fire(settings, context))
@@ -79,7 +79,7 @@ def _fire(settings: Settings, context: Context) -> None:
             host.run(["shutdown", FLAGS[settings.mode], "--", when, *message])
         else:
             host.run(["systemctl", settings.mode])
-        host.discard(units.REBOOT)  # this one serves for both
+        host.discard(units.REBOOT)  # another module's request for a reboot is met too
     except (Failure, OSError) as error:
         raise Failure(f"{context.name}: no {settings.mode}: {describe(error)}") from None
 

@@ -130,9 +130,7 @@ def _path(settings: Settings, program: str, context: Context, name: str) -> str:
         return settings.paths[name]
     if host.live and host.which(program):
         answer = host.query([program, "config", "print", "--section", "agent", name], 60)
-        if answer.code:
-            raise answer.failure(program)
-        return answer.out.strip()
+        return answer.checked(program).out.strip()
     top = "/etc/puppetlabs/puppet" if program == AIO else "/etc/puppet"
     return {
         "config": f"{top}/puppet.conf",

@@ -19,7 +19,7 @@ I2C_MODULE = "/etc/modules-load.d/cloud-init-i2c.conf"
 GADGET = "rpi-usb-gadget"
 GADGET_MODULES = ("/usr/lib/modules-load.d/usb-gadget.conf", "/etc/modules-load.d/usb-gadget.conf")
 GADGET_OVERLAY = "dwc2,dr_mode=peripheral"
-TOPIC = "firmware reboot"  # of the note that has the digest of the settings that it was for
+TOPIC = "firmware reboot"  # this note has a digest of the settings that a reboot was for
 SECONDS_FOR_TOOL = 180
 
 
@@ -153,7 +153,7 @@ SWITCHES = {"i2c": _set_i2c, "spi": _set_spi, "onewire": _set_onewire, "usb_gadg
 
 
 def _ask_for_reboot(settings: Settings, context: Context) -> None:
-    """Unless a note of it reaches a disk, a change that does not last would make a loop."""
+    """The reboot is noted on disk first, or a change that does not last would make a loop."""
     host, later = context.host, "the settings take effect at the next boot"
     mode = context.mode
     if mode.new_root or not (host.live and mode.unattended and mode.changes_power):

@@ -30,7 +30,7 @@ def _resize(target: str, background: bool, context: Context) -> None:
     if note:
         from tiny_ci.support.grow import resizers
 
-        key = size_check.TOPIC, size_check.note_name(target, context)
+        key = size_check.note_key(target, context)
         resizers.grow_filesystem(context, name, (*key, note), background)
 
 

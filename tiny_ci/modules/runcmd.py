@@ -16,4 +16,4 @@ def run(script: str, context: Context) -> None:
     if context.mode.saves_commands:
         context.host.write(f"{context.folder}/scripts/runcmd", script, 0o700)
     else:  # this run takes the place of a failure that scripts_user has recorded
-        shell.run(context.on_behalf_of("scripts_user"), "runcmd")
+        shell.run(context.on_behalf_of("scripts_user"), "runcmd", script)

@@ -44,9 +44,10 @@ def _run_as_items(path: str, context: Context) -> bool:
     """If the saved script is still the config's, it runs in a form that reports each item."""
     from tiny_ci.support import shell
 
-    is_as_saved = context.host.text(path) == shell.script(context.config["runcmd"])
+    saved = context.host.text(path)
+    is_as_saved = saved == shell.script(context.config["runcmd"])
     if is_ours := is_as_saved and context.name == "scripts_user" and bool(context.host.which(path)):
-        shell.run(context, "runcmd", path)
+        shell.run(context, "runcmd", saved, path)
     return is_ours
 
 

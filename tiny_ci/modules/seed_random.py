@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tiny_ci import limits
 from tiny_ci.config.problems import Problems
+from tiny_ci.config.text import encode
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
 from tiny_ci.errors import Failure
@@ -63,11 +64,11 @@ def _feed(wanted: tuple[str, bytes], context: Context) -> None:
 
 
 def _as_bytes(value: object) -> bytes:
-    return value if isinstance(value, bytes) else str(value).encode(errors="surrogateescape")
+    return value if isinstance(value, bytes) else encode(str(value))
 
 
 def _decoded(data: Config, encoding: Config) -> bytes:
-    raw = _as_bytes(data.text())
+    raw = encode(data.text())
     kind = encoding.choice(("raw", "base64", "b64", "gzip", "gz"), "raw")
     if kind == "raw" or not raw:
         return raw if encoding.ok else b""

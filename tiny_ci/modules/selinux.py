@@ -9,6 +9,7 @@ from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
 from tiny_ci.errors import ConfigError
 from tiny_ci.host import Host
+from tiny_ci.host.fs.labels import RELABEL
 from tiny_ci.support import variables
 
 FILE, SWITCH = "/etc/selinux/config", "/sys/fs/selinux/enforce"
@@ -38,7 +39,7 @@ def run(settings: Settings, context: Context) -> None:
         raise ConfigError(f"this image has no {FILE}", "install a SELinux policy, or drop the key")
     # Files made while it was off have no label, and enforcing on those locks everyone out.
     if mode != DISABLED and variables.read(host, FILE).get("SELINUX", "").lower() == DISABLED:
-        host.write("/.autorelabel", "")
+        host.write(RELABEL, "")
     variables.assign(host, FILE, {"SELINUX": mode})
     if host.which("grubby"):
         _set_kernel_arguments(host, mode)
@@ -61,7 +62,7 @@ def _set_kernel_arguments(host: Host, mode: str) -> None:
     kernels = [line[5:].strip('"').split() for line in listing if line.startswith("args=")]
     wrong = [word for word in OVERRULED_BY[mode] if any(word in kernel for kernel in kernels)]
     if OFF in wrong:
-        host.write("/.autorelabel", "")
+        host.write(RELABEL, "")
     if wrong:
         host.run(["grubby", "--update-kernel=ALL", f"--remove-args={' '.join(wrong)}"])
     if mode == DISABLED and not all(OFF in kernel for kernel in kernels):

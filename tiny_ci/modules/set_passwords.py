@@ -115,7 +115,7 @@ def _store(wanted: Wanted, context: Context) -> None:
     with context.making(logins.PASSWORD, [name], RANDOM if wanted.kind == RANDOM else ""):
         (passwords.set_hash if wanted.kind == HASH else passwords.set_plain)(host, name, password)
     if wanted.kind == HASH and wanted.value.startswith(("!", "*")):
-        passwords.lock(host, name, sshd.uses_pam)
+        passwords.lock(host, name)
         return
     passwords.unlock(host, name)
     if wanted.expire:

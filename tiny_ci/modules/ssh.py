@@ -27,7 +27,7 @@ class Settings(NamedTuple):
 
 
 def parse(config: Config, problems: Problems) -> Settings:
-    accounts = user_entries.read(Config(config.value, Problems()))
+    users, default = user_entries.users_and_default(config)
     publish = config["ssh_publish_hostkeys"].only("enabled", "blacklist")
     if publish.given and publish["enabled"].flag(True):
         problems.notice(publish, "acts only on GCE; elsewhere, host keys go to the console alone")
@@ -39,8 +39,8 @@ def parse(config: Config, problems: Problems) -> Settings:
         authorized_keys.read(config["ssh_authorized_keys"]),
         config["allow_public_ssh_keys"].flag(True),
         options if config["disable_root"].flag(True) else "",
-        user_entries.default_name(config),
-        tuple(key for user in accounts.users if user.name == "root" for key in user.keys),
+        default,
+        tuple(key for user in users if user.name == "root" for key in user.keys),
         config["enable_ssh"].flag(),
     )
 
@@ -126,7 +126,7 @@ def _give_host_keys(wanted: tuple[str, host_keys.Wanted, bool], context: Context
         if not has_own:
             context.notice(f"no {entry} were kept with the state, so this root has its own")
     if keys.given or (delete_old and not has_own):
-        replace(keys, delete_old, context)
+        replace(keys, context, delete_old)
     else:
         make_missing(keys, context)
     context.remember("host keys", entry, "made")

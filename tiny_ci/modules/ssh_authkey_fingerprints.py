@@ -28,9 +28,9 @@ def parse(config: Config, problems: Problems) -> Settings | None:
     algorithm = config["authkey_hash"].choice(HASHES, "sha256")
     if config["no_ssh_fingerprints"].flag():
         return None
-    users = user_entries.read(Config(config.value, Problems())).users
+    users, default = user_entries.users_and_default(config)
     names = [user.name for user in users if user.new.has_home]
-    if (default := user_entries.default_name(config)) not in ("", *(u.name for u in users)):
+    if default and default not in (user.name for user in users):
         names.append(default)
     return Settings(names, algorithm) if names else None
 
@@ -51,10 +51,10 @@ def _table(name: str, algorithm: str, context: Context) -> str:
     host = context.host
     account = user_db.find(host, name)
     path = authorized_keys.path_for(host, account) if account else ""
-    lines = host.text(path).splitlines() if account and host.is_file(path) else []
+    keys = authorized_keys.keys_in(host, path) if account and host.is_file(path) else []
     rows = [
         [_cell(key.kind), _fingerprint(key.blob, algorithm), _cell(key.options), _cell(key.comment)]
-        for key in filter(None, map(authorized_keys.parse_line, lines))
+        for key in keys
     ]
     if not rows:
         return f"ci-info: no authorized SSH keys fingerprints found for user {name}."

@@ -17,11 +17,11 @@ SECONDS, TRIES = 60, 2
 
 def parse(config: Config, problems: Problems) -> list[tuple[str, str]] | None:
     """Each user's name with each of their ids."""
-    accounts = user_entries.read(Config(config.value, Problems()))
-    wanted = [(user.name, one) for user in accounts.users for one in user.import_ids]
+    users, default = user_entries.users_and_default(config)
+    wanted = [(user.name, one) for user in users for one in user.import_ids]
     shared = config["ssh_import_id"]
     ids = shared.words()
-    if default := user_entries.default_name(config):
+    if default:
         wanted += [(default, one) for one in ids]
     elif ids:
         problems.warn(shared, "is for the default user, and 'users' leaves that one out")

@@ -18,7 +18,7 @@ from tiny_ci.modules import set_passwords, write_files
 from tiny_ci.state.ledger import BAKED, LEFT, RETRY
 from tiny_ci.support import logins, shells, sudoers, user_entries
 from tiny_ci.support.logins import MAKING
-from tiny_ci.support.ssh import authorized_keys, sshd
+from tiny_ci.support.ssh import authorized_keys
 from tiny_ci.support.user_entries import Accounts, Password, User
 
 # An account, whether to make its groups, and the fields that only the image's default gives.
@@ -92,9 +92,8 @@ def _make_all(wanted: Accounts, spared: list[str], context: Context) -> None:
             context.attempt(entry, _set_password, password, set_passwords.state)
         _install_keys(user, wanted.default, context)
         if user.doas:
-            context.attempt(
-                f"doas rules of {user.name}", sudoers.grant_doas, (user.name, user.doas)
-            )
+            entry = f"doas rules of {user.name}"
+            context.attempt(entry, sudoers.grant_doas, (user.name, user.doas))
     sudoers.grant({user.name: user.sudo for user in users if user.sudo}, context)
     for snap_user in wanted.snap_users:
         context.attempt(f"snap user {snap_user[0]}", _make_snap_user, snap_user)
@@ -123,10 +122,10 @@ def _is_to_lock(user: User, wanted: Accounts, context: Context) -> bool | None:
     if "lock_passwd" in user.stated or not user.lock:
         return user.lock
     if user.password:
-        is_images = not user.speaks_of_password  # and so is the `lock_passwd` beside it
-        return is_images or not user.password.value or _has_key(user, context)
-    row = user_db.password_row(context.host, user.name) if context.host.privileged else None
-    if not row or row[1][:1] in ("", "x", *passwords.LOCKS) or not context.mode.unattended:
+        is_from_image = not user.speaks_of_password  # then the image's `lock_passwd` holds too
+        return is_from_image or not user.password.value or _has_key(user, context)
+    current = user_db.password(context.host, user.name) if context.host.privileged else ""
+    if current[:1] in ("", "x", *passwords.LOCKS) or not context.mode.unattended:
         return True
     origin = logins.password_origin(context, user.name)
     has_other = set_passwords.names(context.config) or any(
@@ -185,7 +184,7 @@ def _make_user(wanted: Wanted, context: Context) -> None:
 
         user = same_ids.for_user(user, context)
     is_new = logins.is_unfinished(context, user.name)
-    if not is_new and not _is_ours(user.name, context):
+    if not is_new and context.made(logins.ACCOUNT, user.name) is None:
         blank: dict[str, Any] = dict.fromkeys(inherited, "")
         user = user._replace(**blank)
     user = _as_edited(user, context)
@@ -247,10 +246,6 @@ def _make_account(user: NewUser, create_groups: bool, context: Context) -> None:
     context.remember(MAKING, user.name, None)
 
 
-def _is_ours(name: str, context: Context) -> bool:
-    return context.made(logins.ACCOUNT, name) is not None
-
-
 def _name_what_is_left(user: NewUser, account: user_db.Account, context: Context) -> None:
     """Changing one of these would part the user from their files."""
     gid = user.primary_group and str(user_db.group_id(context.host, user.primary_group))
@@ -281,13 +276,13 @@ def _store(name: str, password: Password | None, lock: bool, context: Context) -
             store(host, name, password.value)
     has_password = passwords.has_password(host, name)
     if lock:
-        locked = passwords.lock(host, name, sshd.uses_pam)
+        locked = passwords.lock(host, name)
         if has_password and (locked or password):
             context.notice(f"the password of {name} is locked; set lock_passwd: false to use it")
     elif password and not (password.value.startswith(("!", "*")) and password.is_hash):
         passwords.unlock(host, name)
     elif passwords.field(host, name).startswith(("!", "*")):
-        passwords.lock(host, name, sshd.uses_pam)  # in the way that lets keys in
+        passwords.lock(host, name)  # sshd may need the other kind of lock to take keys
         if not password:
             context.notice(f"{name} has no password that works; lock_passwd: false needs one given")
 

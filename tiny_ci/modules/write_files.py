@@ -10,13 +10,14 @@ from typing import BinaryIO
 
 from tiny_ci import limits, table
 from tiny_ci.config.problems import Problems
+from tiny_ci.config.text import encode
 from tiny_ci.config.values import Config
 from tiny_ci.engine.context import Context
 from tiny_ci.errors import Failure, MustWait, NoSuchAccount, Skip
 from tiny_ci.host import placing
 from tiny_ci.host.accounts import user_db
 from tiny_ci.state.ledger import DONE, FAILED, RETRY, STARTED, digest
-from tiny_ci.support import appending, file_entries, secret_files
+from tiny_ci.support import appending, file_entries, logins, secret_files, user_entries
 from tiny_ci.support.file_entries import File, Piece, Source
 
 NAME = "write_files"
@@ -81,8 +82,6 @@ def _finished_by_deferred(files: list[File], context: Context) -> set[str]:
 
 
 def _homes_to_come(context: Context) -> tuple[str, ...]:
-    from tiny_ci.support import logins, user_entries
-
     users = user_entries.read(context.config).users
     return tuple(
         user.new.home.rstrip("/") + "/"
@@ -122,14 +121,13 @@ def _write(file: File, context: Context) -> None:
                 appending.result(context, file.path, texts) if file.append else b"".join(texts)
             )
         if context.mode.new_root:
-            content = _as_edited(file.path, context) or content
+            edited = logins.edits(context).get(logins.FILE + file.path, "")
+            content = encode(edited) or content
         check = partial(_validate, file, is_private, context) if file.validate else None
         with context.making(secret_files.SHARED if is_private else secret_files.OPEN, [file.path]):
             placing.place(host, file.path, content, mode, owner, backup=file.backup, check=check)
     has_logins = "authorized_keys" in file.path or "sudoers.d/" in file.path
     if has_logins and context.root_can_be_replaced:
-        from tiny_ci.support import logins
-
         logins.note(context, logins.FILE + file.path, host.text(file.path))
 
 
@@ -137,20 +135,11 @@ def _is_revoked(file: File, context: Context) -> bool:
     """Whether the last root had lost this file of logins, or the account that it is for."""
     if not context.mode.new_root:
         return False
-    from tiny_ci.support import logins, user_entries
-
     users = user_entries.read(context.config).users
     names = [user.name for user in users if file.path.startswith(f"{user.new.home}/")]
     names += [file.owner.partition(":")[0]] if _lacks_owner(file, context) else []
     things = (logins.FILE + file.path, *(f"account {name}" for name in names))
     return any(logins.is_revoked(context, thing) for thing in things)
-
-
-def _as_edited(path: str, context: Context) -> bytes:
-    from tiny_ci.support import logins
-
-    text: str = logins.edits(context).get(logins.FILE + path, "")
-    return text.encode(errors="surrogateescape")
 
 
 def _closed_at_source(uri: str, path: str, context: Context) -> int:
@@ -184,7 +173,7 @@ def _kept_copy(source: Source, context: Context) -> bool:
 
 
 def _keep_copy(source: Source, content: BinaryIO, context: Context) -> None:
-    """For a new root, when the source may be gone. A large one is fetched again."""
+    """Keep a download for a new root, since its source may be gone. A large one is not kept."""
     if content.seek(0, os.SEEK_END) <= limits.BYTES and not context.host.dry:
         with context.host.unreported(), suppress(OSError):
             context.host.write(_copy_path(source, context), content, 0o600)
@@ -212,7 +201,7 @@ def _content(piece: Piece, path: str, context: Context, downloads: ExitStack) ->
 
 
 def _download(uri: str, headers: dict[str, str], context: Context) -> BinaryIO:
-    """A slow one must not keep the owner out, so at the deadline it is left to the final stage."""
+    """At the deadline a download is left to the final stage, so that the owner can log in."""
     from tiny_ci import fetch
 
     if not fetch.is_local(uri):

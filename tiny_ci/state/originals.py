@@ -150,7 +150,7 @@ class Originals(Recorder):
         access = [info.st_mode, info.st_uid, info.st_gid] if info else [0, 0, 0]
         is_new = self._add(folder, PATH, path, [is_away, *access])
         if is_new and is_away and device(self.host, path) != device(self.host, record):
-            disk.flush_names(folder)  # two filesystems keep no order between them
+            disk.fsync(folder)  # two filesystems keep no order between them
 
     def _follow_upgrade(self, path: str, record: str) -> None:
         """The earlier version of a package's file would not fit the rest of the package."""

@@ -33,10 +33,9 @@ def _is_open(host: Host, account: user_db.Account) -> bool:
 
 
 def _has_password(host: Host, account: user_db.Account, given: Collection[tuple[str, str]]) -> bool:
-    """It counts even where only the console takes it."""
-    row = user_db.password_row(host, account.name) or ["", ""]
+    """A password counts even where only the console takes it."""
     is_given = (logins.PASSWORD.name, account.name) in given
-    return is_given and bool(re.fullmatch(user_entries.HASH, row[1]))
+    return is_given and bool(re.fullmatch(user_entries.HASH, user_db.password(host, account.name)))
 
 
 def _has_key(host: Host, account: user_db.Account, given: Collection[tuple[str, str]]) -> bool:

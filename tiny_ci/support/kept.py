@@ -10,8 +10,8 @@ from tiny_ci.state import cache
 FILE = "kept.json"
 USERS, GROUPS, PASSWORDS, HOST_KEYS = "users", "groups", "passwords", "host keys"
 EDITS = "edits"  # the logins that were changed by hand
-NEEDED = "needed"  # those of them that a new root must give back, or nobody could get in
-UNDONE = "undone"  # those that a rollback has brought back
+NEEDED = "needed"  # the edited logins that a new root must give back, or nobody could get in
+UNDONE = "undone"  # the removed logins that a rollback has brought back
 
 
 def get(context: Context, part: str) -> dict[str, Any]:

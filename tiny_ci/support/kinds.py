@@ -43,10 +43,10 @@ def undoing(host: Host, things: Made, kinds: Mapping[str, Kind]) -> Iterator[Cal
             yield partial(undo, host, subject, detail)
 
 
-def withdraw(context: Context, logins: Made, whose: str) -> None:
-    """Undo these at boot, and say where."""
+def withdraw(context: Context, things: Made, whose: str) -> None:
+    """Undo these logins at boot, and name the places that changed."""
     with context.host.watching() as changes:
-        for step in undoing(context.host, logins, KINDS):
+        for step in undoing(context.host, things, KINDS):
             try:
                 step()
             except (OSError, Failure) as error:

@@ -7,20 +7,22 @@ from functools import partial
 from typing import Any
 
 from tiny_ci.engine.context import Context, Kind
-from tiny_ci.host import Host, sshd_config
+from tiny_ci.host import Host
 from tiny_ci.host.accounts import account_files, accounts, passwords, user_db
 from tiny_ci.host.accounts.account_tools import NewUser
 from tiny_ci.state.ledger import BAKED, Ledger, digest
 from tiny_ci.state.originals import FIRST_UID, LAST_UID
 from tiny_ci.support import kept
 
-TOPIC = "login"  # of the notes that say how the instance's config left each one
-UNKNOWN = "unknown"  # the value of such a note, where a predecessor kept none
-EDITED = "edited"  # or where it was changed by hand on an earlier root
-APPLIED = "applied login"  # the topic of the like for a file given by hand, on any root
-FILE = "the logins in "  # and a path that `write_files` gives
-MAKING = "making"  # the topic of a note that stands while an account may be half made
-KEPT_UID = "kept uid"  # and of one with the uid of files that a reset had to leave
+# Topics of the ledger's notes.
+TOPIC = "login"  # a digest of each login, as the instance's config left it
+APPLIED = "applied login"  # a digest of each login, as `apply FILE` left it
+MAKING = "making"  # an account that may be half made
+KEPT_UID = "kept uid"  # the uid of files that a reset had to leave
+# What a TOPIC note holds in place of a digest.
+UNKNOWN = "unknown"  # cloud-init or an earlier release gave the login, and kept no digest
+EDITED = "edited"  # someone changed the login on an earlier root
+FILE = "the logins in "  # with a path, the name of the note for a file from `write_files`
 PRIVILEGED_GROUPS = (
     "root", "sudo", "wheel", "admin", "adm", "staff", "shadow", "disk", "kmem", "docker", "lxd",
     "incus-admin", "libvirt", "systemd-journal", "google-sudoers",
@@ -37,7 +39,7 @@ def is_kept(context: Context, thing: str, found: object) -> bool:
 
 
 def note(context: Context, thing: str, found: object) -> None:
-    """A file given by hand counts as someone's change, except to a new root."""
+    """Record a login's state. Only a new root goes by what `apply FILE` has left."""
     if thing in edits(context):
         return
     if context.mode.is_own:
@@ -85,7 +87,7 @@ def change_password(context: Context, name: str, action: Callable[[], object]) -
 
 
 def _restore_password(context: Context, name: str, fields: list[str]) -> None:
-    """As the last root had it, which may be a random one or the user's own."""
+    """Give back the password that the last root had: a random one, or the user's own."""
     host, path = context.host, user_db.password_file(context.host, name)
     fields = fields if path == user_db.SHADOW else fields[:1]
     fields = fields[:2] if f"{name}'s expiry" in kept.get(context, kept.NEEDED) else fields
@@ -94,8 +96,8 @@ def _restore_password(context: Context, name: str, fields: list[str]) -> None:
         for index, value in enumerate(fields, 1):
             account_files.set_field(host, path, name, index, value)
         host.changed("account", f"user {name}", "password restored")
-    if fields[0].startswith("!"):  # in the way that lets keys in on this root
-        passwords.lock(host, name, lambda _: sshd_config.effective(host, "UsePAM")[0] == "yes")
+    if fields[0].startswith("!"):  # this root's sshd may need the other kind of lock
+        passwords.lock(host, name)
 
 
 def is_unfinished(context: Context, name: str) -> bool:
@@ -106,14 +108,14 @@ def is_unfinished(context: Context, name: str) -> bool:
 def with_safe_uid(user: NewUser, context: Context) -> NewUser:
     """After a reset, the files that an account left on a data disk go to no other name."""
     notes = Ledger(context.host, context.layout.memory).notes
-    kept = {name: int(uid) for (topic, name), uid in notes.items() if topic == KEPT_UID}
-    if not kept or user.uid:
+    held = {name: int(uid) for (topic, name), uid in notes.items() if topic == KEPT_UID}
+    if not held or user.uid:
         return user
     taken = {account.uid for account in user_db.accounts(context.host)}
-    if user.name in kept and kept[user.name] not in taken:
-        return user._replace(uid=str(kept[user.name]))
+    if user.name in held and held[user.name] not in taken:
+        return user._replace(uid=str(held[user.name]))
     ids = range(FIRST_UID - 1, 99, -1) if user.system else range(FIRST_UID, LAST_UID)
-    return user._replace(uid=str(next(n for n in ids if n not in {*taken, *kept.values()})))
+    return user._replace(uid=str(next(n for n in ids if n not in {*taken, *held.values()})))
 
 
 def password_origin(context: Context, name: str) -> str:
@@ -127,7 +129,7 @@ def password_origin(context: Context, name: str) -> str:
 
 
 def _hash(host: Host, name: str, _: str) -> str:
-    return (user_db.password_row(host, name) or ["", ""])[1].lstrip("!*")
+    return user_db.password(host, name).lstrip(passwords.LOCKS)
 
 
 def passwords_in_use(host: Host) -> Iterator[tuple[str, str]]:

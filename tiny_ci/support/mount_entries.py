@@ -27,7 +27,7 @@ class Settings(NamedTuple):
     defaults: list[str]
     swap: Swap | None
     aliases: dict[str, str]
-    cancelled_before: list[str]  # by the instance's own list, which a given file hides
+    cancelled_before: list[str]  # devices that the stored `mounts` cancels, under `apply FILE`
     credentials: dict[str, str]  # the text of each private file that the lines name
 
 

@@ -45,13 +45,13 @@ def find(host: Host) -> Account | None:
 
 def _has_login(host: Host, account: Account) -> bool:
     """A locked password counts, and so does an empty one."""
-    password = (user_db.password_row(host, account.name) or ["", ""])[1]
+    password = user_db.password(host, account.name)
     files = authorized_keys.paths_for(host, account)
     return not re.fullmatch("[!*]+", password) or any(host.text(path).strip() for path in files)
 
 
 def give_away(users: list[User], context: Context) -> None:
-    """To the first of these who can have it. One who asks for its uid or its name goes before."""
+    """Give the placeholder to the first user who fits, preferring one with its uid or name."""
     host = context.host
     account_files.require_privilege(host)
     _finish_rename(host)
@@ -96,7 +96,7 @@ def _give(old: Account, user: User, context: Context) -> None:
 
 
 def _note_contents(host: Host, folder: str, is_top: bool = False) -> None:
-    """So that `reset` takes all else out of the home, and gives back the shell's start-up files."""
+    """Record what the home holds, so that `reset` removes the rest and restores its top files."""
     for path in (f"{folder}/{name}" for name in host.names(folder)):
         host.disk.recorder.note("in lent home", path)
         if host.link(path) is None and host.is_dir(path):

@@ -32,9 +32,7 @@ def refresh(context: Context) -> None:
     host = context.host
     if not host.which(CONTROL):
         raise Skip("rmcctrl is not installed")
-    listing = host.query(["ip", "-o", "-4", "address"])
-    if listing.code:
-        raise listing.failure("ip")
+    listing = host.query(["ip", "-o", "-4", "address"]).checked("ip")
     in_use = {"lo", *(line.split()[1] for line in listing.out.splitlines())}
     freed = [n for n in host.names("/sys/class/net") if n not in in_use and _free(host, n)]
     if freed:

@@ -11,11 +11,11 @@ from tiny_ci.engine.context import Context
 from tiny_ci.host.accounts import account_files, accounts, user_db
 from tiny_ci.host.accounts.account_tools import NewUser
 from tiny_ci.state import roots
+from tiny_ci.state.originals import FIRST_UID
 from tiny_ci.support import kept
 
 UID, GID = 0, 1  # their places in an owner
 FILES, PARTS = (user_db.PASSWD, user_db.GROUP), (kept.USERS, kept.GROUPS)
-FIRST_ID = 1000  # those below are the system's
 
 
 def for_user(user: NewUser, context: Context) -> NewUser:
@@ -34,7 +34,7 @@ def for_user(user: NewUser, context: Context) -> NewUser:
     if not uid or user.name == "root":
         return user
     if not user.primary_group and not user.no_user_group:
-        for_group(user.name, context, own_group if int(own_group or 0) >= FIRST_ID else "")
+        for_group(user.name, context, own_group if int(own_group or 0) >= FIRST_UID else "")
     for group in filter(None, (user.primary_group, *user.groups)):
         for_group(group, context)
     if is_missing or not user.uid:
@@ -45,7 +45,7 @@ def for_user(user: NewUser, context: Context) -> NewUser:
 def for_group(name: str, context: Context, gid: str = "") -> None:
     """The image's own system groups are its builder's to keep the same."""
     gid = gid or kept.get(context, kept.GROUPS).get(name, "")
-    if gid and (int(gid) >= FIRST_ID or user_db.group_id(context.host, name) is None):
+    if gid and (int(gid) >= FIRST_UID or user_db.group_id(context.host, name) is None):
         _give(context, GID, name, gid)
         accounts.add_group(context.host, name, gid)
 
@@ -58,7 +58,7 @@ def _give(context: Context, which: int, name: str, number: str) -> None:
         return
     for other in [each for each in taken if taken[each] == number]:
         used = {*taken.values(), *before.values()}
-        numbers = count(FIRST_ID) if int(number) >= FIRST_ID else range(FIRST_ID - 1, 0, -1)
+        numbers = count(FIRST_UID) if int(number) >= FIRST_UID else range(FIRST_UID - 1, 0, -1)
         free = next(str(each) for each in numbers if str(each) not in used)
         earlier = before.get(other, number)
         taken[other] = free if earlier in taken.values() else earlier

@@ -95,7 +95,7 @@ def _was_there(host: Host, path: str) -> str:
 
 
 def remove_through_links(host: Host, path: str, _: str = "") -> bool:
-    """A link is the image's, and stays. What it leads to goes."""
+    """Remove the file that a link leads to. The link itself is the image's, and stays."""
     return host.is_file(path) and host.remove(host.resolve(path))
 
 

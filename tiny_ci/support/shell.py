@@ -11,8 +11,8 @@ from tiny_ci.engine.context import Context, Items
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
 
-# It reports an item's number and exit code, or the code that it is given. It leaves `$?`, `set -e`
-# and `set -x` undisturbed.
+# This shell function reports an item's number and exit code, or the code that it is given.
+# It leaves `$?`, `set -e` and `set -x` undisturbed.
 REPORTER = (
     'tiny_ci_report() { set -- "$1" "$?" "${2-$?}"; '
     'echo "$1 $3" >> "${TINY_CI_ITEMS-/dev/null}"; return "$2"; }'
@@ -34,11 +34,11 @@ def script(commands: Config) -> str | None:
     return "\n".join(["#!/bin/sh", *lines, ""]) if lines and commands.ok else None
 
 
-def run(context: Context, key: str, saved_as: str = "") -> None:
-    """Run the commands under `key` in one shell. `saved_as` becomes its $0."""
+def run(context: Context, key: str, text: str, saved_as: str = "") -> None:
+    """Run `text`, the script of the commands under `key`. `saved_as` becomes its $0."""
     commands = context.config[key]
     items = Items(*_with_reports(commands, context.host), saved_as) if context.host.live else None
-    context.run_script(key, script(commands) or "", items=items)
+    context.run_script(key, text, items=items)
 
 
 def _with_reports(commands: Config, host: Host) -> tuple[str, list[Config]]:

@@ -11,7 +11,7 @@ from tiny_ci.support.ssh import host_keys
 FALLBACK, LIST = "/bin/sh", "/etc/shells"
 NO_LOGIN = ("nologin", "false", "true")
 RESTRICTED = (*NO_LOGIN, "git-shell", "rbash", "rksh", "rzsh", "rssh", "rush", "lshell", "scponly")
-TOPIC = "shell"  # of the note of a shell that was missing when its user was made
+TOPIC = "shell"  # this note names a shell that was missing when its user was made
 
 
 def is_restricted(shell: str) -> bool:

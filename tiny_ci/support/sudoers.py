@@ -18,6 +18,7 @@ FILE = f"{FOLDER}/90-cloud-init-users"
 DOAS = "/etc/doas.conf"
 HEADER = "# Written by tiny-ci from the 'users' of the cloud-config.\n"
 TITLE = "# User rules for {}\n"
+SUDO_NOTE, DOAS_NOTE = "{}'s set of sudo rules", "{}'s set of doas rules"  # for `logins`
 INCLUDE = re.compile(rf"^[#@]includedir\s+\"?{FOLDER}/?\"?\s*$", re.MULTILINE)
 KEYWORD_OR_ALIAS = re.compile(r"[A-Z][A-Z0-9_]*|Defaults.*|\w+_Alias")
 DOAS_RULE = r"(permit|deny)(\s+(nopass|nolog|persist|keepenv|setenv\s*\{{[^}}]*\}}))*\s+{}(\s.*)?"
@@ -55,7 +56,7 @@ def grant(rules: Rules, context: Context) -> None:
         name: own
         for name, own in rules.items()
         if not context.is_done(f"sudo rules of {name}", {name: own})
-        and not logins.is_kept(context, f"{name}'s set of sudo rules", _block_text(old, name))
+        and not logins.is_kept(context, SUDO_NOTE.format(name), _block_text(old, name))
     }
     if not due:
         return
@@ -74,7 +75,7 @@ def grant(rules: Rules, context: Context) -> None:
 
 
 def _keep(rules: Rules, context: Context) -> None:
-    """They are in place already."""
+    """Only record the entry: the rules are in place already."""
 
 
 def write(rules: Rules, context: Context, path: str = FILE) -> None:
@@ -83,12 +84,12 @@ def write(rules: Rules, context: Context, path: str = FILE) -> None:
     for name, own in rules.items():
         who = f'"{name}"' if KEYWORD_OR_ALIAS.fullmatch(name) else name
         lines = [_line(rule, name, who) for rule in own]
-        text = with_block(text, name, _as_edited(f"{name}'s set of sudo rules", lines, context))
+        text = with_block(text, name, _as_edited(SUDO_NOTE.format(name), lines, context))
     host.mkdir(FOLDER, 0o750)
     with context.making(RULES, rules if path == FILE else [f"{n} {path}" for n in rules], path):
         host.write(path, text, 0o440, (0, 0), check=lambda draft: _check(host, "visudo", draft))
     for name in rules if path == FILE else ():  # a platform's rules follow the platform alone
-        logins.note(context, f"{name}'s set of sudo rules", _block_text(text, name))
+        logins.note(context, SUDO_NOTE.format(name), _block_text(text, name))
     main = host.text(MAIN) or host.text(VENDOR_MAIN)
     thing, is_included = f"sudo's reading of {FOLDER}", bool(INCLUDE.search(main))
     # With no sudoers yet, the package will bring its own.
@@ -105,7 +106,7 @@ def _as_edited(thing: str, lines: list[str], context: Context) -> list[str]:
 
 def sets_of(host: Host, name: str) -> dict[str, str]:
     """The user's rules, by the names of their notes."""
-    paths = {f"{name}'s set of sudo rules": FILE, f"{name}'s set of doas rules": DOAS}
+    paths = {SUDO_NOTE.format(name): FILE, DOAS_NOTE.format(name): DOAS}
     return {thing: _block_text(host.text(path), name) for thing, path in paths.items()}
 
 
@@ -118,7 +119,7 @@ def grant_doas(wanted: tuple[str, tuple[str, ...]], context: Context) -> None:
     (name, rules), host = wanted, context.host
     if not all(re.fullmatch(DOAS_RULE.format(re.escape(name)), rule) for rule in rules):
         raise ConfigError("a rule does not fit", f"write 'permit [options] {name} [as USER] ...'")
-    thing, old = f"{name}'s set of doas rules", host.text(DOAS)
+    thing, old = DOAS_NOTE.format(name), host.text(DOAS)
     if not logins.is_kept(context, thing, _block_text(old, name)):
         text = with_block(old, name, _as_edited(thing, list(rules), context))
         with context.making(RULES, [f"{name} doas"], DOAS):

@@ -9,7 +9,7 @@ from fnmatch import fnmatch
 from tiny_ci.engine.context import Context
 from tiny_ci.host import Host
 
-# Not ntpd's local clocks. Its `tos` quorum goes too: one or two servers could never meet it.
+# ntpd's local clocks stay. Its `tos minsane` goes, since one or two servers could never meet it.
 SOURCE = re.compile(r"(?im)^(?=[ \t]*(?:(?:pool|servers?)\s+(?!127\.127\.)\S|tos\s.*minsane))")
 # A folder outside /etc is filled at each boot, by DHCP or a cloud's agent.
 OFFERED = re.compile(r"(?im)^(?=[ \t]*sourcedir[ \t]+(?!/etc/)\S)")

@@ -40,7 +40,7 @@ class User(NamedTuple):
     keys: tuple[str, ...]
     import_ids: tuple[str, ...]
     redirect: bool
-    stated: tuple[str, ...]  # the keys of its own entries; the image's default user is none
+    stated: tuple[str, ...]  # the keys that its entries have, not counting the image's default_user
 
     @property
     def name(self) -> str:
@@ -89,7 +89,11 @@ def read(config: Config) -> Accounts:
 
 
 def default_name(config: Config) -> str:
-    """Who gets the top-level keys and password; empty if nobody does.
+    return users_and_default(config)[1]
+
+
+def users_and_default(config: Config) -> tuple[list[User], str]:
+    """The users, and the name of the one who gets the top-level keys and password, if any does.
 
     Without a default user, and if the config gives nobody a login, that is the first listed user.
     """
@@ -98,16 +102,17 @@ def default_name(config: Config) -> str:
     name = next((user.name for user in users if user.is_default), quiet[INSTANCE_DEFAULT].text())
     has_passwords = quiet["chpasswd"]["users"].given or quiet["chpasswd"]["list"].given
     if name or has_passwords or any(user.has_login for user in users):
-        return name
+        return users, name
     people = (u for u in users if u.new.has_home and not u.redirect and u.name != "root")
-    return next((u.name for u in people if not shells.is_restricted(u.new.shell)), "")
+    return users, next((u.name for u in people if not shells.is_restricted(u.new.shell)), "")
 
 
 def instance_default(stored: Config) -> Layer:
-    """The layer that makes the instance's default user that of a given file, less its logins."""
-    if not (name := default_name(stored)):
+    """A layer that gives a file the instance's default user, without that user's logins."""
+    users, name = users_and_default(stored)
+    if not name:
         return {}
-    if not read(Config(stored.value, Problems())).default:
+    if not any(user.is_default for user in users):
         return {INSTANCE_DEFAULT: name}
     logins = (*PASSWORD_KEYS[:3], "ssh_authorized_keys", "ssh_import_id")
     typed = stored["user"].pairs() if stored["user"].is_mapping else []
@@ -260,7 +265,7 @@ def _days(value: Config) -> str:
 
 
 def _number(value: Config, valid: range) -> str:
-    """Any other would spoil the account's whole line."""
+    """A number out of range would spoil the account's whole line."""
     if (number := value.integer()) in valid:
         return str(number)
     value.problems.error(value, f"must be from {valid[0]} to {valid[-1]}")

@@ -20,7 +20,7 @@ FILES = (BANNER, "/etc/xdg/autostart/piwiz.desktop", "/etc/sudoers.d/010_wiz-nop
 
 
 def dismiss(context: Context) -> None:
-    """Once a login that we gave works. Every module that gives logins ends with this."""
+    """Switch the wizard off once a login that we gave works. Modules that give logins call it."""
     host = context.host
     if host.privileged and services.is_enabled(host, WIZARD):
         owners = [each for each in user_db.accounts(host) if _can_log_in(each, context)]
@@ -91,7 +91,7 @@ def _change(path: str, text: str, context: Context) -> None:
 
 
 def _put_back(host: Host, subject: str, before: str) -> None:
-    """Only where the placeholder is back too, or the wizard would hand out an owner's account."""
+    """The wizard returns only with the placeholder, or it would hand out an owner's account."""
     if not placeholder.find(host):
         return
     if subject == WIZARD:
@@ -104,4 +104,4 @@ def _put_back(host: Host, subject: str, before: str) -> None:
         accounts.change_user(host, NewUser(subject, shell=before))
 
 
-KINDS = (PART,) = (Kind("wizard", _put_back),)  # its name sorts after that of the rename
+KINDS = (PART,) = (Kind("wizard", _put_back),)  # kinds are undone by name: this after the rename

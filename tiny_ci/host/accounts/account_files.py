@@ -90,9 +90,7 @@ def run_tool(host: Host, argv: Sequence[str], feed: str | None = None) -> None:
             [program, "--root", host.root] if tools.complete else ["chroot", host.root, program]
         )
         argv = [*in_tree, *words]
-    result = host.tool(argv, feed)
-    if result.code:
-        raise result.failure(program)
+    host.tool(argv, feed).checked(program)
 
 
 def _clear_stale_locks(host: Host, locks: list[str]) -> None:

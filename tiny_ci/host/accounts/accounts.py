@@ -10,13 +10,11 @@ from tiny_ci.host.accounts import account_files, account_tools, direct, homes, u
 from tiny_ci.host.accounts.account_files import Rows, run_tool
 from tiny_ci.host.accounts.account_tools import NewUser
 
-SHADOW_INACTIVE, SHADOW_EXPIRY = 6, 7
 
-
-def add_group(host: Host, name: str, gid: str = "") -> bool:
+def add_group(host: Host, name: str, gid: str = "") -> None:
     if user_db.group_id(host, name) is not None:
         _complete_gshadow(host, name)
-        return False
+        return
     host.disk.recorder.note("group", name)
     if direct.is_needed(host):
         direct.add_group(host, name, gid)
@@ -25,13 +23,12 @@ def add_group(host: Host, name: str, gid: str = "") -> bool:
         run_tool(host, [program, *(["-g", gid] if gid else []), *words, name])
     _complete_gshadow(host, name)
     host.changed("account", f"group {name}", "created")
-    return True
 
 
-def add_member(host: Host, group: str, name: str) -> bool:
+def add_member(host: Host, group: str, name: str) -> None:
     group = user_db.group_name(host, group)
     if name in user_db.members(host, group):
-        return False
+        return
     user_db.require(host, name)
     if direct.is_needed(host):
         direct.add_member(host, group, name)
@@ -39,7 +36,6 @@ def add_member(host: Host, group: str, name: str) -> bool:
         words = account_tools.of(host).add_member
         run_tool(host, [word.format(user=name, group=group) for word in words])
     host.changed("account", f"user {name}", f"added to {group}")
-    return True
 
 
 def remove_member(host: Host, group: str, name: str) -> None:
@@ -108,10 +104,7 @@ def _run_add_user(host: Host, user: NewUser, flags: list[str]) -> None:
 
 def _add_user_in_steps(host: Host, user: NewUser) -> None:
     """Add a user with BusyBox. Like useradd, check the input first and make the home last."""
-    ageing = {
-        SHADOW_INACTIVE: user.inactive.replace("-1", ""),
-        SHADOW_EXPIRY: user_db.day(user.expiredate),
-    }
+    ageing = _ageing(user)
     primary = user.primary_group or ("users" if user.no_user_group else "")
     for group in filter(None, (*user.groups, primary)):
         if not user_db.row(host, user_db.GROUP, user_db.group_name(host, group)):
@@ -127,7 +120,7 @@ def _add_user_in_steps(host: Host, user: NewUser) -> None:
             add_member(host, group, user.name)
         file = user_db.password_file(host, user.name)
         account_files.set_field(host, file, user.name, 1, "*")
-        for index, value in ageing.items():
+        for _, index, value in ageing:
             if value and file != user_db.SHADOW:
                 raise ConfigError("expiredate and inactive need /etc/shadow", "add it to the image")
             if value:
@@ -138,10 +131,8 @@ def _add_user_in_steps(host: Host, user: NewUser) -> None:
 
 def change_user(host: Host, user: NewUser) -> None:
     """Update the shell and the GECOS field of an existing account."""
-    account, is_local = (
-        user_db.require(host, user.name),
-        user_db.row(host, user_db.PASSWD, user.name),
-    )
+    account = user_db.require(host, user.name)
+    is_local = user_db.row(host, user_db.PASSWD, user.name)
     for field, index in (("gecos", 4), ("shell", 6)):
         wanted = getattr(user, field)
         if is_local and wanted and wanted != getattr(account, field):
@@ -151,17 +142,20 @@ def change_user(host: Host, user: NewUser) -> None:
 
 def change_expiry(host: Host, user: NewUser) -> None:
     """Give an existing account the `expiredate` and `inactive` that are stated."""
-    ageing = (
-        ("inactive", SHADOW_INACTIVE, user.inactive.replace("-1", "")),
-        ("expiredate", SHADOW_EXPIRY, user_db.day(user.expiredate)),
-    )
-    row = user_db.row(host, user_db.SHADOW, user.name)
-    for field, index, value in (each for each in ageing if getattr(user, each[0])):
+    ageing, row = _ageing(user), user_db.row(host, user_db.SHADOW, user.name)
+    for field, index, value in ageing:
         if not row:
             raise ConfigError("expiredate and inactive need /etc/shadow", "add it to the image")
         if row[index : index + 1] != [value]:
             account_files.set_field(host, user_db.SHADOW, user.name, index, value)
             host.changed("account", f"user {user.name}", f"{field} changed")
+
+
+def _ageing(user: NewUser) -> list[tuple[str, int, str]]:
+    """Each stated key, with the index and the value of its field in /etc/shadow."""
+    inactive, expiry = user.inactive.replace("-1", ""), user_db.day(user.expiredate)
+    fields = ("inactive", 6, inactive), ("expiredate", 7, expiry)
+    return [each for each in fields if getattr(user, each[0])]
 
 
 def finish_user(host: Host, user: NewUser) -> None:

@@ -106,7 +106,7 @@ def _check(host: Host, user: NewUser) -> None:
 
 
 def _add_row(host: Host, path: str, fields: list[str]) -> None:
-    """Before the lines that hand over to NIS."""
+    """The new row goes before any `+` or `-` row, which hands over to NIS."""
 
     def change(rows: Rows) -> Rows:
         others = [row for row in rows if row[0] != fields[0]]
@@ -139,7 +139,7 @@ def _taken(host: Host, path: str) -> set[int]:
 
 
 def _free_id(host: Host, path: str, kind: str, system: bool, preferred: int = -1) -> int:
-    """The one after the last that is taken, since a gap may have left files; or else a gap."""
+    """The id after the last one taken. Gaps come last: files may still have their ids."""
     ids, taken = _range(host, kind, system), _taken(host, path)
     if preferred in ids and preferred not in taken:
         return preferred

@@ -38,10 +38,10 @@ def _copy_skeleton(host: Host, source: str, target: str, owner: tuple[int, int])
             host.mkdir(new, mode, owner)
             host.set_access(new, mode, owner)
             _copy_skeleton(host, old, new, owner)
-        elif host.is_file(old) and (content := host.read(old) or b"").startswith(
-            host.read(new) or b""
-        ):
-            host.write(new, content, mode, owner)
+        elif host.is_file(old):
+            content = host.read(old) or b""
+            if content.startswith(host.read(new) or b""):
+                host.write(new, content, mode, owner)
 
 
 def _home_mode(host: Host) -> int:

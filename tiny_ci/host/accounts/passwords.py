@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
 
 from tiny_ci.errors import Failure
-from tiny_ci.host import Host
+from tiny_ci.host import Host, sshd_config
 from tiny_ci.host.accounts import account_files, account_tools, direct, user_db
 
 LOCKS = "!*"
@@ -26,40 +25,37 @@ def has_password(host: Host, name: str) -> bool:
     return field(host, name).lstrip(LOCKS) not in ("", "x")
 
 
-def set_hash(host: Host, name: str, hashed: str) -> bool:
+def set_hash(host: Host, name: str, hashed: str) -> None:
     """Store a hash. If the account has the same hash but is locked, it stays locked."""
     current = field(host, name)
     unlocked = hashed.lstrip(LOCKS)
     is_locked = hashed != "" and current != current.lstrip(LOCKS)
     if current == hashed or (is_locked and current.lstrip(LOCKS) == unlocked):
-        return False
+        return
     _store(host, name, hashed, "password set")
     _set_last_change(host, name, str(user_db.today(host)))
-    return True
 
 
-def set_plain(host: Host, name: str, password: str) -> bool:
+def set_plain(host: Host, name: str, password: str) -> None:
     if matches(password, field(host, name).lstrip(LOCKS)):
-        return False
-    if host.dry:
-        return set_hash(host, name, DRY_RUN_HASH)
+        return
     if direct.is_needed(host):
-        return set_hash(host, name, _new_hash(host, name, password))
+        set_hash(host, name, DRY_RUN_HASH if host.dry else _new_hash(host, name, password))
+        return
     # In a tree, naming the method stops chpasswd from using the running system's PAM.
     tools = account_tools.of(host)
     method = ["--crypt-method=SHA512"] if tools.complete and not host.running else []
     account_files.run_tool(host, [*tools.set_password, *method], f"{name}:{password}\n")
     host.changed("account", f"user {name}", "password set")
-    return True
 
 
-def lock(host: Host, name: str, sshd_uses_pam: Callable[[Host], bool]) -> bool:
+def lock(host: Host, name: str) -> bool:
     """sshd without PAM refuses even keys to an account whose field starts with `!`."""
     current = field(host, name)
     _waive_change(host, name)
     if current.startswith("*"):
         return False
-    unlocked, may_use_bang = current.lstrip(LOCKS), sshd_uses_pam(host)
+    unlocked, may_use_bang = current.lstrip(LOCKS), sshd_config.uses_pam(host)
     if current.startswith("!") and may_use_bang:
         return False
     _store(host, name, f"!{unlocked}" if unlocked and may_use_bang else f"*{unlocked}", "locked")
@@ -77,23 +73,20 @@ def _waive_change(host: Host, name: str) -> None:
         host.changed("account", f"user {name}", "password need not be changed")
 
 
-def unlock(host: Host, name: str) -> bool:
+def unlock(host: Host, name: str) -> None:
     current = field(host, name)
     unlocked = current.lstrip(LOCKS)
     if unlocked and unlocked != current:
         _store(host, name, unlocked, "unlocked")
-    return bool(unlocked) and unlocked != current
 
 
-def expire(host: Host, name: str) -> bool:
+def expire(host: Host, name: str) -> None:
     row = user_db.row(host, user_db.SHADOW, name)
     if not row:
         raise Failure(f"cannot expire the password of {name}", "the image needs /etc/shadow")
-    if row[2:3] == ["0"]:
-        return False
-    _set_last_change(host, name, "0")
-    host.changed("account", f"user {name}", "password must be changed at the next login")
-    return True
+    if row[2:3] != ["0"]:
+        _set_last_change(host, name, "0")
+        host.changed("account", f"user {name}", "password must be changed at the next login")
 
 
 def _store(host: Host, name: str, value: str, detail: str) -> None:

@@ -6,7 +6,7 @@ import time
 from typing import NamedTuple
 
 from tiny_ci.errors import ConfigError, Failure, NoSuchAccount, Skip
-from tiny_ci.host import Host
+from tiny_ci.host import Host, env_file
 
 PASSWD, SHADOW, GROUP, GSHADOW = "/etc/passwd", "/etc/shadow", "/etc/group", "/etc/gshadow"
 LOGIN_DEFS = "/etc/login.defs"
@@ -42,8 +42,6 @@ def login_defs(host: Host) -> dict[str, str]:
 
 
 def useradd_defaults(host: Host) -> dict[str, str]:
-    from tiny_ci.host import env_file
-
     try:
         return env_file.parse(host.text("/etc/default/useradd"))
     except PermissionError:  # some distros keep it from the user who runs `plan`
@@ -77,6 +75,11 @@ def password_file(host: Host, name: str) -> str:
 
 def password_row(host: Host, name: str) -> list[str] | None:
     return row(host, SHADOW, name) or row(host, PASSWD, name)
+
+
+def password(host: Host, name: str) -> str:
+    """The password field; empty for an account that is not local."""
+    return (password_row(host, name) or ["", ""])[1]
 
 
 def find(host: Host, name: str) -> Account | None:

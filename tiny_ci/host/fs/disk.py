@@ -262,8 +262,8 @@ class Disk:
         with _Parent(self.root, path) as (folder, name):
             _remove(folder, name)
 
-    def flush_names(self, folder: str) -> None:
-        descriptor = self.descriptor(folder, os.O_RDONLY)
+    def fsync(self, path: str, flags: int = os.O_RDONLY) -> None:
+        descriptor = self.descriptor(path, flags)
         try:
             os.fsync(descriptor)
         finally:

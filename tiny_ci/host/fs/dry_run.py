@@ -138,7 +138,7 @@ class DryRunDisk(Disk):
             self.emptied += (f"{path}/",)
         self.planned[path] = None
 
-    def flush_names(self, folder: str) -> None:
+    def fsync(self, path: str, flags: int = os.O_RDONLY) -> None:
         """Nothing was written."""
 
     def _plan(self, path: str, mode: int, owner: Owner, size: int, content: bytes | None) -> None:

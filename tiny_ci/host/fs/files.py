@@ -75,9 +75,8 @@ class Files(Tree):
         owner = self._allowed_owner(path, owner)
         self._make_parents(real, owner)
         before = self._diff_content(real)
-        self._put(
-            real, source, mode, _full_owner(owner, old) if self.privileged else KEEP, old, check
-        )
+        owner = _full_owner(owner, old) if self.privileged else KEEP
+        self._put(real, source, mode, owner, old, check)
         change = self._record("file", real, "updated" if old else "created")
         change.before, change.after = before, self._diff_content(real)
         return True
@@ -88,10 +87,8 @@ class Files(Tree):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
         self.refuse_planted_hard_link(real, old)
         old_mode, old_owner = stat.S_IMODE(old.st_mode), (old.st_uid, old.st_gid)
-        mode, owner = (
-            old_mode if mode is None else mode,
-            _full_owner(self._allowed_owner(path, owner), old),
-        )
+        mode = old_mode if mode is None else mode
+        owner = _full_owner(self._allowed_owner(path, owner), old)
         differences = [f"mode {old_mode:04o} to {mode:04o}"] if mode != old_mode else []
         if owner != old_owner:
             differences.append("owner {}:{} to {}:{}".format(*old_owner, *owner))
@@ -170,7 +167,7 @@ class Files(Tree):
 
     def flush_names(self, folder: str) -> None:
         """Put on disk which files a folder holds."""
-        self.disk.flush_names(self.resolve(folder))
+        self.disk.fsync(self.resolve(folder))
 
     def append(self, path: str, content: str, mode: int, durable: bool = False) -> None:
         """Add to a log or a ledger."""
@@ -196,9 +193,8 @@ class Files(Tree):
             self.disk.put(path, source, mode, owner, replacing=bool(old), check=check)
         except OSError as error:
             # A bind mount cannot be renamed over, and may lie in a read-only folder.
-            if not old or not (
-                error.errno == errno.EBUSY or (error.errno == errno.EROFS and not check)
-            ):
+            is_mount = error.errno == errno.EBUSY or (error.errno == errno.EROFS and not check)
+            if not (old and is_mount):
                 raise
             self.disk.set_access(path, mode, owner)
             self.disk.overwrite(path, source)

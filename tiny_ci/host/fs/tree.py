@@ -19,7 +19,7 @@ MAX_LINKS = 40
 
 
 def is_within(path: str, folder: str) -> bool:
-    """By their names alone. A folder is within itself."""
+    """Only the names are compared. A folder is within itself."""
     return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 

@@ -56,7 +56,7 @@ MANAGERS = (
             "install --auto-agree-with-licenses", "=", package_db.rpm),
     Manager("arch", "pacman --noconfirm", "-Sy", "-Su", "-S --needed", "=",
             package_db.pacman, "/etc/pacman.conf /etc/pacman.d"),
-    # Of no family: a Yocto image names itself as it likes, and may have no manager at all.
+    # opkg has no family: a Yocto image names itself as it likes, and may have no manager at all.
     Manager("", "opkg", "update", "upgrade", "install", "=", package_db.opkg, package_db.OPKG_CONF),
 )
 # fmt: on

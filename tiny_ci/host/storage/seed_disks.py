@@ -109,12 +109,7 @@ class Mounted:
 
 def empty(host: Host, path: str) -> None:
     """Truncate a file in place, since FAT can neither rename safely nor keep an owner."""
-    real = host.resolve(path)
-    descriptor = host.disk.descriptor(real, os.O_WRONLY | os.O_TRUNC)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    host.disk.fsync(host.resolve(path), os.O_WRONLY | os.O_TRUNC)
 
 
 def _poll_udev(host: Host, expected: bool = False) -> Iterator[bool]:
@@ -126,10 +121,10 @@ def _poll_udev(host: Host, expected: bool = False) -> Iterator[bool]:
     # Until udev has started and answered, its queue looks empty.
     has_udev = host.exists(UDEV) and host.has_tool("udevadm")
     answers = has_udev and not host.query(["udevadm", "control", "--ping"], SECONDS_FOR_UDEV).code
-    start = time.monotonic()
+    start, grace = time.monotonic(), SECONDS_FOR_DISK if expected else 0
     while True:
         busy = answers and host.exists(UDEV_QUEUE)
-        if time.monotonic() - start >= (SECONDS_FOR_UDEV if busy else SECONDS_FOR_DISK * expected):
+        if time.monotonic() - start >= (SECONDS_FOR_UDEV if busy else grace):
             yield answers and not busy and host.exists("/dev/disk")
             return
         yield answers
@@ -152,7 +147,7 @@ def _mount_point(host: Host, device: str) -> str:
 
 
 def _fstab(host: Host) -> list[tuple[str, str, list[str]]]:
-    """Each entry's device or udev link, mount point and options."""
+    """Each entry's device or udev link, mount point and options. `fstab` would import `re`."""
     rows = []
     for fields in map(str.split, host.text("/etc/fstab").splitlines()):
         if len(fields) > 2 and not fields[0].startswith("#") and fields[1].startswith("/"):

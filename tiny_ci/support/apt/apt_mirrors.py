@@ -74,7 +74,7 @@ def _uri(kind: str, mirror: Mirror, context: Context) -> str:
     if mirror.search_dns:
         _, fqdn = host_names.names(host_names.read(context.config), context.record)
         domain = fqdn.partition(".")[2] or "localdomain"
-        name = f"{context.distro}{'-security' * (kind == 'security')}-mirror"
+        name = context.distro + ("-security-mirror" if kind == "security" else "-mirror")
         suffixes = dict.fromkeys((f".{domain}", ".localdomain", ""))
         candidates += [f"http://{name}{suffix}/{context.distro}" for suffix in suffixes]
     return next(filter(_resolves, candidates), "")

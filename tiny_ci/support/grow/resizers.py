@@ -160,6 +160,4 @@ def _quietly(
 ) -> None:
     """Run a tool that may find nothing to do; the caller sees whether it did."""
     if host.live:
-        result = host.tool(argv, feed, env)
-        if result.code not in ok:
-            raise result.failure(argv[0])
+        host.tool(argv, feed, env).checked(argv[0], ok)

@@ -36,17 +36,13 @@ def each(paths: list[str], action: Callable[[str, Context], None], context: Cont
             context.attempt(path, action, path)
 
 
-def note_name(target: str, context: Context) -> str:
-    return context.name + target.replace("%", "%%").replace("/", "%")
-
-
-def remember(target: str, note: str, context: Context) -> None:
-    context.remember(TOPIC, note_name(target, context), note)
+def note_key(target: str, context: Context) -> tuple[str, str]:
+    return TOPIC, context.name + target.replace("%", "%%").replace("/", "%")
 
 
 def due(target: str, measure: Callable[[str, Context], str], context: Context) -> tuple[str, str]:
     """The target's device and the note to keep after the work; no note if there is no work."""
-    host, noted = context.host, context.recall(TOPIC, note_name(target, context))
+    host, noted = context.host, context.recall(*note_key(target, context))
     name = _device(target, context)
     if name is None:
         # Nothing waits for a `nofail` mount, so it may be yet to come.

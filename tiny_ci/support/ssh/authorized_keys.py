@@ -72,14 +72,15 @@ def read(value: Config) -> tuple[str, ...]:
 def merged(text: str, keys: Iterable[Key]) -> str:
     """`text` with these keys in it. A line for the same key is replaced, and all others stay."""
     wanted = {key.blob: key for key in keys}
-    lines, seen = text.split("\n") if text else [""], set()
+    lines, seen = text.split("\n"), set()
     for index, line in enumerate(lines):
         if (old := parse_line(line)) and old.blob in wanted:
             seen.add(old.blob)
             lines[index] = line if old == wanted[old.blob] else str(wanted[old.blob])
     added = "".join(f"{key}\n" for blob, key in wanted.items() if blob not in seen)
-    text = "\n".join(lines)
-    return text + "\n" * bool(added and lines[-1]) + added
+    if added and lines[-1]:
+        lines.append("")
+    return "\n".join(lines) + added
 
 
 def redirection(options: str, instead: str, name: str) -> str:
@@ -133,7 +134,7 @@ def install(wanted: tuple[str, tuple[str, ...], str], context: Context) -> None:
         return
     edited = (edits.get(name_of(key.blob, name), key) for key in keys)
     keys = [Key(*fields) for fields in edited if fields]
-    there = {key.blob: key for key in map(parse_line, host.text(path).split("\n")) if key}
+    there = {key.blob: key for key in keys_in(host, path)}
     keys = [
         key
         for key in keys
@@ -160,7 +161,7 @@ def install(wanted: tuple[str, tuple[str, ...], str], context: Context) -> None:
 
 
 def restore_added(name: str, context: Context) -> None:
-    """On a new root: the keys that someone had given the user by hand."""
+    """On a new root, put back the keys that someone had given the user by hand."""
     edits, prefix = logins.edits(context), name_of("", name)
     lines = tuple(str(Key(*key)) for t, key in edits.items() if key and t.startswith(prefix))
     account = user_db.find(context.host, name) if lines else None
@@ -234,5 +235,5 @@ def close_account(host: Host, name: str, _: str) -> None:
 
 KINDS = KEY, OPEN_ACCOUNT = (
     Kind("key", _remove_keys, login=_has_key, joins=True),
-    Kind("open account", close_account),  # a boot made it, so all of its logins are a builder's
+    Kind("open account", close_account),  # a boot made it, so `clean` takes all its logins
 )

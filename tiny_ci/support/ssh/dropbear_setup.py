@@ -14,16 +14,11 @@ from tiny_ci.support.ssh.host_keys import Wanted
 FLAGS = re.compile(r"-[BEFRaegijkmstwz]+")
 
 
-def replace(wanted: Wanted, delete_old: bool, context: Context) -> None:
+def replace(wanted: Wanted, context: Context, delete_old: bool = True) -> None:
     host = context.host
     files = _key_files(wanted, dropbear.key_paths(host, wanted.kinds), context)
     old = dropbear.present_keys(host) if delete_old else []
     _install(host, files, [path for path in old if path not in files])
-
-
-def renew(wanted: Wanted, context: Context) -> None:
-    if wanted.kinds:
-        replace(wanted, True, context)
 
 
 def make_missing(wanted: Wanted, context: Context) -> None:
@@ -70,8 +65,8 @@ def _key_files(wanted: Wanted, paths: dict[str, str], context: Context) -> dict[
     for kind, result in zip(new, results):
         if result.code and "Unknown key type" in result.err and any(keys.values()):
             context.notice(f"this Dropbear was built without {kind} keys; see ssh_genkeytypes")
-        elif result.code:
-            raise result.failure("dropbearkey")
+        else:
+            result.checked("dropbearkey")
     return {path: key for path, key in keys.items() if key}
 
 
@@ -132,7 +127,7 @@ def _switch(host: Host, unit: dropbear.Unit, allow: bool) -> bool:
     return host.write(path, text if count else f"{old.rstrip()}\n{line}".lstrip("\n"))
 
 
-# Where they were switched both ways, "on" is undone last, which leaves them off.
+# If passwords were switched both ways, "on" is undone last, which leaves them off.
 KINDS = (
     SWITCH := Kind("dropbear passwords", lambda host, how, _: _allow_passwords(host, how == "off")),
 )

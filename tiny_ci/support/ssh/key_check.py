@@ -30,17 +30,19 @@ def _make_keys(context: Context, renew: bool) -> None:
     if listed.given and "ssh" not in [table.canonical(str(item.value)) for item in items]:
         return
     host, wanted = context.host, host_keys.read(config)
+    if renew and not wanted.kinds:  # there would be no new key in place of the old ones
+        return
     if (renew or host_keys.incomplete(host, wanted)) and (
         host.which("sshd") or (host_keys.for_openssh(host) and host.has_tool("ssh-keygen"))
     ):
         from tiny_ci.support.ssh import keygen
 
-        context.attempt(OPENSSH_KEYS, keygen.renew if renew else keygen.make_missing, wanted)
+        context.attempt(OPENSSH_KEYS, keygen.replace if renew else keygen.make_missing, wanted)
     if host_keys.for_dropbear(host):
         from tiny_ci.support.ssh import dropbear
 
         if renew or dropbear.incomplete(host, wanted.kinds):
             from tiny_ci.support.ssh import dropbear_setup
 
-            make = dropbear_setup.renew if renew else dropbear_setup.make_missing
+            make = dropbear_setup.replace if renew else dropbear_setup.make_missing
             context.attempt(DROPBEAR_KEYS, make, wanted)

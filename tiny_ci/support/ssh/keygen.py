@@ -18,7 +18,7 @@ from tiny_ci.support.ssh.host_keys import SUFFIXES, Wanted
 SCRATCH = f"{RUN}/key-scratch"
 
 
-def replace(wanted: Wanted, delete_old: bool, context: Context) -> None:
+def replace(wanted: Wanted, context: Context, delete_old: bool = True) -> None:
     """The new keys are ready before an old one goes, so a failure leaves sshd with keys."""
     host = context.host
     files = _key_files(wanted, host_keys.paths(host, wanted), context)
@@ -47,11 +47,6 @@ def restore(entry: str, context: Context) -> bool:
     if files:
         _install(files, there, context)
     return bool(files)
-
-
-def renew(wanted: Wanted, context: Context) -> None:
-    if wanted.kinds:
-        replace(wanted, True, context)
 
 
 def make_missing(wanted: Wanted, context: Context) -> None:
@@ -126,8 +121,7 @@ def _generate(host: Host, paths: dict[str, str]) -> dict[str, str]:
     with scratch(host) as folder:
         for kind in dict.fromkeys(paths.values()):
             options = ["-q", "-t", kind, "-N", "", "-C", comment, "-f", f"{folder}/{kind}"]
-            if (result := host.tool(["ssh-keygen", *options])).code:
-                raise result.failure("ssh-keygen")
+            host.tool(["ssh-keygen", *options]).checked("ssh-keygen")
         return {path: host.text(made) for path, made in halves.items()}
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tiny_ci.engine.context import Context
 from tiny_ci.host import Host, sshd_config
 
-RIVALS = "sshd rivals"  # the topic of a note of the lines that `ssh_pwauth` was meant to override
+RIVALS = "sshd rivals"  # this note lists the lines that `ssh_pwauth` was meant to override
 
 
 def overridden(host: Host) -> list[str]:

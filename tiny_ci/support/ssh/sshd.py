@@ -15,14 +15,10 @@ PASSWORDS, KEYBOARD = "PasswordAuthentication", "KbdInteractiveAuthentication"
 UNSET = "-"
 
 
-def uses_pam(host: Host) -> bool:
-    return effective(host, "UsePAM")[0].lower() == "yes"
-
-
 def allow_passwords(allow: bool, context: Context) -> None:
     host, wanted = context.host, {PASSWORDS: "yes" if allow else "no"}
     methods = [PASSWORDS]
-    if not allow and uses_pam(host) and host.which("sshd"):
+    if not allow and sshd_config.uses_pam(host) and host.which("sshd"):
         # PAM asks for the password by this other method too, and it is on unless turned off.
         if _needs_keyboard(host):
             context.notice("keyboard-interactive stays on, since AuthenticationMethods needs it")
@@ -165,7 +161,7 @@ def _undo_edit(host: Host, subject: str, before: str) -> None:
 
 
 def _undo_certificate(host: Host, subject: str, _: str) -> None:
-    """It goes with its key. Format 1 has other settings under this kind, without their past."""
+    """Only HostCertificate lines go. Format 1 lists other settings here, without old values."""
     path, _, keyword = subject.rpartition(" ")
     if keyword == "HostCertificate":
         secret_files.keep_lines(

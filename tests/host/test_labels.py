@@ -1,12 +1,10 @@
 """Labels by the real libselinux, and attributes, on a tree."""
 
 import os
-import shutil
 import subprocess
 
 import pytest
 
-from tests.support.accounts import require
 from tests.support.image import needs_root
 from tiny_ci.host import Host
 
@@ -42,8 +40,8 @@ def test_new_files_folders_and_links_get_the_policys_label(labelled):
     assert labelled.read("/.autorelabel") is None
 
 
+@pytest.mark.needs("matchpathcon")
 def test_without_ctypes_matchpathcon_gives_the_label(labelled):
-    require(shutil.which("matchpathcon"), "needs matchpathcon: apt-get install selinux-utils")
     labelled.seed("{users: [], write_files: [{path: /srv/a}]}")
 
     for stage in (["init", "--local"], ["init"]):

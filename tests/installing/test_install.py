@@ -159,7 +159,7 @@ def test_an_image_with_a_split_usr_gets_its_units_where_its_systemd_looks(image)
     assert image.path("/lib/systemd/system/cloud-init-local.service").is_file()
 
 
-@pytest.mark.skipif(not shutil.which("man"), reason="needs man")
+@pytest.mark.needs("man")
 def test_the_man_page_is_clean_and_has_every_command(image):
     image.cli("install")
 

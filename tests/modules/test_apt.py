@@ -1,11 +1,11 @@
 import base64
 import json
 import random
-import shutil
 import subprocess
 
 import pytest
 
+from tests.support import tools
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
 from tiny_ci.support.apt import apt_keys
@@ -25,7 +25,7 @@ URIs: http://127.0.0.1/own-security
 Suites: trixie-security
 Components: main
 """
-needs_apt = pytest.mark.skipif(not shutil.which("apt-get"), reason="apt judges these files")
+needs_apt = pytest.mark.needs("apt-get")
 
 
 def ask_apt(image, *argv):
@@ -51,8 +51,7 @@ def apply_twice(image, config):
 @pytest.fixture(scope="module")
 def keys(tmp_path_factory):
     """Two real keys: each one's fingerprint, its armour and its bytes."""
-    if not shutil.which("gpg"):
-        pytest.skip("gpg makes the keys")
+    tools.need("gpg")
     home = tmp_path_factory.mktemp("gpg")
 
     def gpg(*words):

@@ -1,13 +1,13 @@
 import json
 import os
-import shutil
 import subprocess
 from urllib.parse import parse_qsl
 
 import pytest
 
 from tests.modules.test_phone_home import post
-from tests.support.accounts import new_key, require
+from tests.support import tools
+from tests.support.accounts import new_key
 from tests.support.image import KEY, needs_root
 
 DEFAULTS = "/etc/default/dropbear"
@@ -20,7 +20,7 @@ YOCTO = (
 
 
 def install(image, service=DEBIAN, name="dropbear.service"):
-    require(shutil.which("dropbearkey"), "needs dropbearkey: apt-get install dropbear-bin")
+    tools.need("dropbearkey")
     image.add("/usr/sbin/dropbear", "", 0o755)
     image.add(f"/usr/lib/systemd/system/{name}", f"[Service]\n{service}")
 

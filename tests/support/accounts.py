@@ -4,13 +4,11 @@ import ctypes
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from tests.support.image import PROJECT, Run
 from tiny_ci.host.fs.tree import PROGRAM_FOLDERS
 
 HASHES = [
@@ -38,14 +36,10 @@ def is_password(image, name, password):
     return crypt(password.encode(), stored) == stored
 
 
-def require(found, reason):
-    if not found:
-        pytest.skip(reason)
-
-
 def busybox():
     path = Path(os.environ.get("LAB_CACHE", "/var/cache/tiny-ci-lab")) / "busybox"
-    require(path.is_file(), "needs a BusyBox with adduser: run scripts/build-busybox")
+    if not path.is_file():
+        pytest.skip("needs a BusyBox with adduser: run scripts/build-busybox")
     return path.read_bytes()
 
 
@@ -53,15 +47,7 @@ def without_programs(image, programs, *words):
     """Run a command on the image, in a mount namespace that hides these programs. Needs root."""
     paths = [shutil.which(program, path=":".join(PROGRAM_FOLDERS)) for program in programs]
     script = "".join(f"mount --bind /dev/null {path} && " for path in paths if path) + 'exec "$@"'
-    code = "import sys, tests.support.guard, tiny_ci.cli; sys.exit(tiny_ci.cli.main())"
-    argv = [sys.executable, "-c", code, "--root", str(image.root), *words]
-    done = subprocess.run(
-        ["unshare", "--mount", "sh", "-c", script, "sh", *argv],
-        cwd=PROJECT,
-        capture_output=True,
-        text=True,
-    )
-    return Run(done.returncode, done.stdout, done.stderr)
+    return image.process(*words, wrapper=["unshare", "--mount", "sh", "-c", script, "sh"])
 
 
 def new_key(kind):

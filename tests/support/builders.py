@@ -1,13 +1,14 @@
 """What image builders have: no privilege, other Pythons, and the recipes."""
 
 import os
-import shutil
 import subprocess
 import sys
 import tarfile
 from pathlib import Path
 
-from tests.support.accounts import require
+import pytest
+
+from tests.support import tools
 from tests.support.image import PROJECT
 from tiny_ci import __version__
 
@@ -24,7 +25,7 @@ AS_BUILDER = (
 
 
 def program(name):
-    require(shutil.which(name), f"needs {name}")
+    tools.need(name)
     return name
 
 
@@ -37,7 +38,7 @@ def other_python():
     for python in sorted(PYTHONS.glob("*/bin/python3"), reverse=True):
         if (minor := minor_of(python)) != sys.version_info.minor:
             return python, minor
-    return require(False, "needs another version of Python: run .ci/run")
+    pytest.skip("needs another version of Python: run .ci/run")
 
 
 def build_rpm(top, *options):

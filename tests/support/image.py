@@ -130,12 +130,12 @@ class Image:
             code = leaving.code
         return Run(code, *self.capfd.readouterr())
 
-    def process(self, *words, before="", **options):
+    def process(self, *words, before="", wrapper=(), **options):
         """Run a command in a guarded process of its own, after the Python code `before`."""
         code = (
             f"import sys, tests.support.guard, tiny_ci.cli\n{before}\nsys.exit(tiny_ci.cli.main())"
         )
-        argv = [sys.executable, "-c", code, "--root", str(self.root), *map(str, words)]
+        argv = [*wrapper, sys.executable, "-c", code, "--root", str(self.root), *map(str, words)]
         done = subprocess.run(argv, cwd=PROJECT, capture_output=True, text=True, **options)
         return Run(done.returncode, done.stdout, done.stderr)
 

@@ -1,8 +1,9 @@
 """What Raspberry Pi OS's image has, and the shapes of seed that Raspberry Pi Imager writes."""
 
+from tests.support.accounts import HASHES
 from tests.support.image import KEY
 
-HASH = "$y$j9T$F5Jx5fExrKuPp53xLKQ..1$X3DX6M94c7o.9agCG9G317fhZg9SqC.5i5rd.RhAtQ7"
+HASH = HASHES[0]
 CONFIG_TXT, CMDLINE_TXT = "/boot/firmware/config.txt", "/boot/firmware/cmdline.txt"
 BANNER = "/etc/ssh/sshd_config.d/rename_user.conf"
 NOPASSWD = "/etc/sudoers.d/010_pi-nopasswd"

@@ -19,7 +19,7 @@ from tests.sources.test_seeds import no_modules as no_modules
 from tests.sources.test_usb import disks as disks
 from tests.support import platforms
 from tests.support.clouds import KEY, MAC, UUID
-from tests.support.image import SEED, needs_root
+from tests.support.image import SEED, STAGES, needs_root
 from tests.support.platforms import LXD, Akamai, Guestinfo, Oracle, b64, ovf_env
 from tests.support.stored import unpack
 from tiny_ci import host, network
@@ -465,6 +465,18 @@ def test_a_specification_of_vcenters_is_an_error_even_if_it_comes_late(image, vm
     run = image.cli("status", "--long", called="cloud-init")
     assert (run.code, run.out.splitlines()[0]) == (1, "status: error")
     assert "customization specification in /run/vmware-imc is not applied" in run.out
+
+
+@pytest.mark.parametrize("keys", [{}, {"metadata": META}])
+def test_result_json_has_the_error_for_a_specification_of_vcenters(image, vmware, keys):
+    vmware.set(**keys)
+    image.add("/run/vmware-imc/cust.cfg", "[NETWORK]\nHOSTNAME = node\n")
+    for stage in STAGES:
+        image.cli(*stage)
+
+    [error] = json.loads(image.read("/var/lib/cloud/data/result.json"))["v1"]["errors"]
+    assert "customization specification in /run/vmware-imc is not applied" in error
+    assert image.status()["errors"] == [error]
 
 
 @pytest.mark.parametrize("line_end", [" ", "\\n"])

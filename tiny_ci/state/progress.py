@@ -10,12 +10,6 @@ from tiny_ci.state.layout import RUN
 from tiny_ci.state.report import timestamp
 
 NOT_STARTED, RUNNING, DONE, ERROR, DISABLED = "not started", "running", "done", "error", "disabled"
-# open-vm-tools leaves vCenter's specification here for cloud-init, even after the boot has ended.
-VCENTER_SPEC = "/run/vmware-imc"
-NOT_CUSTOMIZED = (
-    f"vCenter's customization specification in {VCENTER_SPEC} is not applied; use guestinfo, or "
-    "a classic one with no `disable_vmware_customization: false` in /etc/cloud/cloud.cfg"
-)
 REBOOTING = "About to reboot, for the new settings"
 
 
@@ -44,8 +38,7 @@ def summary(host: Host, waiting: bool = False, is_strict: bool = False) -> dict[
         phase = DISABLED
     elif dead and not ended and (stages or waiting or dead.endswith("failed")):
         phase, errors = DONE, [*errors, dead]
-    if host.exists(VCENTER_SPEC):
-        errors.append(NOT_CUSTOMIZED)
+    errors += status.outside_errors(host)
     saved = host.stat(f"{RUN}/{status.STATUS}") if stages else None
     is_degraded = warnings or (failed and is_strict)
     extended = f"error - {phase}" if errors else f"degraded {phase}" if is_degraded else phase

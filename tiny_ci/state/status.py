@@ -13,6 +13,12 @@ STAGE_KEYS = ("init-local", "init", "modules-config", "modules-final")
 STATUS, RESULT = "status.json", "result.json"
 LISTS = {ERROR: "errors", NOTICE: "notices", FAILED_ITEM: "failed_commands"}
 OWNERS = "reported_by"  # in a stage's record: the module that reported each text
+# open-vm-tools leaves vCenter's specification here for cloud-init, even after the boot has ended.
+VCENTER_SPEC = "/run/vmware-imc"
+NOT_CUSTOMIZED = (
+    f"vCenter's customization specification in {VCENTER_SPEC} is not applied; use guestinfo, or "
+    "a classic one with no `disable_vmware_customization: false` in /etc/cloud/cloud.cfg"
+)
 
 
 def read(host: Host, name: str = STATUS) -> dict[str, Any] | None:
@@ -24,6 +30,11 @@ def read(host: Host, name: str = STATUS) -> dict[str, Any] | None:
         return None
     found = data.get("v1") if isinstance(data, dict) else None
     return found if isinstance(found, dict) else None
+
+
+def outside_errors(host: Host) -> list[str]:
+    """The errors that belong to no stage, since their cause may come at any time."""
+    return [NOT_CUSTOMIZED] if host.exists(VCENTER_SPEC) else []
 
 
 def _unstarted() -> dict[str, Any]:
@@ -122,7 +133,8 @@ class Status:
 
     def save_result(self) -> None:
         self.save()  # first: whoever sees the result takes the status as final
-        self._publish(RESULT, {"datasource": self.v1["datasource"], "errors": self.errors()})
+        errors = self.errors() + outside_errors(self.host)
+        self._publish(RESULT, {"datasource": self.v1["datasource"], "errors": errors})
 
     def _publish(self, name: str, v1: dict[str, Any]) -> None:
         """/run links to the stored copy, or holds it when the disk is full or read-only."""

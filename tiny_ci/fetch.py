@@ -391,4 +391,4 @@ def _spool_file() -> BinaryIO:
 
 
 def _too_large(url: str) -> Failure:
-    return Failure(f"{shown(url)}: over the limit of {limits.BYTES >> 20} MiB", "make it smaller")
+    return Failure(f"{shown(url)}: over the limit of {limits.SIZE}", "make it smaller")

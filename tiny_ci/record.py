@@ -1,4 +1,4 @@
-"""The plain records that pass between the parts: what a datasource said, and that parsed."""
+"""Plain records: a datasource's answer, and the user-data that was parsed from it."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Record:
         self.seed_paths: list[str] = []  # the folders and devices that it was read from
         self.remote = False  # reading it again needs the network
         self.announces = False  # the platform waits to hear from a new instance
-        self.missing: list[str] = []  # the fields that an outage has so far kept from us
+        self.missing: list[str] = []  # the fields that could not be read yet, because of an outage
         self.whole = True  # False: the stored record is lost, and only its id is known
 
     @classmethod
@@ -48,6 +48,15 @@ class Record:
         record = cls(stored["source"], stored["instance_id"])
         vars(record).update(stored)
         return record
+
+    def but(self, **changes: Any) -> Record:
+        """A shallow copy with these fields changed."""
+        return self.restore({**vars(self), **changes})
+
+    @property
+    def default_user(self) -> dict[str, Any]:
+        """A copy of what the platform says of the default user."""
+        return dict(self.config.get("system_info", {}).get("default_user", {}))
 
     @property
     def content(self) -> tuple[object, ...]:
@@ -90,6 +99,6 @@ class UserData(NamedTuple):
     complete: bool = True  # False: a later boot may get more
     boothooks: Sequence[str] = ()  # their paths
     handled: Sequence[str] = ()  # the sources with a part handler that runs on every boot
-    paths: dict[str, str] | None = None  # where each script was saved, by its part's trail
+    paths: dict[str, str] | None = None  # where each script was saved, by `Part.trail`
     joins: Sequence[dict[str, Any]] = ()  # for each layer, its lists that join those below it
     has_templates: bool = True  # so it may read otherwise when the meta-data changes

@@ -32,15 +32,13 @@ def confirmed(machine: Machine) -> Instance | None:
 
 
 def identify(machine: Machine, online: bool, force: bool = False) -> Instance | None:
-    """Find and store the instance; None if there is no datasource. Offline, MustWait may come."""
+    """Find and store the instance; None with no datasource. Offline, it may raise MustWait."""
     host, known, looking = machine.host, machine.known, lookup(machine, machine.known, online)
-    _watch_for_disks(looking, is_wanted=not looking.has_owner)  # first, so that none slips by
+    _watch_for_disks(looking, is_wanted=not looking.has_owner)  # first, so that none is missed
     if "disabled" in looking.policy and not force:
         return None
     try:
-        record = (
-            _check(machine, known, looking, force) if known else _search(machine, looking, force)
-        )
+        record = _check(machine, looking, force)
         if record:
             unused.note(looking, record, bool(known and is_trusted(machine, known, looking)))
         looking.name_passed_over()
@@ -77,17 +75,17 @@ def can_do_without_network(machine: Machine) -> bool:
 
 
 def _watch_for_disks(looking: sources.Lookup, is_wanted: bool) -> None:
-    """A signed stick may come at any time."""
+    """Let udev report a late seed disk. With allowed signers, one may come at any time."""
     if is_wanted or looking.needs_signature:
         looking.host.write_volatile(units.WANTS_SEED, "")
     else:
         looking.host.discard(units.WANTS_SEED)
 
 
-def _check(
-    machine: Machine, known: Instance, looking: sources.Lookup, force: bool
-) -> Record | None:
+def _check(machine: Machine, looking: sources.Lookup, force: bool) -> Record | None:
     """The stored record if it still holds, or else what a search finds."""
+    if not (known := machine.known):
+        return _search(machine, looking, force)
     host, stored, trusted = machine.host, known.record, is_trusted(machine, known, looking)
     config = new_run(machine, known, Mode()).settings()
     follows = config["tiny_ci"]["reapply"].flag()
@@ -103,7 +101,7 @@ def _check(
         return stored
     if not stored.whole:  # user-data.txt may be truncated; use it only if the seed was erased
         saved = instances.read(host, f"{known.folder}/{instances.USER_DATA}")
-        looking.known = Record.restore({**vars(stored), "user_data": saved})
+        looking.known = stored.but(user_data=saved)
     record = _search(machine, looking, force)
     if record is looking.known:
         return stored
@@ -122,7 +120,7 @@ def _is_being_taken_over(known: Instance) -> bool:
 
 
 def _updated(known: Instance, record: Record, follows: bool) -> Record:
-    """What a second reading of the same instance changes."""
+    """The record to keep, after the same instance has been read again."""
     stored = known.record
     if _is_being_taken_over(known):
         record.user_data = stored.user_data
@@ -178,7 +176,7 @@ def _reads_the_same(known: Instance, record: Record) -> bool:
 
 
 def _begin_originals(machine: Machine, record: Record) -> None:
-    """Before any code of the seed's can change an account."""
+    """Record the image's accounts, before any code from the seed can change them."""
     if not machine.known and originals.awaits_hand_over(machine.host, machine.layout):
         from tiny_ci.boot.undo import records
 
@@ -221,7 +219,7 @@ def _announcing(run: Run) -> sources.Lookup:
 
 
 def _announce_failure(run: Run, errors: list[str]) -> bool:
-    """Whether the platform's own settings failed. A mistake in the user-data does not count."""
+    """Tell the platform if its own settings failed, and return True. User-data does not count."""
     from tiny_ci.host.accounts import user_db
     from tiny_ci.sources import detection
 
@@ -229,7 +227,7 @@ def _announce_failure(run: Run, errors: list[str]) -> bool:
     reasons = {
         name: [e for e in errors if e.startswith(f"datasource {name}: ")] for name in sources.FILES
     }
-    admin = record.config.get("system_info", {}).get("default_user", {}).get("name")
+    admin = record.default_user.get("name")
     has_failed = any(error.startswith(f"users_groups: user {admin}: ") for error in errors)
     if admin and has_failed and not user_db.find(machine.host, admin):
         reasons[record.source].append(f"the account {admin} could not be made")

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from typing import Any
 
+from tiny_ci.boot import identity
 from tiny_ci.config import locate
 from tiny_ci.config.problems import ERROR, NOTICE, Problems
 from tiny_ci.config.values import Config
@@ -15,7 +16,7 @@ from tiny_ci.engine.run import Run
 from tiny_ci.errors import Failure, describe
 from tiny_ci.host import Host, links, readiness, services
 from tiny_ci.host.storage import iscsi
-from tiny_ci.network import model, name_servers, renderers, wifi
+from tiny_ci.network import generated, model, name_servers, renderers, wifi
 from tiny_ci.network.model import Network
 from tiny_ci.state import codec, network_state
 from tiny_ci.state.ledger import digest
@@ -25,7 +26,7 @@ SECONDS_FOR_WIFI, SECONDS_FOR_OPTIONAL_DHCP = 60, 10
 
 
 class Setup:
-    """One try. `state` is what `network_state` stores; it is kept true at each step."""
+    """One try at setting the network up. Each step updates `state`, which later boots read."""
 
     def __init__(self, run: Run, state: dict[str, Any]) -> None:
         self.run, self.host, self.state, self.tally = run, run.machine.host, state, Tally()
@@ -34,7 +35,7 @@ class Setup:
         self.renderer, self.in_use = renderers.choose(self.host, self.image)
 
     def apply(self, origin: str, given: Any) -> bool:
-        """True if another try would give the same: all is applied but the config's mistakes."""
+        """True if no retry is needed: everything is applied, apart from the config's mistakes."""
         self.run.report(renderers.ignored_settings(self.image.value))
         try:
             network, told = self._read(origin, given)
@@ -78,7 +79,7 @@ class Setup:
         return model.leads_out(network)
 
     def _lacks_its_cards(self, network: Network) -> bool:
-        """Report those that are absent. True if only others are here; a radio may come late."""
+        """Report the absent cards. True if the machine has only others, and no Wi-Fi is wanted."""
         cards = {i: d for i, d in network.devices.items() if d["kind"] == model.ETHERNET}
         cards = {i: d for i, d in cards.items() if model.fixed_name(i, d) != "lo"}
         if not all(_is_present(self.host, *pair) for pair in cards.items()):
@@ -97,12 +98,16 @@ class Setup:
     def upgrade(self, origin: str, given: Any) -> None:
         """Add what release 1.1.0 neither stored nor set up. Its files stay as they are."""
         is_known = digest(given) == self.state.get("digest")
-        network, told = self._read(origin, given if is_known else None)
-        lifelines = model.lifelines(network or Network())
-        self.state["lifelines"] = lifelines if is_known else ["a device might lose its address"]
-        self.state["flaws"] = _flaws(told)
-        if self.in_use and self.renderer != renderers.ENI:
-            self._set_name_servers(network or Network(), has_changed=False)
+        try:
+            network, told = self._read(origin, given if is_known else None)
+            lifelines = model.lifelines(network or Network())
+            self.state["lifelines"] = lifelines if is_known else ["a device might lose its address"]
+            self.state["flaws"] = _flaws(told)
+            if self.in_use and self.renderer != renderers.ENI:
+                self._set_name_servers(network or Network(), has_changed=False)
+        except (Failure, OSError) as error:
+            self.context.warn(f"cannot read the config that is in use: {describe(error)}")
+        store(self.context, self.state)
 
     def fall_back(self, beside: bool = False) -> None:
         """DHCP, in place of our other files or `beside` them."""
@@ -129,7 +134,6 @@ class Setup:
         """On Azure, a card's accelerated twin can come at any time, and must get no lease."""
         if not any(link.driver == links.SYNTHETIC for link in links.every(self.host)):
             return False
-        from tiny_ci.boot import identity
         from tiny_ci.sources import detection
 
         return detection.is_chosen(identity.lookup(self.run.machine, None, False), "Azure")
@@ -200,7 +204,7 @@ class Setup:
             self.context.warn(f"cannot set the name servers: {describe(error)}")
 
     def _let_udev_finish(self) -> None:
-        """Or it could rename a device after we have."""
+        """Otherwise udev could rename a device after we have."""
         if self.host.live and self.host.exists("/run/udev/queue"):
             self.host.query(["udevadm", "settle", "--timeout=10"], timeout=15)
 
@@ -213,10 +217,8 @@ class Setup:
             renderers.load(self.renderer).activate(host, network, changed)
             if host.live and not host.early:
                 readiness.wait_again(host)
-        for path in changed:
-            if path.endswith(".service") and services.is_booted(
-                host
-            ):  # the link of a device's supplicant
+        for path in changed:  # a `.service` is the link to a device's wpa_supplicant
+            if path.endswith(".service") and services.is_booted(host):
                 services.stop(host, path.rpartition("/")[2])
         if self.renderer in renderers.WITH_OUR_SUPPLICANT:
             wifi.start_supplicants(host, network, changed)
@@ -243,9 +245,8 @@ def _is_present(host: Host, id_: str, card: model.Device) -> bool:
 def _says_anything(network: Network) -> bool:
     """With no devices at all, `renderer: NetworkManager` hands every device to that manager."""
     has_devices = network.devices or (network.typed and any(network.places))
-    return bool(
-        has_devices or (network.typed and network.extra not in ({}, {"renderer": "networkd"}))
-    )
+    has_settings = network.typed and network.extra not in ({}, {"renderer": "networkd"})
+    return bool(has_devices or has_settings)
 
 
 def _apply_link_files(host: Host, changed: model.Changed) -> None:
@@ -264,7 +265,7 @@ def store(context: Context, state: dict[str, Any]) -> None:
 
 def inherited(host: Host, text: str) -> dict[str, Any]:
     """The state of a machine on which cloud-init has applied this config."""
-    from tiny_ci.network import generated, reading
+    from tiny_ci.network import reading
 
     network, _ = reading.from_text(text, "")
     return {**_facts(network or Network()), "files": generated.present(host)}

@@ -43,7 +43,9 @@ def configure(run: Run) -> None:
     elif host.text(TRIED) != run.instance.folder:
         asked = network_state.read_events(run.settings()) or ()
         if state.get("done") and state.get("files") and "lifelines" not in state:
-            _upgrade(run, state, origin, given)
+            from tiny_ci.boot import network_setup
+
+            network_setup.Setup(run, state).upgrade(origin, given)
         if origin == DATASOURCE and (EACH_BOOT & set(asked) or _awaits_mending(state)):
             given = _fresh(run)
         if _is_due(run, state, given):
@@ -97,9 +99,8 @@ def show(machine: Machine) -> None:
 def winner(run: Run) -> tuple[str, Any]:
     """The origin of the config that counts, and the config; with none, the fallback is due."""
     host, packed = run.machine.host, kernel.option(run.machine.host, "network-config")
-    if packed == DISABLED or instances.is_marked(
-        host, f"{run.machine.layout.data}/upgraded-network"
-    ):
+    marker = f"{run.machine.layout.data}/upgraded-network"
+    if packed == DISABLED or instances.is_marked(host, marker):
         return DISABLED, None
     if packed:
         return network_state.KERNEL, packed
@@ -136,14 +137,13 @@ def _fresh(run: Run) -> str:
     except (MustWait, Skip):
         pass
     except (Failure, OSError) as error:
-        run.machine.report.problem(
-            WARNING, f"network: the stored config is used: {describe(error)}"
-        )
+        text = f"network: the stored config is used: {describe(error)}"
+        run.machine.report.problem(WARNING, text)
     return run.instance.record.network_config
 
 
 def _take_over(run: Run, state: dict[str, Any], given: Any) -> None:
-    """An instance that cloud-init set up keeps its files, which count on its renames."""
+    """An instance that cloud-init set up keeps its files, and the device names that they use."""
     host, instance = run.machine.host, run.instance if run.has_instance else run.machine.known
     if instance and instances.is_inherited(host, instance.folder):
         from tiny_ci.boot import network_setup
@@ -160,17 +160,6 @@ def _was_left_alone(run: Run, state: dict[str, Any]) -> bool:
     instance = run.instance if run.has_instance else run.machine.known
     is_same = instance is not None and state.get("instance") == instance.record.instance_id
     return is_same and not state.keys() & {"files", "mistakes"}
-
-
-def _upgrade(run: Run, state: dict[str, Any], origin: str, given: Any) -> None:
-    from tiny_ci.boot import network_setup
-
-    setup = network_setup.Setup(run, state)
-    try:
-        setup.upgrade(origin, given)
-    except (Failure, OSError) as error:
-        setup.context.warn(f"cannot read the config that is in use: {describe(error)}")
-    network_setup.store(setup.context, state)
 
 
 def _awaits_mending(state: dict[str, Any]) -> bool:

@@ -18,14 +18,11 @@ LEDGER_NAME = "part_handler"
 
 
 class Handlers:
-    """Those of one source."""
+    """The part handlers of one source, such as the user-data."""
 
     def __init__(self, run: Run) -> None:
-        self.host, self.report, self.ledger = (
-            run.machine.host,
-            run.machine.report,
-            run.instance.ledger,
-        )
+        self.host, self.report = run.machine.host, run.machine.report
+        self.ledger = run.instance.ledger
         self.first = not self.ledger.is_closed(CONSUME)  # the instance's first pass over the source
         self.by_type: dict[str, ModuleType] = {}
         self.begun: list[ModuleType] = []

@@ -14,7 +14,6 @@ from tiny_ci.engine.run import Run
 from tiny_ci.host import Host
 from tiny_ci.host.accounts import account_files, accounts, user_db
 from tiny_ci.host.accounts.account_tools import NewUser
-from tiny_ci.record import Record
 from tiny_ci.state import roots
 from tiny_ci.state.ledger import BAKED, FOLLOWED, MADE, NOTE, Key, Ledger
 from tiny_ci.state.originals import FIRST_UID
@@ -28,10 +27,10 @@ LONGEST_NAME, NOBODY = 32, 65534
 
 
 class Note(NamedTuple):
-    """On a key that we put in place."""
+    """What the ledger holds about a key that we put in place."""
 
     offered: str  # the platform's line
-    written: str = ""
+    written: str = ""  # the line in authorized_keys
     user: str = ""
     for_root: str = ""  # the ssh module's copy of the default user's key
 
@@ -73,7 +72,7 @@ def _follow(run: Run, context: Context) -> None:
         context.attempt(
             f"keys of {name}", lambda new, _: _add(*new, memory, run, context), (name, keys)
         )
-    # A config that speaks of a user's sudo has the last word.
+    # Where the config gives a user's sudo rules, the platform's rule is not added.
     settled = {name for name, user in listed.items() if user.is_default or "sudo" in user.stated}
     admins = sorted(lines.keys() - settled - {"root"})
     context.attempt("sudo rules", lambda names, _: _grant(names, run, context), admins)
@@ -188,7 +187,7 @@ def _withdraw(subject: str, run: Run) -> None:
     """Remove the line that we wrote, edited or not, unless the config gives that key too."""
     host, instance, (path, _, blob) = run.machine.host, run.instance, subject.rpartition(" ")
     noted = _noted(run)
-    without_keys = Record.restore({**vars(instance.record), "public_keys": []})
+    without_keys = instance.record.but(public_keys=[])
     given = origins.given(run.machine, instance._replace(record=without_keys))
     of_root = _path(host, "root")
     places = {path: noted[subject].written}

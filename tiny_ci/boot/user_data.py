@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from itertools import count
 from typing import Any
 
-from tiny_ci.config import keys
+from tiny_ci.config import keys, template
 from tiny_ci.config.problems import ERROR, NOTICE, WARNING
 from tiny_ci.config.system import KERNEL_URL_FILE
 from tiny_ci.config.text import encode
@@ -25,7 +25,7 @@ from tiny_ci.userdata.contents import CODE, Contents
 from tiny_ci.userdata.kinds import Part
 from tiny_ci.userdata.reading import USER, Reader
 
-# One that the user-data put outside the instance's folder.
+# A script that the user-data put outside the instance's folder.
 SCRIPT = Kind("script", lambda host, path, _: host.remove(path))
 
 
@@ -37,7 +37,7 @@ class BootReader(Reader):
         host, (record, earlier, folder, *_) = run.machine.host, run.instance
         super().__init__(host, self._variables, record.launch_index, folder)
         self.has_templates = bool(self.machine.system.templates)
-        # What an outage kept back must find its modules still open.
+        # If an outage kept some data back, a later boot must run its modules again.
         self.complete = not set(record.missing) - {"network_config", "extra"}
         self.context = Context(run, "boothook")
         self.boothooks: list[str] = []
@@ -49,7 +49,7 @@ class BootReader(Reader):
     def read(self) -> UserData:
         """Afterwards `machine` has the image's config as this instance sees it."""
         if self.machine.system.templates:
-            from tiny_ci.config import layers, template
+            from tiny_ci.config import layers
 
             self._read_system_config_again()
             texts = layers.documents(self.host, self.machine.system.conf_d)
@@ -75,7 +75,7 @@ class BootReader(Reader):
         return facts
 
     def replay_handlers(self, source: str) -> None:
-        """On a later boot, from the parts that the first one saved."""
+        """Run the part handlers on a later boot, with the parts that the first one saved."""
         from tiny_ci.userdata import mime
 
         parts = mime.split(self.host.read(f"{self.folder}/{source}.txt.i") or b"", source)
@@ -122,7 +122,7 @@ class BootReader(Reader):
             yield from (p for p in parts if p.kind in kinds.ALL and p.kind != kinds.HANDLER)
 
     def _installed_handlers(self) -> dict[str, bytes]:
-        """The image's own, by path. One that cannot be read must not cost the user-data."""
+        """The image's part handlers, by path. An unreadable one must not cost the user-data."""
         folder, found = f"{self.machine.layout.cloud}/handlers", {}
         try:
             paths = [f"{folder}/{name}" for name in self.host.names(folder) if name.endswith(".py")]

@@ -13,7 +13,6 @@ from tiny_ci.engine.machine import Instance, Machine, open_machine
 from tiny_ci.engine.run import Mode, new_run, reader_for
 from tiny_ci.errors import Failure, ShuttingDown
 from tiny_ci.host import Host
-from tiny_ci.record import Record
 from tiny_ci.state import instances, originals
 from tiny_ci.state.lock import RunLock
 from tiny_ci.state.status import Status
@@ -62,6 +61,6 @@ def stored_instance(machine: Machine) -> Instance:
     if known.user_data:
         return known
     raw = known.record.user_data or machine.host.read(f"{known.folder}/{instances.USER_DATA}")
-    record = Record.restore({**vars(known.record), "user_data": raw or b""})
+    record = known.record.but(user_data=raw or b"")
     reader = reader_for(new_run(machine, known, BY_HAND))
     return known._replace(user_data=reader.read_record(record, machine.system.config))

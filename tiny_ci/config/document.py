@@ -76,7 +76,7 @@ class _Reader:
         self.nodes = self.size = self.deepest = 0
         self.most_items = limits.NODES
         self.end: Any = None
-        self.earlier = 0  # the items that a repeated top-level key has already
+        self.earlier = 0  # how many items a repeated top-level key has so far
 
     def document(self) -> Any:
         try:
@@ -102,7 +102,7 @@ class _Reader:
         if depth > limits.DEPTH:
             raise self.error(event, f"nested over the limit of {limits.DEPTH}", "flatten it")
         if self.nodes > limits.NODES or self.size > limits.BYTES:
-            limit = f"{limits.NODES:,} YAML nodes or {limits.BYTES >> 20} MiB"
+            limit = f"{limits.NODES:,} YAML nodes or {limits.SIZE}"
             raise self.error(event, f"over the limit of {limit}", "use fewer entries or aliases")
 
     def node(self, event: Any, path: Path) -> Any:
@@ -209,9 +209,7 @@ class _Reader:
                 self.problems.notice(where, repeated)
             own[key] = value
         closing: Any = event
-        if (
-            closing.end_mark.index > closing.start_mark.index
-        ):  # only a flow mapping's end has a width
+        if closing.end_mark.index > closing.start_mark.index:  # only a flow mapping has a `}`
             self.end = closing.end_mark
         return {**inherited, **own} if inherited else own
 

@@ -101,5 +101,5 @@ def _line_of(error: Exception) -> int:
 
 def _check_size(size: int, name: str) -> None:
     if size > limits.BYTES:
-        over = f"{name}: the result is over the limit of {limits.BYTES >> 20} MiB"
+        over = f"{name}: the result is over the limit of {limits.SIZE}"
         raise ConfigError(over, "make it smaller")

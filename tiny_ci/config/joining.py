@@ -14,7 +14,7 @@ NETWORK = (
     "network", "config", "ethernets", "wifis", "bonds", "bridges", "vlans", "tunnels", "vrfs",
     "dummy-devices", "virtual-ethernets", "modems", "nm-devices",
 )  # fmt: skip
-# Lists of things to have or to do, of which no part means to cancel another's.
+# Lists of things to have or to do. A later part adds to these, and does not replace them.
 JOINED = (
     "ssh_authorized_keys", "ssh_import_id", "users", "groups", "write_files", "write_metadata",
     "bootcmd", "runcmd", "packages", "mounts",

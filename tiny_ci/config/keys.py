@@ -54,9 +54,8 @@ def read(
         problems.error("", str(error))
         data = None
     if data is not None and not isinstance(data, dict):
-        problems.error(
-            f"{name}:1", "cloud-config must be 'key: value' lines, with a blank after the colon"
-        )
+        rule = "cloud-config must be 'key: value' lines, with a blank after the colon"
+        problems.error(f"{name}:1", rule)
         data = None
     config = checked(data or {}, problems, from_image)
     return config, locate.lines(problems, lambda: [(name, text)])
@@ -87,8 +86,7 @@ def _check(key: str, value: Config, problems: Problems, from_image: bool) -> Non
     elif key in NO_EFFECT.split():
         problems.notice(value, "has no effect")
     elif key in IMAGE_KEYS.split() and not from_image:
-        problems.warn(
-            value, "is ignored in user-data; put it in network-config or /etc/cloud/cloud.cfg.d"
-        )
+        hint = "put it in network-config or /etc/cloud/cloud.cfg.d"
+        problems.warn(value, f"is ignored in user-data; {hint}")
     elif key != value.key and key != "launch_index":
         problems.notice(value, f"is an old spelling of {key}")

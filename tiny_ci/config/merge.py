@@ -91,9 +91,8 @@ def _entries(source: Config) -> list[tuple[Config, str, list[str]]]:
             for rule in filter(str.strip, item.text().split("+")):
                 name, _, inside = rule.rstrip().partition("(")
                 is_closed = inside.endswith(")") and not {"(", ")"} & {*inside[:-1]}
-                entries.append(
-                    (item, name if is_closed else "", inside[:-1].replace(",", " ").split())
-                )
+                options = inside[:-1].replace(",", " ").split()
+                entries.append((item, name if is_closed else "", options))
     return entries
 
 

@@ -23,6 +23,7 @@ class Problems:
     """`at` is the value in question, or a location such as `user-data:4`, or ""."""
 
     def __init__(self) -> None:
+        # Each one's level, place and message, and whether its own key may be shown.
         self.found: list[tuple[str, Place | str, str, bool]] = []
 
     def error(self, at: Place | str, message: str) -> None:
@@ -38,6 +39,10 @@ class Problems:
     def notice(self, at: Place | str, message: str) -> None:
         """It works, but the user should know: status 0."""
         self.found.append((NOTICE, at, message, True))
+
+    def add_lines(self, lines: Iterable[tuple[str, str]]) -> None:
+        """Problems that are text already, each with its level."""
+        self.found += [(level, "", text, True) for level, text in lines]
 
     def unknown_key(self, at: Place, known: Iterable[str]) -> None:
         from difflib import get_close_matches

@@ -11,7 +11,7 @@ MAIN_FILE = "/etc/cloud/cloud.cfg"
 CONF_D = "/etc/cloud/cloud.cfg.d"
 KERNEL_URL_FILE = "91_kernel_cmdline_url.cfg"  # in that folder: what `cloud-config-url` gave
 CACHE = "system-config.json"
-# Unless that config names others.
+# The defaults, which that config can change.
 CLOUD_DIR = "/var/lib/cloud"
 OUTPUT_LOG = "/var/log/cloud-init-output.log"
 
@@ -27,7 +27,7 @@ class SystemConfig(NamedTuple):
 
 
 def files(host: Host, conf_d: str) -> list[str]:
-    """The config files, the most important first. A folder that cannot be listed is one."""
+    """The config files, the most important first. A folder that cannot be listed counts as one."""
     try:
         names = [name for name in reversed(host.names(conf_d)) if name.endswith(".cfg")]
     except OSError:

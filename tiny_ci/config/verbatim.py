@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-Words = dict[str, str]  # each by the text that it stands for
+Words = dict[str, str]  # each risky text, and the word that stands for it
 
 WORD = "tinycitext{}x"
 HARMLESS = r"\w([\w ./()+=-]*[\w./)+=-])?"
@@ -38,9 +38,7 @@ def hide(text: str, words: Words) -> str:
 
 
 def reveal(text: str, words: Words) -> str:
-    for each, word in words.items():
-        text = text.replace(word, each)
-    return text
+    return hide(text, {word: each for each, word in words.items()})
 
 
 def reveal_in_yaml(text: str, words: Words) -> str:

@@ -40,6 +40,10 @@ class Link:
         return os.path.basename(self.host.link(f"{FOLDER}/{self.name}/device/driver") or "")
 
     @property
+    def is_card(self) -> bool:
+        return bool(self.host.link(f"{FOLDER}/{self.name}/device"))
+
+    @property
     def is_up(self) -> bool:
         return bool(int(self.read("flags") or "0", 16) & UP)
 

@@ -9,22 +9,16 @@ HEADER = (
     "# `network: {config: disabled}` in a file in /etc/cloud/cloud.cfg.d.\n"
 )
 UNITS = "/etc/systemd/system"
+NETWORKD, IFUPDOWN = "/etc/systemd/network", "/etc/network/interfaces.d"
+KEYFILES = "/etc/NetworkManager/system-connections"
 WIFI_UNIT, WIRED_UNIT = SUPPLICANTS = ("tiny-ci-wifi@", "tiny-ci-8021x@")
 RESOLVER_LINK = f"{UNITS}/systemd-networkd.service.wants/tiny-ci-resolver.path"
 # Each folder, and how our names in it start and end.
 NAMES = (
-    (
-        "/etc/systemd/network",
-        ("10-cloud-init-", "90-cloud-init-"),
-        (".network", ".netdev", ".link"),
-    ),
+    (NETWORKD, ("10-cloud-init-", "90-cloud-init-"), (".network", ".netdev", ".link")),
     ("/etc/netplan", ("50-cloud-init.", "51-cloud-init-fallback."), (".yaml",)),
-    ("/etc/NetworkManager/system-connections", ("cloud-init-",), (".nmconnection",)),
-    (
-        "/etc/network/interfaces.d",
-        ("50-cloud-init", "90-cloud-init-"),
-        ("init", ".cfg", "fallback"),
-    ),
+    (KEYFILES, ("cloud-init-",), (".nmconnection",)),
+    (IFUPDOWN, ("50-cloud-init", "90-cloud-init-"), ("init", ".cfg", "fallback")),
     ("/etc/wpa_supplicant", ("cloud-init-",), (".conf",)),
     ("/etc/modprobe.d", ("cloud-init-wifi",), (".conf",)),
 )

@@ -14,7 +14,7 @@ from tiny_ci.host import Host, links
 from tiny_ci.network import generated, interfaces, mistakes, model, networkd, parameters, wifi
 from tiny_ci.network.model import BOND, BRIDGE, VLAN, Changed, Device, File, Network
 
-MAIN, FOLDER = "/etc/network/interfaces", "/etc/network/interfaces.d"
+MAIN, FOLDER = "/etc/network/interfaces", generated.IFUPDOWN
 FILE, FALLBACK_FILE = f"{FOLDER}/50-cloud-init", f"{FOLDER}/90-cloud-init-fallback"
 OLD_COPY = "/run/cloud-init/old-interfaces"
 STATE_FILES = ("/run/network/ifstate", "/run/ifstate")  # Debian's and BusyBox's
@@ -42,6 +42,8 @@ RULE = {
     "from": "from", "to": "to", "table": "table", "priority": "priority", "mark": "fwmark",
     "type-of-service": "tos",
 }  # fmt: skip
+DNS = {"addresses": "dns-nameservers", "search": "dns-search"}
+DHCP = {"route-metric": "metric", "hostname": "hostname"}
 SET_ASIDE = "#tiny-ci# "  # starts each line of the image's that our config replaces
 STANZA = re.compile(
     rf"(?m)^[ \t]*iface[ \t]+(\S+).*"
@@ -113,9 +115,8 @@ def _name(network: Network, id_: str, present: list[links.Link]) -> None:
     taken = {model.fixed_name(*pair) for pair in network.devices.items()}
     found = {k.name: k.mac for k in present if k.fits(device["match"]) and k.name not in taken}
     if mac and not found:  # when it comes, it is given this name
-        found = {
-            network.names_by_mac.get(mac) or re.sub(r"[^\w.-]", "_", id_, flags=re.ASCII)[:15]: mac
-        }
+        name = network.names_by_mac.get(mac) or re.sub(r"[^\w.-]", "_", id_, flags=re.ASCII)[:15]
+        found = {name: mac}
     if id_ == model.FALLBACK_ID and not found:
         found = {"eth0": ""}
     if not found:
@@ -134,7 +135,7 @@ def _name(network: Network, id_: str, present: list[links.Link]) -> None:
 
 
 def _files_of_the_image(host: Host) -> dict[str, str]:
-    """As they are with nothing set aside."""
+    """The image's own files, as they were before we commented out any stanza."""
     ours = generated.present(host)
     paths = [MAIN, *(f"{FOLDER}/{name}" for name in host.names(FOLDER))]
     theirs = (path for path in paths if path not in ours and host.is_file(path))
@@ -190,16 +191,11 @@ def render(network: Network) -> dict[str, File]:
         if device["kind"] in TYPES:
             stanzas[-1][1].append(f"post-down ip link del dev {name} || true")
         for method, options in stanzas:
-            text += "".join(
-                f"{line}\n" for line in (f"iface {name} {method}", *(f"    {o}" for o in options))
-            )
+            text += f"iface {name} {method}\n" + "".join(f"    {line}\n" for line in options)
     if model.is_fallback(network):
         return {FALLBACK_FILE: File(text)}
-    others = {
-        **networkd.link_files(network, networkd.MAC_POLICIES),
-        **wifi.supplicant_files(network),
-    }
-    return {FILE: File(text), **others}
+    link_files = networkd.link_files(network, networkd.MAC_POLICIES)
+    return {FILE: File(text), **link_files, **wifi.supplicant_files(network)}
 
 
 def _words(settings: dict[str, Any], names: dict[str, str]) -> str:
@@ -225,11 +221,7 @@ def _link(network: Network, name: str, device: Device) -> list[str]:
         member = f"ip link set dev {model.name_of(network, id_)}"
         steps = [f"{member} down"] if kind == BOND else []
         steps += [f"{member} master {name}", f"{member} up"]
-        ports = {
-            key: given[key][id_]
-            for key in given
-            if isinstance(given[key], dict) and id_ in given[key]
-        }
+        ports = {key: v[id_] for key, v in given.items() if isinstance(v, dict) and id_ in v}
         if words := _words(ports, {"path-cost": "cost", "port-priority": "priority"}):
             steps.append(f"{member} type bridge_slave{words}")
         commands.append(f"{' && '.join(steps)} || true")
@@ -285,10 +277,8 @@ def _addressing(name: str, device: Device, gateways: set[int]) -> list[Stanza]:
             options += ["dad-attempts 0", f"accept_ra {listens}", f"autoconf {listens}"]
         by_family[family].append(("inet static" if family == 4 else "inet6 static", options))
     if device.get("dhcp4"):
-        overrides = model.renamed(
-            device.get("dhcp4-overrides", {}), {"route-metric": "metric", "hostname": "hostname"}
-        )
-        options = [f"{key} {value}" for key, value in overrides.items() if value is not None]
+        overrides = device.get("dhcp4-overrides", {})
+        options = [f"{to} {overrides[key]}" for key, to in DHCP.items() if key in overrides]
         by_family[4].append(("inet dhcp", options))
     for route in sorted(routes, key=lambda r: "via" in r):  # another may lead to its gateway
         hooks[model.family(route.get("via", route["to"]))].append(f"up {_route(name, route)}")
@@ -300,10 +290,8 @@ def _addressing(name: str, device: Device, gateways: set[int]) -> list[Stanza]:
         last[1].extend(f"{hook} || true" for hook in hooks[4])
     stanzas += by_family[6]
     stanzas[-1][1].extend(f"{hook} || true" for hook in hooks[6])
-    dns = model.renamed(
-        device.get("nameservers", {}), {"addresses": "nameservers", "search": "search"}
-    )
-    stanzas[0][1].extend(f"dns-{key} {' '.join(items)}" for key, items in dns.items() if items)
+    dns = device.get("nameservers", {})
+    stanzas[0][1].extend(f"{to} {' '.join(dns[key])}" for key, to in DNS.items() if dns.get(key))
     return [*stanzas, ("inet6 dhcp", [])] if device.get("dhcp6") else stanzas
 
 

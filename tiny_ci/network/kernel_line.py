@@ -9,13 +9,13 @@ from typing import Any
 from tiny_ci.config.text import decode
 from tiny_ci.errors import ConfigError
 from tiny_ci.host import env_file
-from tiny_ci.userdata.packing import gunzip
+from tiny_ci.userdata.packing import GZIP, gunzip
 
 
 def unpack(packed: str) -> str:
     try:
         raw = base64.b64decode(packed, validate=True)
-        if raw.startswith(b"\x1f\x8b"):
+        if raw.startswith(GZIP):
             raw = gunzip(raw)
     except (ValueError, OverflowError):
         hint = "give `disabled`, or YAML in base64, which may be gzipped"
@@ -24,7 +24,7 @@ def unpack(packed: str) -> str:
 
 
 def from_initramfs(text: str) -> str:
-    """Version 1 for klibc's files, which are parted by NULs. The root may need these links."""
+    """Version 1 for klibc's files, which are joined by NULs. The root may need these links."""
     subnets: dict[str, list[dict[str, Any]]] = {}
     for file in text.split("\0"):
         settings = env_file.parse(file)

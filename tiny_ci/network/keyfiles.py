@@ -5,29 +5,14 @@ from __future__ import annotations
 import os
 import re
 import uuid
+from collections.abc import Iterator
 from typing import Any
 
 from tiny_ci.host import Host, services
-from tiny_ci.network import mistakes, model, networkd, parameters, tunnels, wifi
-from tiny_ci.network.model import (
-    BOND,
-    BRIDGE,
-    ETHERNET,
-    TUNNEL,
-    VETH,
-    VLAN,
-    VRF,
-    WIFI,
-    Changed,
-    Device,
-    File,
-    Network,
-    Section,
-    renamed,
-)
+from tiny_ci.network import generated, mistakes, model, networkd, parameters, tunnels, wifi
+from tiny_ci.network.model import BOND, BRIDGE, Changed, Device, File, Network, Section, renamed
 
 SERVICE = "NetworkManager.service"
-FOLDER = "/etc/NetworkManager/system-connections"
 NMCLI = "/usr/bin/nmcli"
 REFUSED = {
     r"routes\.\*\.type=(anycast|broadcast|multicast|nat|xresolve)": "this type of route",
@@ -40,9 +25,11 @@ IGNORED = (
     r"|dhcp.-overrides\.use-(ntp|mtu|hostname)=False|dhcp.-overrides\.use-domains=(False|route)"
 )
 TYPES = {
-    ETHERNET: "ethernet", WIFI: "wifi", BOND: "bond", BRIDGE: "bridge", VLAN: "vlan", VRF: "vrf",
-    VETH: "veth", model.DUMMY: "dummy", TUNNEL: "ip-tunnel",
-}  # fmt: skip
+    **networkd.NETDEV_KINDS,
+    model.ETHERNET: "ethernet",
+    model.WIFI: "wifi",
+    model.TUNNEL: "ip-tunnel",
+}
 EAP = {
     "method": "eap",
     "identity": "identity",
@@ -107,15 +94,14 @@ def _unusable(device: Device) -> tuple[mistakes.Path, str] | None:
         shape = mistakes.shape(path)
         if shape.endswith(".auth") and wifi.is_eap(value) and "identity" not in value:
             return path, "needs an identity with NetworkManager; add one"
-        if shape.endswith(".routes.*") and model.family(value.get("via", "")) > model.family(
-            value["to"]
-        ):
+        is_route = shape.endswith(".routes.*")
+        if is_route and model.family(value.get("via", "")) > model.family(value["to"]):
             return path, "NetworkManager takes no IPv6 gateway for an IPv4 route"
     return None
 
 
 def _path(name: str) -> str:
-    return f"{FOLDER}/cloud-init-{model.file_name(name)}.nmconnection"
+    return f"{generated.KEYFILES}/cloud-init-{model.file_name(name)}.nmconnection"
 
 
 def render(network: Network) -> dict[str, File]:
@@ -215,7 +201,6 @@ def _profile(
     }
     has_own_link = type_ in ("wifi", "infiniband", "loopback", "wireguard", "ip-tunnel")
     families = () if master.get("kind") in (BOND, BRIDGE) else (4, 6)
-    passed = ((key.rpartition("."), value) for key, value in own.get("passthrough", {}).items())
     return [
         ("connection", connection),
         ("match", found_by),
@@ -224,12 +209,15 @@ def _profile(
         *(_tunnel(type_, device) if "mode" in device else [(type_, _stacked(network, device))]),
         ("bridge-port", port if master.get("kind") == BRIDGE else {}),
         *((f"ipv{n}", _ip(device, n, type_, point.get("mode"))) for n in families),
-        *(
-            (key[0], {key[2]: value})
-            for key, value in passed
-            if key[0] and "".join(key).isprintable()
-        ),
+        *_passed_through(own.get("passthrough", {})),
     ]
+
+
+def _passed_through(settings: dict[str, str]) -> Iterator[Section]:
+    for name, value in settings.items():
+        title, _, key = name.rpartition(".")
+        if title and name.isprintable():
+            yield title, {key: value}
 
 
 def _stacked(network: Network, device: Device) -> dict[str, Any]:
@@ -307,7 +295,7 @@ def _method(device: Device, family: int, settings: dict[str, Any]) -> str:
         return "auto"
     if "address1" in settings:
         return "manual"
-    link_local = device.get("link-local", [] if device["kind"] == TUNNEL else ["ipv4"])
+    link_local = device.get("link-local", [] if device["kind"] == model.TUNNEL else ["ipv4"])
     if family == 4:
         return "link-local" if "ipv4" in link_local else "disabled"
     if device.get("link-local") == []:
@@ -356,9 +344,8 @@ def _ip(device: Device, family: int, type_: str, radio_mode: str | None) -> dict
         "dns-search": _listed(dns.get("search", ())),
         "route-metric": overrides.get("route-metric"),
         "ignore-auto-dns": overrides.get("use-dns") is False or None,
-        **dict.fromkeys(
-            ("ignore-auto-routes", "never-default"), overrides.get("use-routes") is False or None
-        ),
+        "ignore-auto-routes": overrides.get("use-routes") is False or None,
+        "never-default": overrides.get("use-routes") is False or None,
         "dhcp-send-hostname": overrides.get("send-hostname"),
         "dhcp-hostname": overrides.get("hostname"),
         "dhcp-client-id": device.get("dhcp-identifier") if family == 4 else None,

@@ -1,4 +1,4 @@
-"""What a mistake costs: its field, or else the least part round it that can safely go."""
+"""Leaving out a mistake: its field, or else the smallest part round it that can safely go."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def is_vital(path: Path) -> bool:
 
 
 def cost(path: Path) -> Path:
-    """What has to go with this field."""
+    """The path of the part that must be left out if this field is."""
     while is_vital(path):
         path = path[:-1]
     return path

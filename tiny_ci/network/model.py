@@ -145,7 +145,7 @@ def leads_out(network: Network) -> bool:
 
 
 def lifelines(network: Network) -> list[str]:
-    """A line for each thing that the owner may be coming in by."""
+    """A message for each address, gateway, member and Wi-Fi network that a login may need."""
     found = []
     for id_, device in network.devices.items():
         if id_.startswith(FALLBACK_ID) or "activation-mode" in device:

@@ -24,7 +24,7 @@ Verdict = tuple[int, str]  # the line that netplan names, or 0, and its cause
 
 
 def hand_on(network: Network, host: Host, text: str, first_problem: int) -> bool:
-    """Whether a version 2 document goes to netplan as it was typed. Ours are then not the rules."""
+    """Whether a version 2 document goes to netplan as typed. If so, netplan's checks count."""
     config = network.places[""]
     data, problems = v2.as_typed(config), config.problems
     for id_, device in _with_present_names(host, network).items():
@@ -126,9 +126,8 @@ def _pass_on_raw_names(network: Network, id_: str, host: Host) -> None:
 def _at_line(network: Network, line: int) -> tuple[str, mistakes.Path] | None:
     """The device and field that are on a line of our file; with no device, a top-level key."""
     lines = document.load_with_lines(_text(network), "")[1]
-    found: Any = max(
-        (p for p, n in lines.items() if n == line and None not in p), key=len, default=()
-    )
+    on_line = (path for path, number in lines.items() if number == line and None not in path)
+    found: Any = max(on_line, key=len, default=())
     if len(found) > 1 and found[1] in network.extra:
         return "", found[1:2]
     if len(found) < 3 or found[2] not in network.devices:
@@ -173,7 +172,7 @@ def _judge(host: Host, text: str) -> Verdict | None:
 
 
 def _cause(said: str) -> str:
-    """Without the values that it quotes, any of which could be a secret."""
+    """netplan's message, without the values that it quotes, which could be secrets."""
     found = re.search(r"(?:Error in network definition|Invalid YAML|ERROR): (.*)", said)
     return re.sub(" '.*'", "", found[1]) if found else "it gives no cause"
 

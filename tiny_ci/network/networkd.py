@@ -7,23 +7,8 @@ from ipaddress import ip_address
 from typing import Any
 
 from tiny_ci.host import Host, links, services
-from tiny_ci.network import mistakes, model, parameters, tunnels, wifi
-from tiny_ci.network.model import (
-    BOND,
-    BRIDGE,
-    ETHERNET,
-    TUNNEL,
-    VETH,
-    VLAN,
-    VRF,
-    WIFI,
-    Changed,
-    Device,
-    File,
-    Network,
-    Section,
-    renamed,
-)
+from tiny_ci.network import generated, mistakes, model, parameters, tunnels, wifi
+from tiny_ci.network.model import BOND, BRIDGE, Changed, Device, File, Network, Section, renamed
 
 SERVICE = "systemd-networkd.service"
 REFUSED = {
@@ -32,9 +17,10 @@ REFUSED = {
 }
 IGNORED = "optional-addresses|networkmanager"
 NETDEV_KINDS = {
-    BOND: "bond", BRIDGE: "bridge", VLAN: "vlan", VRF: "vrf", VETH: "veth", model.DUMMY: "dummy",
+    BOND: "bond", BRIDGE: "bridge", model.VLAN: "vlan", model.VRF: "vrf", model.VETH: "veth",
+    model.DUMMY: "dummy",
 }  # fmt: skip
-MEMBER_OF = {BOND: "Bond", BRIDGE: "Bridge", VRF: "VRF"}
+MEMBER_OF = {BOND: "Bond", BRIDGE: "Bridge", model.VRF: "VRF"}
 MAC_POLICIES = {"permanent": "persistent", "random": "random"}
 DHCP = {(True, True): "yes", (True, False): "ipv4", (False, True): "ipv6"}
 DHCP6 = {
@@ -106,12 +92,11 @@ def render(network: Network) -> dict[str, File]:
     files = {**link_files(network, MAC_POLICIES), **wifi.supplicant_files(network)}
     for id_, device in network.devices.items():
         files[f"{_stem(id_)}.network"] = File(model.ini(_network(network, id_, device)))
-        if device["kind"] not in (ETHERNET, WIFI) and device.get("peer", id_) >= id_:
+        if _is_virtual(device) and device.get("peer", id_) >= id_:
             text = model.ini(_netdev(id_, device))  # of a veth pair, one end makes both
             is_secret = device.get("mode") == tunnels.WIREGUARD
-            files[f"{_stem(id_)}.netdev"] = (
-                File(text, 0o640, "systemd-network") if is_secret else File(text)
-            )
+            file = File(text, 0o640, "systemd-network") if is_secret else File(text)
+            files[f"{_stem(id_)}.netdev"] = file
     return files
 
 
@@ -149,13 +134,17 @@ def link_files(network: Network, mac_policies: dict[str, str]) -> dict[str, File
 def _stem(id_: str) -> str:
     """The fallback gives way to the image's own files."""
     if id_ == model.FALLBACK_ID:
-        return "/etc/systemd/network/90-cloud-init-fallback"
-    return f"/etc/systemd/network/10-cloud-init-{model.file_name(id_)}"
+        return f"{generated.NETWORKD}/90-cloud-init-fallback"
+    return f"{generated.NETWORKD}/10-cloud-init-{model.file_name(id_)}"
 
 
 def _drivers(match: dict[str, Any]) -> str:
     drivers = match.get("driver", "")
     return drivers if isinstance(drivers, str) else " ".join(drivers)
+
+
+def _is_virtual(device: Device) -> bool:
+    return device["kind"] not in (model.ETHERNET, model.WIFI)
 
 
 def _own_mac(device: Device) -> str:
@@ -191,10 +180,8 @@ def _network(network: Network, id_: str, device: Device) -> list[Section]:
     of_master, dns = master.get("parameters", {}), device.get("nameservers", {})
     upper = {name: d["kind"] for name, d in network.devices.items() if d.get("link") == id_}
     is_awaited = model.has_addressing(device) and not device.get("optional")
-    is_port, is_virtual = (
-        master.get("kind") in (BOND, BRIDGE),
-        device["kind"] not in (ETHERNET, WIFI),
-    )
+    ignores_carrier = _is_virtual(device) or device.get("ignore-carrier")
+    is_port = master.get("kind") in (BOND, BRIDGE)
     link_local = [] if is_port else device.get("link-local", ["ipv6"])
     options, token = device.get("address-options", {}), device.get("ipv6-address-token")
     is_stable = device.get("ipv6-address-generation") == "stable-privacy"
@@ -212,11 +199,11 @@ def _network(network: Network, id_: str, device: Device) -> list[Section]:
         "Address": [address for address in device.get("addresses", ()) if address not in options],
         "DNS": dns.get("addresses"),
         "Domains": " ".join(dns.get("search", ())),
-        "ConfigureWithoutCarrier": "yes" if is_virtual or device.get("ignore-carrier") else "",
+        "ConfigureWithoutCarrier": "yes" if ignores_carrier else "",
         MEMBER_OF.get(master.get("kind", ""), ""): master_id,
         "PrimarySlave": of_master.get("primary") == id_ or None,
-        "VLAN": [name for name, kind in upper.items() if kind == VLAN],
-        "VXLAN": [name for name, kind in upper.items() if kind == TUNNEL],
+        "VLAN": [name for name, kind in upper.items() if kind == model.VLAN],
+        "VXLAN": [name for name, kind in upper.items() if kind == model.TUNNEL],
     }
     port = {
         "Cost": of_master.get("path-cost", {}).get(id_),
@@ -238,7 +225,7 @@ def _network(network: Network, id_: str, device: Device) -> list[Section]:
 
 def _dhcp(device: Device) -> list[Section]:
     # Clouds hand out their MTU by DHCP, and a cable should win over Wi-Fi.
-    usual = {"use-mtu": True, "route-metric": 600 if device["kind"] == WIFI else 100}
+    usual = {"use-mtu": True, "route-metric": 600 if device["kind"] == model.WIFI else 100}
     four, six = {**usual, **device.get("dhcp4-overrides", {})}, device.get("dhcp6-overrides", {})
     # The routes of IPv6 come from routers' advertisements.
     metric = four["route-metric"] if device.get("dhcp4") or device.get("dhcp6") else None
@@ -259,7 +246,7 @@ def _netdev(id_: str, device: Device) -> list[Section]:
         "MTUBytes": device.get("mtu"),
         "MACAddress": _own_mac(device),
     }
-    if kind == TUNNEL:
+    if kind == model.TUNNEL:
         return [("NetDev", main), *_tunnel(device, tunnels.settings(device, "networkd"))]
     rows = ((parameters.OF_KIND[kind][key], v) for key, v in device.get("parameters", {}).items())
     own = {row.networkd: f"{v}{row.unit}" if row.unit else v for row, v in rows if row.networkd}

@@ -1,4 +1,4 @@
-"""OpenStack's network_data.json. Keys that are not used are the cloud's affair, and go untold."""
+"""OpenStack's network_data.json. The cloud writes it, so unused keys are not reported."""
 
 from __future__ import annotations
 

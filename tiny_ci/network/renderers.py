@@ -78,9 +78,8 @@ def is_on(host: Host, name: str) -> bool:
 
 def turn_on(host: Host, name: str) -> None:
     unit = _unit(host, name)
-    host.symlink(
-        f"{generated.UNITS}/multi-user.target.wants/{unit}", f"/usr/lib/systemd/system/{unit}"
-    )
+    link = f"{generated.UNITS}/multi-user.target.wants/{unit}"
+    host.symlink(link, f"/usr/lib/systemd/system/{unit}")
     if services.is_booted(host):
         services.start(host, unit)
 

@@ -31,7 +31,7 @@ MODES = {
     "gretap": (4, "gretap", 10),
     "ip6gretap": (6, "ip6gretap", 11),
 }
-# VXLAN's lists name switches.
+# The items of VXLAN's lists, each of which is a switch in networkd.
 SWITCHES = {
     "notifications": {"l2-miss": "L2MissNotification", "l3-miss": "L3MissNotification"},
     "checksums": {
@@ -52,6 +52,7 @@ _public = fields.shaped(_BASE64, "a WireGuard key: 44 characters of base64")
 _secret = fields.shaped(f"{_BASE64}|/.*[^\\\\]", "44 characters of base64, or a file's whole path")
 _number = fields.shaped(r"\d{1,10}|\d{1,3}(\.\d{1,3}){3}", "a number, or four with dots between")
 _endpoint = fields.shaped(r"([\w.-]+|\[[\w:.%-]+\]):\d{1,5}", "HOST:PORT or [IPV6]:PORT")
+_secret_flags = each(one_of(" ".join(SECRET_FLAGS)))
 
 
 def _port_range(value: Config) -> list[int]:
@@ -73,9 +74,7 @@ ENDS = {
     "ttl": Key(byte, "TTL", "ttl"),
 }
 PEER = {
-    "allowed-ips": each(
-        lambda value: fields.address(value, "128" if ":" in value.text() else "32")
-    ),
+    "allowed-ips": each(lambda at: fields.address(at, "128" if ":" in at.text() else "32")),
     "endpoint": _endpoint,
     "keepalive": fields.port,
     "keys": {"public": _public, "shared": _secret},
@@ -84,13 +83,7 @@ IP_KEYS = {**ENDS, "keys": Key({"input": _number, "output": _number, "": ("input
 KEYS = {
     WIREGUARD: {
         "mode": ENDS["mode"],
-        "keys": Key(
-            {
-                "private": _secret,
-                "private-key-flags": each(one_of(" ".join(SECRET_FLAGS))),
-                "": ("private",),
-            }
-        ),
+        "keys": Key({"private": _secret, "private-key-flags": _secret_flags, "": ("private",)}),
         "port": Key(
             lambda v: None if v.value == "auto" else fields.port(v), "ListenPort", "listen-port"
         ),

@@ -155,24 +155,24 @@ def add_subnet(device: Device, subnet: Config, type_: str, address: Config) -> N
         family = 4 if key == "dhcp4" else 6
         device[f"dhcp{family}-overrides"] = {"route-metric": metric["metric"]}
     if type_.startswith("static") or fields.is_set(address):
-        extend(device, "addresses", [whole(lambda at: fields.address(at, mask(subnet)), address)])
+        extend(device, "addresses", [whole(lambda at: fields.address(at, _mask(subnet)), address)])
     if (via := optional(fields.ip, subnet["gateway"])) and via not in ("0.0.0.0", "::"):
         extend(device, "routes", [{**model.default_route(via), **metric}])
     for item in subnet["routes"].items():
-        found = route(item) if fields.is_set(item) else None
+        found = _route(item) if fields.is_set(item) else None
         extend(device, "routes", [found and {**metric, **found}])
-    add_listed_dns(device, subnet["dns_nameservers"], subnet["dns_search"])
+    add_dns(device, *_dns(subnet["dns_nameservers"], subnet["dns_search"]))
 
 
-def add_listed_dns(device: Device, servers: Config, search: Config) -> None:
-    add_dns(device, fields.each(fields.ip)(servers), fields.each(fields.domain)(search))
+def _dns(servers: Config, search: Config) -> tuple[list[str], list[str]]:
+    return fields.each(fields.ip)(servers), fields.each(fields.domain)(search)
 
 
-def mask(entry: Config) -> str:
+def _mask(entry: Config) -> str:
     return entry["prefix"].line() or entry["netmask"].line()
 
 
-def route(entry: Config) -> dict[str, Any] | None:
+def _route(entry: Config) -> dict[str, Any] | None:
     found: dict[str, Any] | None = whole(_path_of_route, entry)
     for key, read_it in (("metric", fields.count), ("mtu", fields.mtu)):
         put(found or {}, key, optional(read_it, entry[key]))
@@ -182,7 +182,7 @@ def route(entry: Config) -> dict[str, Any] | None:
 def _path_of_route(entry: Config) -> dict[str, Any]:
     via = fields.ip(entry["gateway"])
     target = entry["network" if fields.is_set(entry["network"]) else "destination"]
-    found = {"to": fields.subnet(target, mask(entry), via, alone_is_host=False), "via": via}
+    found = {"to": fields.subnet(target, _mask(entry), via, alone_is_host=False), "via": via}
     put(found, "table", optional(fields.count, entry["table"]))
     return fields.route(entry, found, [*ROUTE_KEYS.split(), "services", "dns_nameservers"])
 
@@ -191,18 +191,15 @@ def _name_servers(network: Network, entry: Config) -> None:
     only = whole(Config.line, entry["interface"])
     if only and only not in network.places:
         entry.problems.error(entry["interface"], "names no device of this config")
-    dns: Device = {}
-    add_listed_dns(dns, entry["address"], entry["search"])
+    servers, search = _dns(entry["address"], entry["search"])
     for name, device in network.devices.items():
         if name == only or (only == "" and model.has_addressing(device)):
-            add_dns(
-                device, *(dns.get("nameservers", {}).get(k, ()) for k in ("addresses", "search"))
-            )
+            add_dns(device, servers, search)
 
 
 def _place_route(network: Network, entry: Config) -> None:
     """A route belongs to the device that reaches its gateway, or else to one whose lease may."""
-    if not (found := route(entry.only(*ROUTE_KEYS.split()))):
+    if not (found := _route(entry.only(*ROUTE_KEYS.split()))):
         return
     in_use = [d for name, d in network.devices.items() if name != "lo" and model.has_addressing(d)]
     via = found.get("via")

@@ -192,9 +192,7 @@ def settle_names(network: Network) -> None:
 def supplicant_files(network: Network) -> dict[str, File]:
     files = {}
     for id_, device in supplicants(network).items():
-        wake_on = [
-            event for event in device.get("wakeonwlan", ()) if event not in ("default", "tcp")
-        ]
+        wake_on = [on for on in device.get("wakeonwlan", ()) if on not in ("default", "tcp")]
         top = {"wowlan_triggers": " ".join(wake_on), "country": device.get("regulatory-domain")}
         lines = ["ctrl_interface=/run/wpa_supplicant", *(f"{k}={v}" for k, v in top.items() if v)]
         blocks = [_block(ssid, point) for ssid, point in device.get("access-points", {}).items()]

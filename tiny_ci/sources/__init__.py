@@ -24,7 +24,7 @@ from tiny_ci import limits
 from tiny_ci.config.problems import NOTICE, WARNING, Problems
 from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure, MustWait, Skip, Transient, describe
-from tiny_ci.host import Host, kernel
+from tiny_ci.host import Host, kernel, links
 from tiny_ci.record import NONE_ID, Record
 
 if TYPE_CHECKING:
@@ -47,7 +47,6 @@ FILES = {
     "None": "none",
 }
 DMI = "/sys/class/dmi/id"
-NET = "/sys/class/net"
 CONFIG_DRIVE_LABEL = "config-2"
 CREDENTIALS, SYSTEM_CREDENTIALS = "systemd-credentials", "/run/credentials/@system"
 DETECTION_FILE = "/etc/cloud/ds-identify.cfg"
@@ -62,32 +61,32 @@ class Lookup:
         self, host: Host, config: dict[str, Any], cloud_dir: str, known: Record | None, online: bool
     ) -> None:
         self.host, self.cloud_dir, self.known, self.online = host, cloud_dir, known, online
-        self.may_ask = host.running  # the machine that handles an image tree has its own metadata
+        self.may_ask = host.running  # for an image tree, the metadata would be the builder's
         self.is_first_boot = False  # of the known instance; set for `announce`
         self.problems = Problems()
         self.config = Config(config, self.problems)
         self.failed_download = ""  # why a record's user-data is None
         self.obstacle = ""  # why a place for a seed could not be looked at
-        self.has_owner = bool(known and known.instance_id != NONE_ID)
+        self.has_owner = bool(known and known.instance_id != NONE_ID)  # a datasource set it up
         self.needs_signature = has_signers(host)
-        self.refused: dict[str, str] = {}  # the problem's level, by each seed that lacks one
+        self.refused: dict[str, str] = {}  # each seed with no valid signature, and its level
         self.usb_refusal = HAS_OWNER if self.has_owner else ""  # why no USB disk may give a seed
-        self.has_seedfrom = False  # the image names one
-        self.on_usb: set[str] = set()  # the devices and folders that were found to be there
-        self.passed_over: dict[str, str] = {}  # why, by each seed's place
+        self.has_seedfrom = False  # the image names a seedfrom
+        self.on_usb: set[str] = set()  # the devices and folders that are on a USB disk
+        self.passed_over: dict[str, str] = {}  # each unused seed's place, and why
         self._has_dmi: bool | None = None
         self._dmi: dict[str, str] = {}
-        self._line: str | None = None  # the kernel's
+        self._line: str | None = None  # the kernel's command line
         self._detection_file = self.optional(lambda: host.text(DETECTION_FILE), "")
 
     def settings(self, name: str) -> Config:
         return self.config["datasource"][name]
 
     def read(self, path: str) -> bytes | None:
-        """A seed's file."""
+        """Read a seed's file, unless it is too large."""
         info = self.host.stat(path)
         if info and info.st_size > limits.BYTES:
-            raise Failure(f"{path}: over the limit of {limits.BYTES >> 20} MiB")
+            raise Failure(f"{path}: over the limit of {limits.SIZE}")
         return self.host.read(path)
 
     def optional(self, read: Callable[[], Found], otherwise: Found) -> Found:
@@ -103,7 +102,9 @@ class Lookup:
     def ignore(self, error: Exception) -> None:
         self.problems.warn("", f"{describe(error)}; it is ignored")
 
-    def refuse(self, place: str, why: str, level: str) -> None:
+    def refuse(self, place: str, why: str, is_harmless: bool = True) -> None:
+        """Pass over a seed that has no valid signature."""
+        level = NOTICE if is_harmless and self.has_owner else WARNING
         self.passed_over[place], self.refused[place] = why, level
 
     def name_passed_over(self) -> list[str]:
@@ -111,8 +112,8 @@ class Lookup:
         lacks_data = self.known and self.known.whole and self.known.user_data is None
         usual = WARNING if lacks_data else NOTICE
         texts = [f"the seed in {at} is passed over: {why}" for at, why in self.passed_over.items()]
-        for place, text in zip(self.passed_over, texts):
-            self.problems.found.append((self.refused.get(place, usual), "", text, True))
+        levels = [self.refused.get(place, usual) for place in self.passed_over]
+        self.problems.add_lines(zip(levels, texts))
         return texts
 
     def has_folder(self, path: str) -> bool:
@@ -125,7 +126,7 @@ class Lookup:
             return False
 
     def dmi(self, field: str) -> str:
-        """Empty where the firmware is another machine's, and for a user who may not read it."""
+        """A DMI field. It is empty in a container, and for a user who may not read it."""
         host = self.host
         if self._has_dmi is None:
             is_foreign = not host.running and host.exists("/proc/self")
@@ -172,21 +173,15 @@ class Lookup:
 
     def interfaces(self) -> dict[str, str]:
         """The name of each Ethernet interface, by its MAC address."""
-        host = self.host
-        names = [name for name in host.names(NET) if host.text(f"{NET}/{name}/type") == "1\n"]
+        found = [link for link in links.every(self.host) if link.read("type") == "1"]
         # A bridge has its card's address, and so has an accelerated twin. The card comes last.
-        names.sort(
-            key=lambda n: (
-                bool(host.link(f"{NET}/{n}/device")),
-                not host.exists(f"{NET}/{n}/master"),
-            )
-        )
-        return {host.text(f"{NET}/{name}/address").strip(): name for name in names}
+        found.sort(key=lambda link: (link.is_card, not link.has("master")))
+        return {link.read("address"): link.name for link in found}
 
     def cards(self) -> list[str]:
-        """The MAC addresses of those that are hardware."""
+        """The MAC addresses of the Ethernet interfaces that are hardware."""
         named = self.interfaces().items()
-        return sorted(mac for mac, name in named if self.host.link(f"{NET}/{name}/device"))
+        return sorted(mac for mac, name in named if links.Link(self.host, name).is_card)
 
     def require_network(self) -> None:
         if not self.may_ask:

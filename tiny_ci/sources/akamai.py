@@ -32,7 +32,7 @@ def read(lookup: Lookup) -> Record:
     service.renew = sign_in
     found = document("/instance")
     record = identified(Record("Akamai", found["id"].line()))
-    record.hostname = found["label"].word().replace("_", "-")  # which only a label may have
+    record.hostname = found["label"].word().replace("_", "-")  # a label may have `_`
     metadata.fill(record, found)
     record.metadata["local-hostname"] = record.hostname
     with service.part(record, "public_keys"):

@@ -23,8 +23,8 @@ from tiny_ci.sources.service import LINK_LOCAL, Service, from_base64, from_json,
 QUERIES = ("api-version=2021-08-01&extended=true", "api-version=2019-06-01")
 OVF = "ovf-env.xml"
 AGENTS_COPY = f"/var/lib/waagent/{OVF}"
-# The links that azure-vm-utils' and cloud-init's udev rules make.
-RESOURCE_DISKS = ("/dev/disk/azure/resource", "/dev/disk/cloud/azure_resource")
+# The links to the temporary disk that azure-vm-utils' and cloud-init's udev rules make.
+TEMP_DISKS = ("/dev/disk/azure/resource", "/dev/disk/cloud/azure_resource")
 HASH = r"\$6\$[^$]+\$[\w./]{86}"  # longer than any password that Azure accepts
 NO_DISK = f"no disk with {OVF} could be read", "the kernel needs the udf filesystem"
 HERE = "datasource Azure"
@@ -50,9 +50,7 @@ def read(lookup: Lookup) -> Record:
     record.hostname = record.hostname or (stored or record).hostname
     record.region, record.zone = compute["location"].line(), compute["platformFaultDomain"].line()
     record.metadata.update({"local-hostname": record.hostname, "imds": imds.value})
-    record.devices = {
-        "ephemeral0": next(filter(lookup.host.exists, RESOURCE_DISKS), RESOURCE_DISKS[0])
-    }
+    record.devices["ephemeral0"] = next(filter(lookup.host.exists, TEMP_DISKS), TEMP_DISKS[0])
     _add_keys(lookup, record, ovf, compute)
     _add_admin(lookup, record, ovf, compute["osProfile"])
     if service.settings["apply_network_config"].flag(True):
@@ -61,8 +59,8 @@ def read(lookup: Lookup) -> Record:
     with service.downloading(record):
         _add_user_data(record, stored, ovf, imds)
     if outage:
-        is_way_in = record.public_keys or "hashed_passwd" in _admin(record) or record.user_data
-        tell = lookup.problems.warn if is_way_in else lookup.problems.error
+        has_login = record.public_keys or "hashed_passwd" in record.default_user
+        tell = lookup.problems.warn if has_login or record.user_data else lookup.problems.error
         tell(HERE, f"only {OVF} is used: {outage}")
         record.missing.append("metadata")
     return record
@@ -114,7 +112,7 @@ def _from_disk(lookup: Lookup) -> bytes | None:
         return None
     for device in seed_disks.optical(lookup.host):
         if media.admits(lookup, device):
-            with suppress(Failure), seed_disks.Mounted(lookup.host, device) as top:  # or is empty
+            with suppress(Failure), seed_disks.Mounted(lookup.host, device) as top:  # or no disc
                 if raw := lookup.read(f"{top}/{OVF}"):
                     return raw
     return None
@@ -130,12 +128,8 @@ def _keep_copy(lookup: Lookup, path: str, document: ElementTree.Element) -> None
 
 def _hashed(lookup: Lookup, password: str) -> str:
     """The stored hash if it fits, so that a reboot changes nothing. Empty if none can be made."""
-    before = _admin(lookup.known).get("hashed_passwd", "")
+    before = lookup.known.default_user.get("hashed_passwd", "") if lookup.known else ""
     return passwords.hashed(password, "" if lookup.is_same_machine() is False else before)
-
-
-def _admin(record: Record | None) -> dict[str, Any]:
-    return dict(record.config.get("system_info", {}).get("default_user", {})) if record else {}
 
 
 def _add_keys(
@@ -161,7 +155,8 @@ def _add_keys(
     is_way_in = record.public_keys or (stored and "public_keys" not in stored.missing)
     for text in failures:
         (lookup.problems.warn if is_way_in else lookup.problems.error)(HERE, text)
-    record.missing += ["public_keys"] if failures and not is_way_in else []
+    if failures and not is_way_in:
+        record.missing.append("public_keys")
 
 
 def _add_user_data(
@@ -182,7 +177,7 @@ def _add_admin(
     lookup: Lookup, record: Record, ovf: ElementTree.Element | None, profile: Config
 ) -> None:
     stored = lookup.stored(record)
-    user, config = _admin(stored), dict((stored or record).config)
+    user, config = (stored or record).default_user, dict((stored or record).config)
     if name := profile["adminUsername"].line() or _field(ovf, "UserName"):
         user["name"] = name
     if "plain_text_passwd" in user:  # as release 1.1.0 stored it
@@ -198,9 +193,8 @@ def _add_admin(
     if is_due and "hashed_passwd" not in user:
         row = user_db.password_row(lookup.host, name) or ["", ""]
         if row[1].startswith("$"):  # as after `clean`, or once the owner has set one
-            lookup.problems.notice(
-                HERE, f"the admin's password is not given, so {name} keeps theirs"
-            )
+            text = f"the admin's password is not given, so {name} keeps theirs"
+            lookup.problems.notice(HERE, text)
             return
         why = f"{OVF} has none, or this Python has no ctypes to hash it with"
         why = "; ".join(NO_DISK) if ovf is None else why

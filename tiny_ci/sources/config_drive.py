@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tiny_ci.config.text import decode
 from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure, describe
 from tiny_ci.host.storage import seed_disks
@@ -49,8 +50,8 @@ def _from_folder(lookup: Lookup, top: str) -> Record | None:
         return lookup.read(f"{top}/openstack/{openstack.newest(versions)}/{name}") or b""
 
     record = openstack.describe(lookup, "ConfigDrive", file)
-    found = Config(record.metadata, lookup.problems)
-    if metadata.is_disabled(found["meta"]["dsmode"], lookup.settings("ConfigDrive")["dsmode"]):
+    found, settings = Config(record.metadata, lookup.problems), lookup.settings("ConfigDrive")
+    if metadata.is_disabled(found["meta"]["dsmode"], settings["dsmode"]):
         return None
     try:
         openstack.add_user_data(lookup, record, file)
@@ -58,9 +59,7 @@ def _from_folder(lookup: Lookup, top: str) -> Record | None:
         record.user_data, lookup.failed_download = None, describe(error)
     for item in found["files"].items():
         _add_file(lookup, record, top, item)
-    if not record.network_config and lookup.settings("ConfigDrive")["apply_network_config"].flag(
-        True
-    ):
+    if not record.network_config and settings["apply_network_config"].flag(True):
         record.network_config = lookup.optional(lambda: _interfaces(lookup, top, found), "")
     lookup.optional(lambda: _add_devices(lookup, record, top), None)
     return record
@@ -68,8 +67,6 @@ def _from_folder(lookup: Lookup, top: str) -> Record | None:
 
 def _interfaces(lookup: Lookup, top: str, found: Config) -> str:
     """ifupdown's file, which Proxmox and old versions of OpenStack give."""
-    from tiny_ci.config.text import decode
-
     if not (path := found["network_config"]["content_path"].line()):
         return ""
     if (raw := lookup.read(f"{top}/openstack/{path}")) is None:

@@ -30,8 +30,7 @@ SIGNS: dict[str, dict[str, tuple[str, ...]]] = {
 LIKE_EC2 = ("brightbox", "zstack", "e24cloud", "tilaa", "outscale")
 LXD_SOCKETS = ("/dev/lxd/sock", "/dev/incus/sock")
 LXD_AGENTS = ("/run/lxd_agent", "/run/incus_agent")  # in a VM, before the socket is there
-# One of the first can set up a machine that runs on one of the second.
-HIDING = ("NoCloud", "ConfigDrive", "VMware", "OpenStack")
+# The platforms on which an earlier source's seed may set a machine up, and so hide their data.
 HIDDEN = ("LXD", "VMware", "OVF", "Oracle", "Akamai")
 UNMANAGED = "data/unmanaged"  # the mark of a machine on which an older release found no datasource
 UNSUPPORTED, BROKEN = "is not supported by tiny-ci", "cannot be looked for: "
@@ -77,7 +76,7 @@ def is_chosen(lookup: Lookup, name: str) -> bool:
 
 
 def candidates(lookup: Lookup) -> tuple[list[str], str]:
-    """The names, and the reason if they are taken on trust."""
+    """The sources to try, and the reason if they are tried without probing."""
     if names := _spelled(lookup.named):
         return [*names, "None"] if names != ["None"] else names, "ds= or ds-identify.cfg names it"
     names = _spelled(lookup.listed)
@@ -121,59 +120,15 @@ def default_id(lookup: Lookup, known: Record | None, constant: str) -> str:
 
 
 def new_record(lookup: Lookup, source: str, typed_id: str, constant: str) -> Record:
-    """The id may be a VM's name, with blanks. cloud-init's sources' names go on: `OVFNet`."""
+    """The id may be a VM's name, with blanks. cloud-init stores longer names, such as `OVFNet`."""
     known = lookup.known if lookup.known and lookup.known.source.startswith(source) else None
     record = Record(source, typed_id or default_id(lookup, known, constant))
     record.cloud_name, record.metadata["instance-id"] = record.platform, record.instance_id
     return record
 
 
-def settled(lookup: Lookup, record: Record) -> Record:
-    """What a source's answer means for this machine.
-
-    A platform may have had an id all along, hidden by the seed that set the machine up. So when
-    that seed goes, the platform's first answer changes nothing, and only a different one counts.
-    """
-    here = record.proof["machine"] = mark(lookup)
-    known, answer = lookup.known, [record.source, record.instance_id]
-    if not known or lookup.stored(record) or not _could_hide(known, record):
-        return record
-    was = known.proof.get("machine")  # an older release stored none
-    is_here = was == here and (here or "beside" in known.proof)
-    is_here = is_here or (was is None and lookup.is_same_machine() is not False)
-    is_wanted = known.source in candidates(lookup)[0]
-    if not (is_here and is_wanted) or known.proof.get("beside", answer) != answer:
-        return record
-    text = f"{known.source} set this machine up, so {record.source}'s data is not used"
-    lookup.problems.notice("", f"{text} until its instance id changes, or `tiny-ci clean`")
-    return _noting(known, machine=here, beside=answer)
-
-
-def unanswered(lookup: Lookup, known: Record) -> Record:
-    """guestinfo is empty, so whatever is set there later is meant to count."""
-    if not known.whole or known.source not in HIDING or not sign(lookup, "VMware"):
-        return known
-    from tiny_ci.sources import guestinfo
-
-    is_first = "beside" not in known.proof and guestinfo.tools(lookup)
-    return _noting(known, beside=[]) if is_first else known
-
-
-def _noting(known: Record, **proof: object) -> Record:
-    return Record.restore({**vars(known), "proof": {**known.proof, **proof}})
-
-
-def _could_hide(known: Record, record: Record) -> bool:
-    order = list(sources.FILES)
-    if not known.whole or known.source not in HIDING:
-        return False
-    if record.is_cloud and "without credentials" in known.proof:
-        return True
-    return record.source in HIDDEN and order.index(known.source) < order.index(record.source)
-
-
 def mark(lookup: Lookup) -> str:
-    """What a copy of the disk does not take along. A container has only its MAC addresses."""
+    """What tells this machine from a copy of its disk: the UUID, or a container's MACs."""
     uuid = lookup.dmi("product_uuid").lower()
     return uuid or (" ".join(sorted(lookup.interfaces())) if lxd_socket(lookup) else "")
 

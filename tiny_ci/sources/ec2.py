@@ -94,7 +94,7 @@ def _connect(service: Service, platform: str) -> None:
 
 
 def _version(service: Service) -> tuple[str, str]:
-    """The newest that the service has, and the instance's id."""
+    """The newest API version that the service has, and the instance's id."""
     for version in VERSIONS:
         path = f"/{version}/meta-data/instance-id"
         if (reply := service.request("GET", path, needed=True)).status != 404:
@@ -154,9 +154,10 @@ def _network(lookup: Lookup, record: Record, macs: Config) -> str:
     ethernets = {}
     for rank, (mac, card) in enumerate(cards if full else cards[:1]):
         device: dict[str, Any] = {"match": {"macaddress": mac}, "set-name": present[mac]}
-        ethernets[present[mac]] = {**device, **_device(card, rank, full and len(cards) > 1)}
+        device.update(_device(card, rank, full and len(cards) > 1))
         if not full:
-            ethernets[present[mac]].pop("addresses", None)
+            device.pop("addresses", None)
+        ethernets[present[mac]] = device
     is_plain = len(ethernets) <= 1 and not any("addresses" in d for d in ethernets.values())
     # An empty config would not take the place of a stored one.
     if not ethernets or (is_plain and not (lookup.stored(record) or record).network_config):

@@ -16,7 +16,7 @@ from tiny_ci.record import Record
 from tiny_ci.sources import Lookup
 from tiny_ci.sources.service import LINK_LOCAL, Service, from_base64, from_json, identified, part
 
-URL = f"{LINK_LOCAL}/computeMetadata/v1"  # its name would need DNS
+URL = f"{LINK_LOCAL}/computeMetadata/v1"  # metadata.google.internal would need DNS
 AGENTS = ("google_guest_agent", "google_guest_agent_manager", "google_accounts_daemon")
 SCRIPT_RUNNER, OS_LOGIN = "google_metadata_script_runner", "google_authorized_keys"
 SCRIPTS = ("startup-script", "startup-script-url", "shutdown-script", "shutdown-script-url")
@@ -50,10 +50,8 @@ def read(lookup: Lookup) -> Record:
         record.region = record.zone.rpartition("-")[0]
     with service.part(record, "hostname"):
         record.hostname = _text(service, "hostname").partition(".")[0]
-    record.metadata.update(
-        {"local-hostname": record.hostname, "availability-zone": record.zone},
-        **{"public-keys": record.public_keys},
-    )
+    record.metadata.update({"local-hostname": record.hostname, "availability-zone": record.zone})
+    record.metadata["public-keys"] = record.public_keys
     record.network_events.append("boot")
     record.announces = True
     return record
@@ -78,9 +76,8 @@ def _name_scripts(lookup: Lookup, *scopes: Config) -> None:
 def _add_keys(lookup: Lookup, record: Record, own: Config, project: Config) -> None:
     """Each line is USER:KEY. An instance's `sshKeys`, the old spelling, blocks the project's."""
     is_blocked = _flag(own["block-project-ssh-keys"]) or own["sshKeys"].text()
-    texts = [
-        s[key].text() for s in ([own] if is_blocked else [own, project]) for key in OF_PROJECT[:2]
-    ]
+    scopes = [own] if is_blocked else [own, project]
+    texts = [scope[key].text() for scope in scopes for key in ("sshKeys", "ssh-keys")]
     lines = dict.fromkeys(filter(None, map(str.strip, "\n".join(texts).splitlines())))
     flags = (_flag(scope["enable-oslogin"]) for scope in (own, project))
     has_os_login = next((flag for flag in flags if flag is not None), False)

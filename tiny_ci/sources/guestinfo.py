@@ -51,10 +51,8 @@ def decoded(raw: bytes, encoding: str, name: str) -> bytes:
         return raw
     if encoding not in BASE64 + GZIP:
         raise ConfigError(f"{name} has an unknown encoding", "use base64 or gzip+base64")
-    mistake, gzip = (
-        ConfigError(f"{name} is not valid {encoding}", "encode it again"),
-        zlib.decompressobj(31),
-    )
+    mistake = ConfigError(f"{name} is not valid {encoding}", "encode it again")
+    gzip = zlib.decompressobj(31)
     try:
         raw = from_base64(raw.decode(errors="replace"), name)
         if encoding in BASE64:

@@ -44,13 +44,13 @@ def read(lookup: Lookup) -> Record | None:
         others = (key for key in keys() if key.partition(".")[2] not in NAMES)
         paths = {key: f"{CONFIG}/{quote(key, safe='')}" for key in others}
         record.extra["config"] = {key: decode(service.get(path)) for key, path in paths.items()}
-    record.private = ["config"]  # as the socket is
+    record.private = ["config"]  # only root can read the socket too
     record.remote, record.subplatform = False, f"LXD socket API v. 1.0 ({socket})"
     return record
 
 
 def _socket(lookup: Lookup) -> str:
-    """In a VM the agent makes it, a moment after it has started; or never, if the API is off."""
+    """In a VM, LXD's agent makes the socket soon after it starts, unless the API is off."""
     is_due = not lookup.known or lookup.known.source == "LXD"
     end = time.monotonic() + (SECONDS_FOR_AGENT if is_due and lookup.may_ask else 0)
     while not (found := detection.lxd_socket(lookup)) and time.monotonic() < end:

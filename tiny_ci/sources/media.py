@@ -5,7 +5,6 @@ Where the image has allowed signers, the signature decides instead, on every bus
 
 from __future__ import annotations
 
-from tiny_ci.config.problems import NOTICE, WARNING
 from tiny_ci.host import kernel
 from tiny_ci.host.storage import seed_disks, usb
 from tiny_ci.sources import SIGNERS, Lookup
@@ -19,7 +18,7 @@ def admits(lookup: Lookup, place: str, can_be_signed: bool = False) -> bool:
         if can_be_signed or is_in_image(lookup, place):
             return True
         why = f"the image has {SIGNERS}, and only a NoCloud seed can be signed"
-        lookup.refuse(place, why, NOTICE if lookup.has_owner else WARNING)
+        lookup.refuse(place, why)
         return False
     if not on_usb:
         return True

@@ -14,7 +14,7 @@ def spelled(metadata: Config, key: str) -> Config:
 
 
 def fill(record: Record, metadata: Config) -> None:
-    """What the record already has stays."""
+    """Fill the record's empty fields from the meta-data."""
     zone = spelled(metadata, "availability-zone")
     if not zone.given and metadata["placement"].is_mapping:
         zone = metadata["placement"]["availability_zone"]
@@ -57,6 +57,5 @@ def find_devices(record: Record, host: Host) -> None:
     for alias, device in record.devices.items():
         name = device.removeprefix("/dev/")
         others = [prefix + name[2:] for prefix in ("xvd", "vd") if name.startswith("sd")]
-        record.devices[alias] = "/dev/" + next(
-            (other for other in (name, *others) if host.exists(f"/dev/{other}")), name
-        )
+        present = (other for other in (name, *others) if host.exists(f"/dev/{other}"))
+        record.devices[alias] = f"/dev/{next(present, name)}"

@@ -16,10 +16,8 @@ def detect(lookup: Lookup) -> tuple[bool, str]:
         return True, f"there is a seed in {seeds[0].place}"
     if devices := nocloud_seeds.disks(lookup, patient=True):
         return True, f"{devices[0]} is labelled {nocloud_seeds.label(lookup)}"
-    return (
-        False,
-        lookup.obstacle or "there is no seed directory, labelled disk, ds=nocloud or seedfrom",
-    )
+    nothing = "there is no seed directory, labelled disk, ds=nocloud or seedfrom"
+    return False, lookup.obstacle or nothing
 
 
 def read(lookup: Lookup) -> Record | None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 from tiny_ci.config import document, locate
 from tiny_ci.config.problems import NOTICE, Problems
 from tiny_ci.config.text import decode
@@ -11,23 +9,13 @@ from tiny_ci.config.values import Config
 from tiny_ci.errors import ConfigError, Failure, Transient, describe
 from tiny_ci.record import Record
 from tiny_ci.sources import CREDENTIALS, Lookup, detection, metadata, nocloud_seeds
-from tiny_ci.sources.nocloud_seeds import META, NETWORK, SEAL, USER, VENDOR, Seed
+from tiny_ci.sources.nocloud_seeds import META, NEAR, NETWORK, OPTIONAL, USER, Seed
 
 DEFAULT_ID = "nocloud"
-# The statuses that mean "no such file". A bucket that may not be listed answers 403.
-ABSENT = {META: (404,), USER: (404,), **dict.fromkeys((VENDOR, NETWORK, *SEAL), (403, 404))}
-OPTIONAL = {VENDOR: "vendor_data", NETWORK: "network_config"}  # the record's field for each
-# dmidecode's names for the kernel's fields: `system-serial-number` is `product_serial`.
-DMI_WORDS = (
-    ("system-manufacturer", "sys_vendor"), ("system-product-name", "product_name"),
-    ("product-name", "name"), ("system-", "product_"), ("baseboard-", "board_"),
-    ("manufacturer", "vendor"), ("serial-number", "serial"), ("sku-number", "sku"),
-    ("release-date", "date"), ("-", "_"),
-)  # fmt: skip
 
 
 class Parsed:
-    """A seed's meta-data, with what it takes to name the line of a mistake in it."""
+    """A seed's meta-data, parsed. Its text is kept to find the line of a mistake."""
 
     def __init__(self, seed: Seed, name: str = "") -> None:
         self.seed = seed
@@ -64,15 +52,14 @@ def read(lookup: Lookup) -> Record | None:
         return None
     giver = next((one for one in _by_rank(parsed) if one.instance_id), None)
     _identify(lookup, record, parsed, giver)
-    if giver and giver.seed.kind in nocloud_seeds.NEAR and "signed" not in record.proof:
-        record.proof["near"] = nocloud_seeds.marks(
-            [s for s in seeds if s.kind in nocloud_seeds.NEAR]
-        )
+    if giver and giver.seed.kind in NEAR and "signed" not in record.proof:
+        record.proof["near"] = nocloud_seeds.marks([s for s in seeds if s.kind in NEAR])
     _fill(lookup, record, parsed)
     return record
 
 
 def _identify(lookup: Lookup, record: Record, parsed: list[Parsed], giver: Parsed | None) -> None:
+    """Set the record's id. `giver` is the seed whose meta-data gives one."""
     known, others = lookup.known, [one.seed for one in parsed if one.seed.place != CREDENTIALS]
     record.instance_id = _instance_id(known, giver) if giver else DEFAULT_ID
     given = giver.instance_id if giver else DEFAULT_ID
@@ -109,7 +96,9 @@ def _add_plain(lookup: Lookup, parsed: list[Parsed], url: str, record: Record) -
         if nocloud_seeds.lacks_its_disk(lookup, [one.seed for one in parsed], lookup.known):
             return False
     if (url := url or _first(parsed, "seedfrom")) and not _is_disabled(parsed):
-        if not (seed := _seed_from(lookup, _pattern(lookup, url), record)):
+        from tiny_ci.sources import seedfrom
+
+        if not (seed := seedfrom.read(lookup, url, record)):
             return False
         parsed.append(Parsed(seed))
     if not (known := lookup.known) or "signed" not in known.proof:
@@ -122,7 +111,7 @@ def _add_plain(lookup: Lookup, parsed: list[Parsed], url: str, record: Record) -
 
 def _add_signed(lookup: Lookup, parsed: list[Parsed], url: str, record: Record) -> bool:
     """Add the newest signed seed, and the one that it names. Otherwise as `_add_plain`."""
-    from tiny_ci.sources import nocloud_signed
+    from tiny_ci.sources import nocloud_signed, seedfrom
 
     if _is_disabled(parsed):
         return False
@@ -131,7 +120,7 @@ def _add_signed(lookup: Lookup, parsed: list[Parsed], url: str, record: Record) 
         return not url and nocloud_signed.own_seeds_suffice(lookup, own)
     parsed.append(Parsed(head))
     if head.kind != "seedfrom" and (url := _first(parsed[-1:], "seedfrom")):
-        seed = _seed_from(lookup, _pattern(lookup, url), record)
+        seed = seedfrom.read(lookup, url, record)
         if not seed or not nocloud_signed.accepts(lookup, seed, seed.place):
             return False
         parsed.append(Parsed(seed))
@@ -144,14 +133,14 @@ def _add_signed(lookup: Lookup, parsed: list[Parsed], url: str, record: Record) 
 
 def _newest_signed(lookup: Lookup, own: list[Seed], url: str, record: Record) -> Seed | None:
     """A signed disk takes the place of the image's `seedfrom`, and needs no server."""
-    from tiny_ci.sources import nocloud_signed
+    from tiny_ci.sources import nocloud_signed, seedfrom
 
     is_alone = not url and not any(seed.files for seed in own)
     offered = nocloud_seeds.offered_seeds(lookup, True, is_alone and not lookup.known)
     best = nocloud_signed.newest(lookup, offered)
     try:
-        is_due = url and (_is_local(url) or not best)
-        named = _seed_from(lookup, _pattern(lookup, url), record) if is_due else None
+        is_due = url and (seedfrom.is_local(url) or not best)
+        named = seedfrom.read(lookup, url, record) if is_due else None
     except (Failure, OSError):
         if not best:
             raise
@@ -183,16 +172,14 @@ def _fill(lookup: Lookup, record: Record, parsed: list[Parsed]) -> None:
     for one in _by_rank(parsed):
         metadata.fill(record, one.config)
         interfaces = one.config["network_interfaces"].text() or interfaces
-        lookup.problems.found += [(level, "", text, True) for level, text in one.report()]
+        lookup.problems.add_lines(one.report())
     metadata.find_devices(record, lookup.host)
     record.metadata["instance-id"] = record.instance_id
     marks = record.proof["marks"] = nocloud_seeds.marks(seeds)
     if lookup.needs_signature and stored and stored.proof.get("marks") == marks:
         record.hostname = stored.hostname  # `h=` may have given it before there were signers
-    record.user_data, record.vendor_data, record.network_config = nocloud_seeds.payload(
-        seeds,
-        None if "signed" in record.proof else stored,  # what it lacks is signed too
-    )
+    kept = None if "signed" in record.proof else stored  # a signature covers what is absent too
+    record.user_data, record.vendor_data, record.network_config = nocloud_seeds.payload(seeds, kept)
     if interfaces and not any(seed.files.get(NETWORK) for seed in seeds):
         record.network_config = interfaces
     for name, error in nocloud_seeds.unread(seeds).items():
@@ -212,7 +199,7 @@ def _fill(lookup: Lookup, record: Record, parsed: list[Parsed]) -> None:
     if any(seed.is_on_usb(lookup) for seed in seeds):
         record.proof["usb"] = True
     places = ",".join(seed.place for seed in seeds if seed.files or seed.keys)
-    record.description = f"DataSourceNoCloud{'Net' * record.remote} [seed={places}]"
+    record.description += f"Net [seed={places}]" if record.remote else f" [seed={places}]"
     record.seed_paths = [last.place] if last.place.startswith("/") else []
     record.subplatform = f"{last.kind.replace('seedfrom', 'seed-dir')} ({last.place})"
 
@@ -245,77 +232,3 @@ def _refuse_damage(
     if cut and not (giver and now[0] in before):
         hint = "for a new instance, give it a new instance-id and end the line"
         raise Failure(f"{(giver or parsed[-1]).name} is empty or cut short", hint)
-
-
-def _device_fact(lookup: Lookup, name: str) -> str:
-    from urllib.parse import quote
-
-    from tiny_ci.config import template
-    from tiny_ci.state import device
-    from tiny_ci.state.layout import Layout
-
-    if (fact := name.replace("-", "_")) not in template.DEVICE_FACTS:
-        raise ConfigError(f"seedfrom: 'device.{name}' {template.NO_SUCH_FACT}")
-    if not (value := device.facts(lookup.host, Layout(lookup.cloud_dir).data).get(fact)):
-        raise ConfigError(f"seedfrom: this device has no {name}", "use __device.id__")
-    return quote(value, safe=":" if fact == "mac" else "")
-
-
-def _pattern(lookup: Lookup, url: str) -> str:
-    def from_dmi(match: re.Match[str]) -> str:
-        from urllib.parse import quote
-
-        field = match[1]
-        for theirs, ours in DMI_WORDS:
-            field = field.replace(theirs, ours)
-        if not (value := lookup.dmi(field)):
-            raise ConfigError(
-                f"seedfrom: this machine's DMI has no {match[1]}", "use another field"
-            )
-        return quote(value, safe="")
-
-    url = re.sub(r"__dmi\.([a-z-]+)__", from_dmi, url)
-    url = re.sub(r"__device\.([\w-]+?)__", lambda match: _device_fact(lookup, match[1]), url)
-    return url if "%s" in url else url + ("%s" if url.endswith("/") or "?" in url else "/%s")
-
-
-def _is_local(url: str) -> bool:
-    return url.lower().startswith(("/", "file:"))
-
-
-def _seed_from(lookup: Lookup, pattern: str, record: Record) -> Seed | None:
-    if not _is_local(pattern):
-        record.remote = True
-        return _download(lookup, pattern)
-    if "%" in pattern.replace("%s", ""):
-        from urllib.parse import unquote
-
-        pattern = unquote(pattern)
-    record.proof["seedfrom"] = re.sub(r"(?i)^file:(//localhost)?/*", "/", pattern)
-    seed = nocloud_seeds.from_path(lookup, record.proof["seedfrom"])
-    if META in seed.files or USER in seed.files:
-        return seed
-    if lookup.known and (lookup.known.source == "NoCloud" or lookup.passed_over):
-        return None
-    raise ConfigError(f"seedfrom: {seed.place} has no meta-data file", "add one, even if empty")
-
-
-def _download(lookup: Lookup, pattern: str) -> Seed:
-    lookup.require_network()
-    from contextlib import nullcontext
-
-    from tiny_ci import fetch
-    from tiny_ci.sources.service import Service
-
-    # Unlike a cloud's own service, a seed may lie behind a proxy or a redirect.
-    service = Service(lookup, "NoCloud", direct=False)
-
-    def get(name: str) -> bytes:
-        is_optional = name in OPTIONAL and not lookup.needs_signature  # a signature covers all
-        with service.briefly() if is_optional else nullcontext():
-            return service.optional(pattern.replace("%s", name), ABSENT[name])
-
-    seed = Seed("seedfrom", fetch.shown(pattern).removesuffix("/%s")).fill(lookup, get)
-    if not seed.files.get(META) and not seed.files.get(USER):  # a wrong URL is no empty seed
-        seed.files[META] = service.optional(pattern.replace("%s", META), ())
-    return seed

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tiny_ci.config.problems import NOTICE, WARNING
 from tiny_ci.config.text import decode, encode
 from tiny_ci.errors import Failure
 from tiny_ci.host import kernel
 from tiny_ci.record import Record
 from tiny_ci.sources import CREDENTIALS, SIGNERS, SYSTEM_CREDENTIALS, Lookup
+from tiny_ci.state import codec
 
 META, USER, VENDOR, NETWORK = NAMES = ("meta-data", "user-data", "vendor-data", "network-config")
 MANIFEST, SIGNATURE = SEAL = ("seed-manifest", "seed-manifest.sig")
+OPTIONAL = {VENDOR: "vendor_data", NETWORK: "network_config"}  # the record's field for each
 SHORT_KEYS = {"s": "seedfrom", "i": "instance-id", "h": "local-hostname"}
 WORDS = ("dmi", "cmdline")  # the kinds of seed that are a `ds=nocloud;...`
 # An instance id from one of these holds, whatever the later seeds say.
@@ -57,6 +58,7 @@ class Seed:
 
     @property
     def mark(self) -> bytes:
+        """Its meta-data as bytes, by which a later boot knows it."""
         keys = self.dropped_from or self.keys
         return self.files.get(META, b"") if keys is None else encode(repr(keys))
 
@@ -99,14 +101,13 @@ def unread(seeds: list[Seed]) -> dict[str, Exception]:
     found: dict[str, Exception] = {}
     for seed in seeds:
         replaced = NAMES if seed.kind == "seedfrom" else seed.files
-        found = {
-            **{name: why for name, why in found.items() if name not in replaced},
-            **seed.unread,
-        }
+        found = {name: why for name, why in found.items() if name not in replaced}
+        found.update(seed.unread)
     return found
 
 
 def near_seeds(lookup: Lookup) -> list[Seed]:
+    """The seeds in DMI, on the kernel's line and in the seed directory."""
     seeds = [
         *_from_words("dmi", lookup.dmi("product_serial").split()),
         *_from_words("cmdline", kernel.words(lookup.host)),
@@ -116,7 +117,7 @@ def near_seeds(lookup: Lookup) -> list[Seed]:
         seed.keys = {key: value for key, value in given.items() if key == "seedfrom"}
         if dropped := ", ".join(key for key in given if key not in seed.keys):
             why = f"the image has {SIGNERS}, so only its seedfrom counts, and not {dropped}"
-            lookup.refuse(seed.place, why, NOTICE if lookup.has_owner else WARNING)
+            lookup.refuse(seed.place, why)
     return [*seeds, *folder_seeds(lookup, needing_signature=False)]
 
 
@@ -158,14 +159,13 @@ def image_seeds(lookup: Lookup) -> list[Seed]:
 def credential_seeds(lookup: Lookup) -> list[Seed]:
     """The system's own, not a unit's copies, so that a stage run by hand sees them too."""
     host = lookup.host
-    if not lookup.has_folder(SYSTEM_CREDENTIALS) or (
-        not host.running and host.exists("/proc/self")
-    ):
+    if not lookup.has_folder(SYSTEM_CREDENTIALS):
         return []
+    if not host.running and host.exists("/proc/self"):
+        return []
+    seed = Seed("credentials", CREDENTIALS)
     try:
-        seed = Seed("credentials", CREDENTIALS).load(
-            lookup, "", f"{SYSTEM_CREDENTIALS}/cloud-init.%s"
-        )
+        seed.load(lookup, "", f"{SYSTEM_CREDENTIALS}/cloud-init.%s")
         names = {name.partition(".")[2] for name in host.names(SYSTEM_CREDENTIALS, "cloud-init.")}
     except PermissionError:  # `detect`, run by a user
         return []
@@ -254,8 +254,6 @@ def inline_seeds(lookup: Lookup) -> list[Seed]:
         if value.is_mapping and name == META:
             seed.keys = value.value
         elif value.is_mapping:
-            from tiny_ci.state import codec
-
             marker = "" if name == NETWORK else "#cloud-config\n"
             seed.files[name] = encode(f"{marker}{codec.dumps(value.plain())}\n")
         elif value.given:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from tiny_ci.config.problems import NOTICE, WARNING
 from tiny_ci.errors import Failure, Transient, describe
 from tiny_ci.record import Record
 from tiny_ci.sources import SIGNERS, Lookup
 from tiny_ci.sources.nocloud_seeds import MANIFEST, SIGNATURE, WORDS, Seed, marks
 from tiny_ci.state import cache, instances
 
-HEAD = ""  # among the times in use: the seed that no other has named
+HEAD = ""  # the role of the first seed; one that a `seedfrom` names has its place as role
 # After a reset without a login, a seed must be as new as any from its kind of place or an earlier
 # kind. So a device can go back from a stick to its boot partition, and to no other old seed.
 PLACES = ("path or URL", "disk", "USB")
@@ -20,7 +19,7 @@ class Outdated(Failure):
 
 
 def newest(lookup: Lookup, seeds: list[Seed]) -> Seed | None:
-    """Of those that count. The others are named in the status."""
+    """The newest seed with a valid signature. The others are named in the status."""
     valid = [seed for seed in seeds if seed.time or accepts(lookup, seed)]
     best = max(valid, key=lambda seed: seed.time, default=None)
     for seed in valid:
@@ -37,8 +36,7 @@ def accepts(lookup: Lookup, seed: Seed, role: str = HEAD) -> bool:
             raise  # the server is down
         # A stranger's stick must not be able to degrade the status of a machine in use.
         is_harmless = isinstance(error, Outdated) or seed.is_on_usb(lookup)
-        level = NOTICE if is_harmless and lookup.has_owner else WARNING
-        lookup.refuse(seed.place, describe(error), level)
+        lookup.refuse(seed.place, describe(error), is_harmless)
         return False
     return True
 
@@ -86,7 +84,7 @@ def own_seeds_suffice(lookup: Lookup, own: list[Seed]) -> bool:
 
 
 def was_outranked(lookup: Lookup, known: Record, seeds: list[Seed], is_remote: bool) -> bool:
-    """Whether a signed seed has taken their place. A root without signers must not undo that."""
+    """Whether a signed seed has replaced `seeds`. A root without signers must not undo that."""
     seen = [*known.proof["marks"], *known.proof.get("outranked", {}).values()]
     is_old = is_remote or all(seed.mark in seen for seed in seeds)
     if not (seeds and is_old) or known.subplatform.endswith(f"({seeds[-1].place})"):
@@ -109,7 +107,7 @@ def _kind(lookup: Lookup, seed: Seed) -> str:
 
 
 def times_in_use(lookup: Lookup) -> dict[str, str]:
-    """The second copy outlasts a damaged record, and an instance of another source."""
+    """Each signature's time, by role. The copy in data/ outlasts a damaged or replaced record."""
     times: dict[str, str] = lookup.known.proof.get("signed", {}) if lookup.known else {}
     return times or _stored_times(lookup, instances.SIGNED)
 

@@ -46,9 +46,8 @@ def read(lookup: Lookup) -> Record | None:
         if hashed := _hashed(password, stored.config.get("password", "")):
             record.config["password"] = hashed
         else:
-            lookup.problems.error(
-                place, "the password cannot be hashed without ctypes; give a hash"
-            )
+            problem = "the password cannot be hashed without ctypes; give a hash"
+            lookup.problems.error(place, problem)
     if "seedfrom" in given:
         lookup.problems.warn(place, "seedfrom is ignored; put `#include URL` in user-data")
     if place in lookup.on_usb:
@@ -98,13 +97,13 @@ def _file(lookup: Lookup, folder: str) -> bytes:
 
 
 def _with_line_ends(match: re.Match[str]) -> str:
-    """XML would make them blanks, and one comment of all the user-data. No line moves."""
+    """Escape a value's line ends, which XML would turn into blanks. Line numbers stay the same."""
     start, lines = match[0][: match.start(1) - match.start()], re.split(r"\r?\n", match[1])
     return start + "&#10;".join(lines) + "\n" * (len(lines) - 1)
 
 
 def properties(raw: bytes, place: str) -> dict[str, str]:
-    """This machine's own, less the blank ones. Those inside an `Entity` are a sibling's."""
+    """This machine's properties that have a value. Those inside an `Entity` are another VM's."""
     found, path = {}, []
 
     def start(name: str, attributes: dict[str, str]) -> None:
@@ -115,7 +114,7 @@ def properties(raw: bytes, place: str) -> dict[str, str]:
             found[own["key"]] = own["value"]
 
     def refuse(*_: object) -> None:
-        """Entities can be declared only there."""
+        """Without a DOCTYPE, no entity can be declared."""
         raise ConfigError(f"{place}:{parser.CurrentLineNumber}: has a DOCTYPE", "remove it")
 
     parser = expat.ParserCreate("utf-8")

@@ -20,11 +20,11 @@ if TYPE_CHECKING:
     from tiny_ci.fetch import Reply
 
 LINK_LOCAL = "http://169.254.169.254"
-TIMEOUT, RETRIES, PAUSE, MAX_WAIT = 10, 5, 1, 120
 LINK_LOCAL6 = "http://[fe80::a9fe:a9fe%25{}]"
-# sshd waits too, and a machine that has its data can do without: a seed's server, or its cloud.
+TIMEOUT, RETRIES, PAUSE, MAX_WAIT = 10, 5, 1, 120
+# sshd waits for the boot, so a known machine waits less: for its seed's server, and for its cloud.
 MAX_WAIT_IF_KNOWN, BRIEF_WAIT = 20, 10
-# Once the network is up, it gives up sooner: on a service that refuses, and on one that is silent.
+# With the network up, it gives up sooner still: on a service that refuses, and on a silent one.
 REFUSAL_WAIT, SILENCE_WAIT = 3, 5
 SLOW = ("OpenStack", "NoCloud")  # a healthy server of theirs may take the whole TIMEOUT
 GRACE = 3  # seconds after a brief wait, in which the paths that are left get one try
@@ -38,7 +38,7 @@ FIRST_PROBE = 1  # seconds, doubled each round: an address that is silent must n
 
 class Service:
     def __init__(self, lookup: Lookup, name: str, direct: bool = True, socket: str = "") -> None:
-        """A service on a Unix `socket` needs no network."""
+        """A `direct` service is asked without a proxy. One on a Unix `socket` needs no network."""
         if not (socket and lookup.may_ask):
             lookup.require_network()
         from tiny_ci import fetch
@@ -47,14 +47,7 @@ class Service:
         self.pause = max(self.settings["sec_between_retries"].seconds(PAUSE), 0.01)
         self.tries = self.settings["retries"].integer(RETRIES) + 1
         self.is_brief = lookup.can_do_without(name)
-        known = lookup.known
-        is_known_seed = (socket or not direct) and known and known.source == name
-        has_data = self.is_brief or (is_known_seed and known and known.user_data is not None)
-        usual = BRIEF_WAIT if self.is_brief else MAX_WAIT_IF_KNOWN if is_known_seed else MAX_WAIT
-        self.max_wait = self.settings["max_wait"].seconds(usual)
-        self.gives_up_early = bool(has_data and not self.settings["max_wait"].given)
-        if self.is_brief and lookup.is_same_machine():
-            self.max_wait, self.gives_up_early = min(self.max_wait, BRIEF_WAIT), True
+        self.max_wait, self.gives_up_early = self._patience(name, bool(socket) or not direct)
         usual = SILENCE_WAIT if self.gives_up_early and name not in SLOW else TIMEOUT
         self.timeout = self.optional_timeout = max(self.settings["timeout"].seconds(usual), 0.01)
         self.deadline = time.monotonic() + (self.max_wait if self.max_wait > 0 else BRIEF_WAIT)
@@ -64,10 +57,22 @@ class Service:
         if socket:
             self.fetcher.connect_to(lookup.host.disk.prefix + lookup.host.resolve(socket))
         self.base = ""
-        self.is_metadata = direct and not socket  # what is being read is no file of the user's
+        self.is_metadata = direct and not socket  # so a web page is a wrong reply
         self.headers: dict[str, str] = {}
         self.passing: Collection[int] = ()  # statuses to retry, besides 408, 429 and 5xx
         self.renew: Callable[[], object] | None = None  # what a 401 calls for
+
+    def _patience(self, name: str, is_seed: bool) -> tuple[float, bool]:
+        """How long to keep trying, and whether to give up sooner once the network is up."""
+        known, setting = self.lookup.known, self.settings["max_wait"]
+        if self.is_brief and self.lookup.is_same_machine():
+            return min(setting.seconds(BRIEF_WAIT), BRIEF_WAIT), True
+        if self.is_brief:
+            return setting.seconds(BRIEF_WAIT), not setting.given
+        if is_seed and known and known.source == name:
+            has_data = known.user_data is not None
+            return setting.seconds(MAX_WAIT_IF_KNOWN), has_data and not setting.given
+        return setting.seconds(MAX_WAIT), False
 
     def urls(self, *defaults: str) -> list[str]:
         """Either spelling counts: a slip must not send requests to the default address."""
@@ -140,7 +145,7 @@ class Service:
         self.is_metadata = before
 
     def user_data(self, record: Record, path: str) -> bytes:
-        """Only a status says that there is none any more. An empty body may be a fault."""
+        """Only a 404 says that the user-data has been removed. An empty body may be a fault."""
         reply, stored = self.request("GET", path), self.lookup.stored(record)
         if reply.status == 200 and not reply.body and stored and stored.whole and stored.user_data:
             hint = "to have none, delete it or make it `#cloud-config`"
@@ -211,9 +216,8 @@ class Service:
 
     def _awaits_network(self, failure: Transient) -> bool:
         host = self.lookup.host
-        return os.strerror(errno.ENETUNREACH) in str(failure) or (
-            host.live and readiness.is_down(host)
-        )
+        is_unreachable = os.strerror(errno.ENETUNREACH) in str(failure)
+        return is_unreachable or (host.live and readiness.is_down(host))
 
 
 @contextmanager
@@ -226,7 +230,7 @@ def part(lookup: Lookup, record: Record, *fields: str) -> Iterator[None]:
 
 
 def do_without(lookup: Lookup, record: Record, error: Exception, *fields: str) -> None:
-    """They keep their stored values. With none, and a fault that may pass, modules stay open."""
+    """The fields keep their stored values. Without any, a later boot runs their modules again."""
     if (stored := lookup.stored(record)) and stored.whole:
         vars(record).update({field: vars(stored)[field] for field in fields})
         record.missing += [field for field in fields if field in stored.missing]
@@ -255,10 +259,8 @@ def complete(lookup: Lookup, record: Record) -> None:
 
 def link_local6(lookup: Lookup) -> list[str]:
     """The service's IPv6 address on each card; or, without hardware, on the first interface."""
-    host = lookup.host
-    found = [link for link in links.physical(host) if link.read("type") == "1"]
-    cards = [link for link in found if host.link(f"{links.FOLDER}/{link.name}/device")]
-    cards.sort(key=lambda link: not link.is_up)
+    found = [link for link in links.physical(lookup.host) if link.read("type") == "1"]
+    cards = sorted((link for link in found if link.is_card), key=lambda link: not link.is_up)
     return [LINK_LOCAL6.format(link.name) for link in cards or found[:1]]
 
 

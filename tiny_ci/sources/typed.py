@@ -25,4 +25,4 @@ class Document(Parsed):
     def fill(self, lookup: Lookup, record: Record) -> None:
         """A mistake is an error that costs only its own key; or all, if it is one of syntax."""
         metadata.fill(record, self.config)
-        lookup.problems.found += [(level, "", text, True) for level, text in self.report()]
+        lookup.problems.add_lines(self.report())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from contextlib import suppress
 
-from tiny_ci.config.text import decode
+from tiny_ci.config.text import decode, encode
 from tiny_ci.config.values import Config
 from tiny_ci.errors import ConfigError, Failure
 from tiny_ci.record import Record
@@ -35,7 +35,7 @@ def read(lookup: Lookup) -> Record | None:
     if stored and stored.whole and found.is_unsure:
         raise Failure(found.report()[0][1])
     if stored and stored.whole and not found.text:  # it was redacted
-        record = Record.restore({**vars(stored), "proof": {**stored.proof}, "missing": []})
+        record = stored.but(proof=dict(stored.proof), missing=[])
     else:
         _describe(lookup, record, found)
     try:
@@ -81,9 +81,8 @@ def _describe(lookup: Lookup, record: Record, found: Document) -> None:
     record.network_config = _network(config) or (lookup.stored(record) or record).network_config
     if not record.network_config and config["network"].given:  # so that a mended one is applied
         record.missing.append("network_config")
-    record.proof["redact"] = list(
-        filter(None, (key.choice(KEYS) for key in config["redact"].items()))
-    )
+    redacted = (key.choice(KEYS) for key in config["redact"].items())
+    record.proof["redact"] = list(filter(None, redacted))
     record.private = ["meta_data"] if META in record.proof["redact"] else []
     if config["wait_on_network"].given:
         config.problems.notice(config["wait_on_network"], "is ignored")
@@ -102,7 +101,7 @@ def _network(config: Config) -> str:
     if network.is_mapping:
         return json.dumps(network.value, indent=1)
     try:
-        text = network.text().encode(errors="surrogateescape")
+        text = encode(network.text())
         return decode(guestinfo.decoded(text, config["network.encoding"].line(), "its value"))
     except ConfigError as error:
         config.problems.error(network, str(error))

@@ -12,7 +12,7 @@ from tiny_ci.engine.machine import Instance, Machine
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
 from tiny_ci.host.accounts import user_db
-from tiny_ci.record import Record, UserData
+from tiny_ci.record import UserData
 from tiny_ci.state import instances
 from tiny_ci.state.ledger import CONSUME, DONE, ENTRY, NOTE, UNKNOWN, UPGRADE, Entry, Ledger
 from tiny_ci.support import logins
@@ -52,7 +52,7 @@ def from_cloud_init(machine: Machine, known: Instance) -> Instance:
         known = known._replace(user_data=user_data)
     texts = sorted(pickled_strings(host, known.folder))
     keys = [t for t in texts if t.strip() and all(map(authorized_keys.parse_line, t.splitlines()))]
-    record = Record.restore({**vars(known.record), "public_keys": keys})
+    record = known.record.but(public_keys=keys)
     _record_work(machine, known._replace(record=record, user_data=user_data))
     return _finish(known, "taken over")
 

@@ -14,7 +14,7 @@ from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure, Skip, describe, may_pass
 from tiny_ci.userdata import kinds
 from tiny_ci.userdata.kinds import Part
-from tiny_ci.userdata.packing import OverLimit, check_size, unpack
+from tiny_ci.userdata.packing import DEEPEST, MOST_PARTS, OverLimit, check_size, unpack
 
 # Tools put these types on anything, so the content's own marker outranks them.
 VAGUE = (kinds.UNKNOWN, kinds.PLAIN, kinds.SCRIPT, kinds.JINJA, "application/octet-stream")
@@ -57,9 +57,9 @@ class Expander:
             part = _identified(part.but(body=unpack(part.body, part.name)))
             self.unpacked += len(part.body)
             if self.unpacked > MOST_UNPACKED:
-                raise OverLimit(part.name, f"{limits.BYTES >> 20} MiB")
+                raise OverLimit(part.name)
             if part.trail.count("/") > limits.DEPTH:
-                raise OverLimit(part.name, f"{limits.DEPTH} levels of nesting")
+                raise OverLimit(part.name, DEEPEST)
             OPENERS.get(part.kind, Expander.keep)(self, part)
         except OverLimit:
             raise
@@ -77,7 +77,7 @@ class Expander:
         self.size += len(part.body)
         check_size(self.size, part.name)
         if len(self.parts) > limits.PARTS:
-            raise OverLimit(part.name, f"{limits.PARTS:,} parts")
+            raise OverLimit(part.name, MOST_PARTS)
 
     def open_mime(self, part: Part) -> None:
         from tiny_ci.userdata import mime
@@ -87,20 +87,18 @@ class Expander:
     def open_archive(self, part: Part) -> None:
         text, problems = kinds.text_of(part.body), Problems()
         try:
-            items = Config(
-                document.load_list(text, part.name, problems, limits.PARTS), problems
-            ).items()
+            data = document.load_list(text, part.name, problems, limits.PARTS)
         except OverflowError:
-            raise OverLimit(part.name, f"{limits.PARTS:,} parts") from None
+            raise OverLimit(part.name, MOST_PARTS) from None
+        items = Config(data, problems).items()
         children = [_archived(item, part.name, number) for number, item in enumerate(items, 1)]
         self.problems += locate.lines(problems, lambda: [(part.name, text)])
         self.add_inside(part, (child for child, item in zip(children, items) if item.ok))
 
     def open_template(self, part: Part) -> None:
         text = kinds.text_of(part.body)
-        rendered = template.with_lines_kept(
-            text, template.render(text, self.variables(), part.name)
-        )
+        rendered = template.render(text, self.variables(), part.name)
+        rendered = template.with_lines_kept(text, rendered)
         self.problems += template.missing(rendered, part.name, self.missing_variable)
         kind = part.headers.get("content-type", "").partition(";")[0].strip().lower()
         kind = kind if kind in kinds.ALL and kind != kinds.JINJA else kinds.UNKNOWN
@@ -113,7 +111,7 @@ class Expander:
         urls = list(islice(includes.urls(part), limits.PARTS + 1))
         self.includes += len(urls)
         if self.includes > limits.PARTS:
-            raise OverLimit(part.name, f"{limits.PARTS:,} parts")
+            raise OverLimit(part.name, MOST_PARTS)
         for number, url, once in urls:
             if (body := self.included(url, once, f"{part.name}:{number}")) is not None:
                 self.urls.append(url)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from tiny_ci.config import template
@@ -28,7 +29,6 @@ MARKERS = {
 ALL = sorted({*MARKERS.values(), *PERIODIC, JINJA})
 HEAD = 16 << 10  # bytes in which a marker is looked for
 MIME_START = r"(from .*\n)?([ \t]*[\w-]+:.*\n)*?[ \t]*(content-type|mime-version):"
-FILENAME_CHARACTERS = "_-.()"
 LONGEST_FILENAME = 200
 
 
@@ -52,10 +52,7 @@ class Part:
 
     def saved_as(self, number: int) -> str:
         """The file name of a script that is part `number`."""
-        typed = self.filename.replace("/", "_")
-        name = "".join(
-            c for c in typed if (c.isascii() and c.isalnum()) or c in FILENAME_CHARACTERS
-        )
+        name = re.sub(r"[^\w.()-]", "", self.filename.replace("/", "_"), flags=re.ASCII)
         return name[:LONGEST_FILENAME] if name.strip(".") else f"part-{number:03}"
 
 
@@ -67,8 +64,6 @@ def sniff(raw: bytes) -> str:
             return kind
     if template.is_jinja(head):
         return JINJA
-    import re
-
     if re.match(MIME_START, head):
         return MIME
     for line in ("".join(line.split()) for line in head.split("\n")):
@@ -85,8 +80,6 @@ def text_of(raw: bytes) -> str:
     margin = text[: len(text) - len(text.lstrip())].rpartition("\n")[2]
     if not margin:
         return text
-    import re
-
     if re.search(rf"(?m)^(?!{re.escape(margin)})[ \t]*\S", text):
         return text
     return re.sub(rf"(?m)^{re.escape(margin)}", "", text)
@@ -104,8 +97,6 @@ def tidy(raw: bytes) -> bytes:
 
 def boothook(raw: bytes) -> bytes:
     """The script that follows the marker."""
-    import re
-
     body = tidy(raw)
     marker = re.search(rb"(?im)^[ \t]*#[ \t]*cloud-boothook[ \t]*", body[:HEAD])
     return tidy(body[marker.end() :]) if marker and not body.startswith(b"#!") else body

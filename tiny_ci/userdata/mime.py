@@ -11,7 +11,7 @@ from tiny_ci import limits
 from tiny_ci.errors import ConfigError
 from tiny_ci.userdata import kinds
 from tiny_ci.userdata.kinds import Part
-from tiny_ci.userdata.packing import OverLimit
+from tiny_ci.userdata.packing import DEEPEST, MOST_PARTS, OverLimit
 
 
 def split(raw: bytes, name: str) -> list[Part]:
@@ -21,7 +21,7 @@ def split(raw: bytes, name: str) -> list[Part]:
     try:
         leaves = list(_leaves(BytesParser().parsebytes(raw), name))
     except RecursionError:
-        raise OverLimit(name, f"{limits.DEPTH} levels of nesting") from None
+        raise OverLimit(name, DEEPEST) from None
     return [_part(leaf, name, number) for number, leaf in enumerate(leaves, 1)]
 
 
@@ -39,9 +39,9 @@ def _refuse_bulk(raw: bytes, name: str) -> None:
         elif line.endswith(b"--"):
             opened.discard(line[:-2])
         if len(opened) > limits.DEPTH:
-            raise OverLimit(name, f"{limits.DEPTH} levels of nesting")
+            raise OverLimit(name, DEEPEST)
         if count > limits.PARTS + limits.DEPTH:
-            raise OverLimit(name, f"{limits.PARTS:,} parts")
+            raise OverLimit(name, MOST_PARTS)
 
 
 def _leaves(message: Message, name: str) -> Iterator[Message]:

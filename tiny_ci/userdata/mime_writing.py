@@ -21,8 +21,9 @@ def join(parts: Sequence[Part]) -> bytes:
     ]
     for part in parts:
         filename = part.filename.replace("\\", "\\\\").replace('"', '\\"')
+        charset = '; charset="utf-8"' if part.kind.startswith("text/") else ""
         headers = {
-            "Content-Type": part.kind + '; charset="utf-8"' * part.kind.startswith("text/"),
+            "Content-Type": part.kind + charset,
             "MIME-Version": "1.0",
             "Content-Transfer-Encoding": "base64",
             "Content-Disposition": f'attachment; filename="{filename}"',

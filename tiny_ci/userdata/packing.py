@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+
 from tiny_ci import limits
 from tiny_ci.config.text import decode
 from tiny_ci.errors import ConfigError
@@ -10,12 +12,13 @@ from tiny_ci.userdata import kinds
 GZIP = b"\x1f\x8b"
 BASE64 = frozenset("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/= \t\n")
 MOST_WRAPPINGS = 5
+MOST_PARTS, DEEPEST = f"{limits.PARTS:,} parts", f"{limits.DEPTH} levels of nesting"
 
 
 class OverLimit(ConfigError):
     """Nothing of the input is used: half of it could do harm."""
 
-    def __init__(self, name: str, limit: str = f"{limits.BYTES >> 20} MiB") -> None:
+    def __init__(self, name: str, limit: str = limits.SIZE) -> None:
         super().__init__(f"{name}: over the limit of {limit}", "make it smaller")
 
 
@@ -46,11 +49,10 @@ def unpack(raw: bytes, name: str) -> bytes:
 def gunzip(raw: bytes, limit: int = limits.BYTES) -> bytes:
     """OverflowError if the result is over `limit` bytes; ValueError if the data is damaged."""
     import gzip
-    import io
     import zlib
 
     inflated = bytearray()
-    # An editor may have added a newline. The data's own last byte is one only above the limit.
+    # An editor may have added a newline. Within the limit, gzip's own last byte is never one.
     with gzip.GzipFile(fileobj=io.BytesIO(raw.rstrip())) as file:
         try:
             while chunk := file.read1(1 << 20):

@@ -38,10 +38,10 @@ class Reader:
         """`folder` is the instance's. Without one, only the image's own files are included."""
         self.host, self.folder = host, folder
         self.variables, self.launch_index = variables, launch_index
-        self.missing_variable = WARNING  # the level of that problem
+        self.missing_variable = WARNING  # the level for a template's undefined variable
         self.layers: list[dict[str, Any]] = []
-        self.joins: list[dict[str, Any]] = []  # for each of the first layers
-        self.sources: list[str] = []  # the same
+        self.joins: list[dict[str, Any]] = []  # for each layer that a source gave
+        self.sources: list[str] = []  # the names of those sources
         self.documents: list[tuple[str, str]] = []
         self.problems: list[tuple[str, str]] = []
         self.scripts: list[Script] = []
@@ -83,7 +83,7 @@ class Reader:
         return found._replace(joins=self.joins if any(self.joins) else ())
 
     def fetch(self, url: str, once: bool) -> bytes:
-        """`#include-once` may answer only once, so the boot's copy serves and a plan asks none."""
+        """An `#include-once` URL may answer only once: use the boot's copy, and no dry run asks."""
         from tiny_ci.userdata import includes
 
         if not self.folder:
@@ -100,10 +100,8 @@ class Reader:
                 has_handler = has_handler or part.kind == kinds.HANDLER
                 contents.problems.append((NOTICE, f"{part.name}: a {part.kind} runs only at boot"))
             elif part.kind in CODE:
-                is_vendors = source in (VENDOR, VENDOR2)
-                self.scripts.append(
-                    Script(part.saved_as(number), kinds.tidy(part.body), is_vendors)
-                )
+                name, is_vendors = part.saved_as(number), source in (VENDOR, VENDOR2)
+                self.scripts.append(Script(name, kinds.tidy(part.body), is_vendors))
             elif part.kind in kinds.ALL or not has_handler:
                 contents.add(part)
 
@@ -128,9 +126,8 @@ class Reader:
         disabled: Collection[str] = (),
     ) -> None:
         index = None if is_vendors else self.launch_index
-        expander = Expander(
-            _refuse_include if self.is_signed else self.fetch, self.variables, index
-        )
+        fetch = _refuse_include if self.is_signed else self.fetch
+        expander = Expander(fetch, self.variables, index)
         expander.missing_variable = self.missing_variable
         parts = expander.expand(source, list(filter(None, blobs)))
         for number, part in enumerate(parts, 1):

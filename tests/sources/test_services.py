@@ -21,7 +21,7 @@ from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure, MustWait, Transient
 from tiny_ci.host import Host
 from tiny_ci.host.accounts import passwords
-from tiny_ci.sources import azure, azure_wireserver, ec2, gce, hetzner, search, service
+from tiny_ci.sources import azure, azure_wireserver, ec2, gce, hetzner, replies, search, service
 
 DATA = "#cloud-config\n{}\n"
 every_cloud = pytest.mark.parametrize("kind", clouds.ALL)
@@ -270,7 +270,7 @@ def test_a_known_machine_gives_a_silent_service_one_timeout(on, pauses, monkeypa
     platform = on(kind(DATA), max_wait=120, sec_between_retries=1)
     platform.dmi(product_uuid=UUID)
     known = platform.read()
-    service.complete(platform.look(), known)
+    replies.complete(platform.look(), known)
 
     def silent(fetcher, *_):
         pauses.append(fetcher.timeout)

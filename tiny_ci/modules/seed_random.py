@@ -79,7 +79,7 @@ def _decoded(data: Config, encoding: Config) -> bytes:
             return gunzip(raw)
         return base64.b64decode(b"".join(raw.split()), validate=True)
     except OverflowError:
-        data.problems.error(data, f"is over the limit of {limits.BYTES >> 20} MiB; make it smaller")
+        data.problems.error(data, f"is over the limit of {limits.SIZE}; make it smaller")
     except ValueError:
         data.problems.error(data, f"cannot be decoded as {kind}; encode it again")
     return b""

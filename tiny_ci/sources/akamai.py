@@ -6,7 +6,8 @@ from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure
 from tiny_ci.record import Record
 from tiny_ci.sources import Lookup, metadata
-from tiny_ci.sources.service import LINK_LOCAL, Service, from_base64, from_json, identified
+from tiny_ci.sources.replies import from_base64, from_json, identified
+from tiny_ci.sources.service import LINK_LOCAL, Service
 
 URLS = (LINK_LOCAL, "http://[fd00:a9fe:a9fe::1]")
 TOP = "/v1"

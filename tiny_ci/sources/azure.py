@@ -18,7 +18,8 @@ from tiny_ci.host.accounts import passwords, user_db
 from tiny_ci.host.storage import seed_disks
 from tiny_ci.record import Record
 from tiny_ci.sources import Lookup, azure_keys, azure_wireserver, byte_swapped, media
-from tiny_ci.sources.service import LINK_LOCAL, Service, from_base64, from_json, identified
+from tiny_ci.sources.replies import from_base64, from_json, identified
+from tiny_ci.sources.service import LINK_LOCAL, Service
 
 QUERIES = ("api-version=2021-08-01&extended=true", "api-version=2019-06-01")
 OVF = "ovf-env.xml"
@@ -111,8 +112,8 @@ def _from_disk(lookup: Lookup) -> bytes | None:
     if is_settled and lookup.known and not lookup.known.missing:
         return None
     for device in seed_disks.optical(lookup.host):
-        if media.admits(lookup, device):
-            with suppress(Failure), seed_disks.Mounted(lookup.host, device) as top:  # or no disc
+        if media.admits(lookup, device):  # an empty drive fails to mount
+            with suppress(Failure), seed_disks.Mounted(lookup.host, device) as top:
                 if raw := lookup.read(f"{top}/{OVF}"):
                     return raw
     return None

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection
 
 from tiny_ci.errors import Failure
 from tiny_ci.host import Host
-from tiny_ci.sources.service import from_base64
+from tiny_ci.sources.replies import from_base64
 
 CERTIFICATE = r"-----BEGIN CERTIFICATE-----([^-]+)-----END CERTIFICATE-----"
 RFC4716 = r"(?s)-+ BEGIN SSH2 PUBLIC KEY -+(.*?)-+ END SSH2 PUBLIC KEY -+"

@@ -7,7 +7,8 @@ from xml.etree import ElementTree
 
 from tiny_ci.errors import Failure
 from tiny_ci.sources import Lookup
-from tiny_ci.sources.service import Service, from_base64
+from tiny_ci.sources.replies import from_base64
+from tiny_ci.sources.service import Service
 
 URL = "http://168.63.129.16"
 HEADERS = {

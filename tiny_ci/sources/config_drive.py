@@ -82,7 +82,7 @@ def _add_file(lookup: Lookup, record: Record, top: str, item: Config) -> None:
 
 
 def _add_devices(lookup: Lookup, record: Record, top: str) -> None:
-    from tiny_ci.sources.service import from_json
+    from tiny_ci.sources.replies import from_json
 
     if raw := lookup.read(f"{top}/{EC2_METADATA}"):
         record.extra["ec2_metadata"] = ec2 = from_json(raw, EC2_METADATA)

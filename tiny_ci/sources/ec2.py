@@ -11,7 +11,8 @@ from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure, Skip, Transient
 from tiny_ci.record import Record
 from tiny_ci.sources import Lookup, detection, metadata
-from tiny_ci.sources.service import LINK_LOCAL, Service, from_json, identified, part
+from tiny_ci.sources.replies import from_json, identified, part
+from tiny_ci.sources.service import LINK_LOCAL, Service
 
 URLS = (LINK_LOCAL, "http://[fd00:ec2::254]")
 VERSIONS = ("2021-03-23", "2018-09-24", "2016-09-02", "2009-04-04", "latest")

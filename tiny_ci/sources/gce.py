@@ -14,7 +14,8 @@ from tiny_ci.errors import Failure
 from tiny_ci.host import sshd_config
 from tiny_ci.record import Record
 from tiny_ci.sources import Lookup
-from tiny_ci.sources.service import LINK_LOCAL, Service, from_base64, from_json, identified, part
+from tiny_ci.sources.replies import from_base64, from_json, identified, part
+from tiny_ci.sources.service import LINK_LOCAL, Service
 
 URL = f"{LINK_LOCAL}/computeMetadata/v1"  # metadata.google.internal would need DNS
 AGENTS = ("google_guest_agent", "google_guest_agent_manager", "google_accounts_daemon")

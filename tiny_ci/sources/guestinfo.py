@@ -8,7 +8,7 @@ import zlib
 from tiny_ci import limits
 from tiny_ci.errors import ConfigError, Failure, Skip, Transient
 from tiny_ci.sources import Lookup
-from tiny_ci.sources.service import from_base64
+from tiny_ci.sources.replies import from_base64
 
 TOOLS = {"vmware-rpctool": (), "vmtoolsd": ("--cmd",)}
 NO_TOOL = "guestinfo cannot be read without open-vm-tools"

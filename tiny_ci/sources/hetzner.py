@@ -9,7 +9,8 @@ from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure
 from tiny_ci.record import Record
 from tiny_ci.sources import Lookup, metadata
-from tiny_ci.sources.service import LINK_LOCAL, Service, identified, link_local6
+from tiny_ci.sources.replies import identified
+from tiny_ci.sources.service import LINK_LOCAL, Service, link_local6
 from tiny_ci.state.ledger import digest
 
 PATH = "/hetzner/v1/metadata"

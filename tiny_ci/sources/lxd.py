@@ -10,7 +10,8 @@ from tiny_ci.config.text import decode
 from tiny_ci.record import Record
 from tiny_ci.sources import Lookup, detection
 from tiny_ci.sources.nocloud_seeds import NAMES, NETWORK, USER, VENDOR
-from tiny_ci.sources.service import Service, from_json, identified
+from tiny_ci.sources.replies import from_json, identified
+from tiny_ci.sources.service import Service
 from tiny_ci.sources.typed import Document
 
 CONFIG = "/1.0/config"

@@ -186,7 +186,7 @@ def _fill(lookup: Lookup, record: Record, parsed: list[Parsed]) -> None:
         if name == USER:
             lookup.failed_download = describe(error)
         elif name in OPTIONAL and isinstance(error, Transient):
-            from tiny_ci.sources.service import do_without
+            from tiny_ci.sources.replies import do_without
 
             do_without(lookup, record, error, OPTIONAL[name])
         else:

@@ -11,15 +11,8 @@ from tiny_ci.config.values import Config
 from tiny_ci.errors import Failure
 from tiny_ci.record import Record
 from tiny_ci.sources import Lookup, metadata
-from tiny_ci.sources.service import (
-    LINK_LOCAL,
-    Service,
-    from_base64,
-    from_json,
-    identified,
-    link_local6,
-    part,
-)
+from tiny_ci.sources.replies import from_base64, from_json, identified, part
+from tiny_ci.sources.service import LINK_LOCAL, Service, link_local6
 
 TOP = "/openstack"
 VERSIONS = (

@@ -9,7 +9,8 @@ from tiny_ci.config.values import Config
 from tiny_ci.host.storage import iscsi
 from tiny_ci.record import Record
 from tiny_ci.sources import Lookup, metadata
-from tiny_ci.sources.service import LINK_LOCAL, Service, from_base64, from_json, identified
+from tiny_ci.sources.replies import from_base64, from_json, identified
+from tiny_ci.sources.service import LINK_LOCAL, Service
 
 URLS = (LINK_LOCAL, "http://[fd00:c1::a9fe:a9fe]")
 TOP, MTU = "/opc/v2", 9000

@@ -13,7 +13,7 @@ from tiny_ci.host.accounts import passwords
 from tiny_ci.host.storage import seed_disks
 from tiny_ci.record import Record
 from tiny_ci.sources import Lookup, detection, guestinfo, media, metadata
-from tiny_ci.sources.service import from_base64
+from tiny_ci.sources.replies import from_base64
 
 FILES = ("ovf-env.xml", "ovf_env.xml")
 LABELS = ("OVF ENV", "OVFENV", "OVF-TRANSPORT")

@@ -89,9 +89,9 @@ def read(lookup: Lookup, name: str) -> Record | None:
     lookup.failed_download = ""
     record: Record | None = sources.source(name).read(lookup)
     if record and record.is_cloud:
-        from tiny_ci.sources import service
+        from tiny_ci.sources import replies
 
-        service.complete(lookup, record)
+        replies.complete(lookup, record)
     return record
 
 

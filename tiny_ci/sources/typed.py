@@ -8,7 +8,7 @@ from tiny_ci.record import Record
 from tiny_ci.sources import Lookup, metadata
 from tiny_ci.sources.nocloud_record import Parsed
 from tiny_ci.sources.nocloud_seeds import META, Seed
-from tiny_ci.sources.service import from_json
+from tiny_ci.sources.replies import from_json
 
 
 class Document(Parsed):

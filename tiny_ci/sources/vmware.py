@@ -10,7 +10,7 @@ from tiny_ci.config.values import Config
 from tiny_ci.errors import ConfigError, Failure
 from tiny_ci.record import Record
 from tiny_ci.sources import Lookup, detection, guestinfo, metadata
-from tiny_ci.sources.service import part
+from tiny_ci.sources.replies import part
 from tiny_ci.sources.typed import Document
 from tiny_ci.state.ledger import digest
 

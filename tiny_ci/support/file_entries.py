@@ -213,7 +213,7 @@ def _content(item: Config, problems: Problems, room: int) -> bytes | None:
         raw = _from_base64(raw) if "b64" in steps or raw.startswith(GZIP_IN_BASE64) else raw
         return gunzip(raw, room) if "gz" in steps else raw
     except OverflowError:
-        over = f"takes the files over the limit of {limits.BYTES >> 20} MiB"
+        over = f"takes the files over the limit of {limits.SIZE}"
         problems.error(value, f"{over}; fetch it with 'source'")
     except ValueError as error:
         problems.error(value, f"cannot be decoded as {encoding} ({error}); encode it again")

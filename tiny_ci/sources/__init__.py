@@ -129,8 +129,7 @@ class Lookup:
         """A DMI field. It is empty in a container, and for a user who may not read it."""
         host = self.host
         if self._has_dmi is None:
-            is_foreign = not host.running and host.exists("/proc/self")
-            self._has_dmi = not (is_foreign or kernel.in_container(host))
+            self._has_dmi = not (host.sees_builder or kernel.in_container(host))
         if not self._has_dmi:
             return ""
         if field not in self._dmi:

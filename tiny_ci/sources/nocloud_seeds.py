@@ -159,9 +159,7 @@ def image_seeds(lookup: Lookup) -> list[Seed]:
 def credential_seeds(lookup: Lookup) -> list[Seed]:
     """The system's own, not a unit's copies, so that a stage run by hand sees them too."""
     host = lookup.host
-    if not lookup.has_folder(SYSTEM_CREDENTIALS):
-        return []
-    if not host.running and host.exists("/proc/self"):
+    if not lookup.has_folder(SYSTEM_CREDENTIALS) or host.sees_builder:
         return []
     seed = Seed("credentials", CREDENTIALS)
     try:

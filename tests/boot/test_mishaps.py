@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from tests.boot.harness import typical
 from tests.support import stopper, stored
 
@@ -68,6 +70,28 @@ def test_a_script_that_was_cut_short_is_reported_and_the_next_one_still_runs(mac
     assert status(machine) == (2, [
         f"scripts_per_instance: {name} was cut short, and is not run again; {hint}" for name in "ab"
     ])  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    "stop",
+    [
+        "poweroff &",
+        "systemctl exit",
+        "systemd-run systemd-inhibit --what=shutdown --mode=delay sleep 2; sleep 0.5; poweroff",
+    ],
+)
+def test_no_script_starts_after_one_has_asked_for_a_shutdown(machine, stop):
+    machine.seed("#cloud-config\n")
+    for name, command in (("a", stop), ("b", "[ -e /srv/again ] || sleep 99")):
+        script = f"#!/bin/sh\necho {name} >> /srv/runs\n{command}\n"
+        machine.write(f"var/lib/cloud/scripts/per-instance/{name}", script, 0o755)
+    machine.start()
+    machine.wait_until_off()
+    machine.write("srv/again", "")
+
+    machine.boot()
+
+    assert (machine.read("srv/runs").split(), status(machine)) == (["a", "b"], (0, []))
 
 
 def test_a_boot_that_an_earlier_release_left_unfinished_is_finished(machine):

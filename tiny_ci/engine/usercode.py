@@ -7,6 +7,7 @@ import os
 import re
 import signal
 import stat
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -25,6 +26,8 @@ BOOT_ENVIRONMENT = f"{RUN}/environment"
 RUNNING = "TINY_CI_RUNNING"  # the commands that a process descends from, one to a line
 ITEMS = "TINY_CI_ITEMS"
 LARGEST_SCRIPT_READ = 1 << 20
+SECONDS_FOR_BACKGROUND = 0.1
+SECONDS_FOR_INHIBITORS = 35  # logind allows them 5, and with unattended-upgrades 30
 
 
 class Command(NamedTuple):
@@ -102,6 +105,7 @@ class Execution:
         try:
             with lock.Idle(self.host), ShutdownWatch(self.host) as watch:
                 code = self._wait()
+                self._outlast_background_start()
             self._judge(code, watch.was_asked)
         except FileNotFoundError:
             missing = "the interpreter on its #! line is not installed"
@@ -151,8 +155,24 @@ class Execution:
             self.process.terminate()
         return self.process.wait()
 
+    def _outlast_background_start(self) -> None:
+        """After `reboot &`, the request comes a moment later than the script's end."""
+        with suppress(OSError):
+            if self.process:
+                os.killpg(self.process.pid, 0)  # raises if the command has left nothing running
+                time.sleep(SECONDS_FOR_BACKGROUND)
+
+    def _await_shutdown(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while not (self.is_stopping or jobs.is_stopping(self.host)):
+            if time.monotonic() >= end:
+                return
+            time.sleep(0.1)
+        self.is_stopping = True
+
     def _judge(self, code: int, asked_to_stop: bool) -> None:
-        self.is_stopping = self.is_stopping or jobs.is_stopping(self.host)
+        # The next command would be killed, and lose its turn, if the shutdown is only delayed.
+        self._await_shutdown(SECONDS_FOR_INHIBITORS if asked_to_stop and not code else 0)
         self.may_stop_machine = self.is_stopping or asked_to_stop
         # A trap may exit with 0, though the script has not reached its end.
         has_finished = code == 0 and not self.was_ended

@@ -14,7 +14,7 @@ from threading import Thread
 
 from tiny_ci.host import Host, libc, processes
 
-VERBS = {"reboot", "poweroff", "halt", "kexec", "soft-reboot"}
+VERBS = {"reboot", "poweroff", "halt", "kexec", "soft-reboot", "exit"}
 PROGRAMS = ("systemctl", "reboot", "poweroff", "halt", "shutdown", "init", "telinit")
 NO_REQUEST = {"-c", "-k", "-w", "--wtmp-only", "--help", "--show", "--dry-run"}
 NEVER = float("inf")

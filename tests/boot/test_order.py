@@ -1,6 +1,7 @@
 """What the rest of the boot finds done, and what it can have done first."""
 
 import json
+import time
 
 import pytest
 
@@ -25,6 +26,16 @@ MANAGERS = [
     (images.OLDER_SUITE, "NetworkManager", ["network-manager"]),
 ]
 EARLY = "DefaultDependencies=no\n"
+BEFORE_TMPFILES = f"{EARLY}Before=systemd-tmpfiles-setup.service\n"
+REEXEC = "for i in 1 2 3 4; do systemctl daemon-reexec; done"
+
+
+def wait_for_result(machine):
+    """From outside, where no restart of systemd ends the wait."""
+    end = time.monotonic() + 60
+    while not machine.path("var/lib/cloud/data/result.json").exists():
+        assert time.monotonic() < end
+        time.sleep(0.1)
 
 
 @pytest.mark.parametrize(("suite", "manager", "packages"), MANAGERS)
@@ -121,17 +132,18 @@ def test_services_start_early_only_if_they_must_and_then_it_is_said(machine, com
 
 @pytest.mark.parametrize("has_socket", [True, False])
 def test_the_local_unit_starts_beside_tmpfiles_and_its_work_follows(machine, has_socket):
-    """Without systemd's socket, systemctl is asked."""
+    """Without systemd's socket, systemctl is asked. For a moment, neither answers."""
     machine.write("srv/seed/user-data", typical.SEED.read_text())
     machine.write("srv/seed/meta-data", "instance-id: i-1\n")
     machine.write("etc/tmpfiles.d/seed.conf", f"C /{SEED_DIR} - - - - /srv/seed\n")
-    machine.add_unit("slow", "sleep 1", f"{EARLY}Before=systemd-tmpfiles-setup.service")
+    machine.add_unit("slow", f"sleep 0.5; {REEXEC}; sleep 1", BEFORE_TMPFILES)
     if not has_socket:
         lost = "import tiny_ci.host.job_list as j; j.SOCKET = '/run/none'\nstatus = "
         launcher = machine.read("usr/bin/tiny-ci").replace("status = ", lost)
         machine.write("usr/bin/tiny-ci", launcher, 0o755)
 
-    assert machine.boot() == "running"
+    machine.start()
+    wait_for_result(machine)
 
     assert (typical.missing(machine), typical.runcmd_runs(machine)) == ([], 1)
     show = "systemctl show --value -p {}TimestampMonotonic {}".format
@@ -139,11 +151,53 @@ def test_the_local_unit_starts_beside_tmpfiles_and_its_work_follows(machine, has
     assert began < int(machine.out(show("ActiveEnter", "systemd-tmpfiles-setup")))
 
 
+def test_a_drop_ins_command_follows_tmpfiles(machine):
+    machine.seed("#cloud-config\n")
+    machine.write("srv/user-data", typical.SEED.read_text())
+    machine.write("etc/tmpfiles.d/a.conf", "L /run/provision - - - - /srv\n")
+    machine.add_unit("slow", "sleep 0.3", BEFORE_TMPFILES)
+    copy = f"[Service]\nExecStartPre=-cp /run/provision/user-data /{SEED_DIR}\n"
+    machine.write("etc/systemd/system/tiny-ci-local.service.d/a.conf", copy)
+
+    assert machine.boot() == "running"
+
+    assert typical.missing(machine) == []
+
+
+@pytest.mark.parametrize("follower", ["a mount", "tmpfiles", "the stage by hand"])
+def test_what_follows_the_local_unit_neither_hangs_it_nor_hides_a_file(machine, follower):
+    machine.seed("#cloud-config\nwrite_files: [{path: /srv/d/a, content: a}]\n")
+    if follower == "a mount":
+        machine.write("etc/fstab", "a /srv/d tmpfs nofail,x-systemd.after=cloud-init-local.service")
+    elif follower == "tmpfiles":
+        machine.write("etc/tmpfiles.d/a.conf", "R! /srv/d\n")
+        order = "[Unit]\nAfter=cloud-init-local.service\n"
+        machine.write("usr/lib/systemd/system/systemd-tmpfiles-setup.service.d/a.conf", order)
+    else:
+        command = "[Service]\nExecStartPost=/usr/bin/cloud-init init --local\n"
+        machine.write("etc/systemd/system/systemd-tmpfiles-setup.service.d/a.conf", command)
+
+    assert machine.boot() == "running"
+
+    assert machine.out("tiny-ci status; cat /srv/d/a") == "status: done\na"
+
+
+def test_a_soft_reboot_during_the_wait_fails_nothing(machine):
+    machine.seed_from(typical.SEED)
+    once = "if mkdir /srv/once; then sleep 0.5; systemctl --no-block soft-reboot; sleep 9; fi"
+    machine.add_unit("slow", once, f"{BEFORE_TMPFILES}Conflicts=shutdown.target")
+
+    machine.start()
+
+    wait_for_result(machine)
+    assert machine.out("tiny-ci status --wait").endswith("status: done\n")
+
+
 def test_a_marker_that_tmpfiles_makes_disables_every_stage(machine):
     machine.seed_from(typical.SEED)
     machine.write("etc/tmpfiles.d/off.conf", "f /etc/cloud/cloud-init.disabled\n")
     machine.write("etc/ssh/sshd_not_to_be_run", "")
-    machine.add_unit("slow", "sleep 0.3", f"{EARLY}Before=systemd-tmpfiles-setup.service")
+    machine.add_unit("slow", "sleep 0.3", BEFORE_TMPFILES)
 
     machine.boot()
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Collection
+from typing import NamedTuple
 
 from tiny_ci.host import Host, unit_files
 from tiny_ci.state import units
@@ -12,11 +14,17 @@ WANTS = "/etc/systemd/system/cloud-init.target.wants"
 NAMES = {name: stage for stage in units.STAGES for name in (stage.unit, *stage.aliases)}
 
 
-def customised(host: Host, first: Stage) -> tuple[set[Stage], set[Stage]]:
-    """The stages that are masked, and those that someone could tell from having run early."""
+class Custom(NamedTuple):
+    masked: Collection[Stage] = ()
+    own_unit: Collection[Stage] = ()  # someone could tell if one of these had run early
+    mounts: Collection[str] = ()  # they follow the local unit, and may hide what comes next
+
+
+def customised(host: Host, first: Stage) -> Custom:
     names = {**NAMES, "cloud-config.target": units.CONFIG}
     masked: set[Stage] = set()
     before: set[str] = set()
+    mounts: list[str] = []
     own_unit = {stage for stage in units.STAGES if not host.link(f"{WANTS}/{stage.unit}")}
     try:
         for entry in unit_files.entries(host):
@@ -31,14 +39,20 @@ def customised(host: Host, first: Stage) -> tuple[set[Stage], set[Stage]]:
             elif name.endswith(".d") and entry.is_dir():
                 if files := unit_files.drop_ins(path):
                     own_unit |= _stages_under(name.removesuffix(".d"), names)
-                    before.update(*map(unit_files.ordered_before, files))
+                    before.update(*map(unit_files.ordered, files))
             elif name in names:  # ours, unless someone has put an edited copy above it
                 own_unit |= set() if "/lib/systemd/" in path else {names[name]}
             elif not entry.is_dir():
-                before.update(unit_files.ordered_before(path))
+                before.update(unit_files.ordered(path))
+                mounts += [name] if name.endswith(".mount") and _follows_local_unit(path) else []
     except OSError:
-        return masked, set(units.STAGES)
-    return masked, own_unit | {names[name] for name in before & names.keys()}
+        return Custom(masked, units.STAGES, mounts)
+    own_unit |= {units.NETWORK} if mounts else set()
+    return Custom(masked, own_unit | {names[name] for name in before & names.keys()}, mounts)
+
+
+def _follows_local_unit(path: str) -> bool:
+    return units.LOCAL in map(NAMES.get, unit_files.ordered(path, b"After"))
 
 
 def _stages_under(name: str, names: dict[str, Stage]) -> set[Stage]:

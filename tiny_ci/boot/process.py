@@ -20,6 +20,7 @@ from tiny_ci.state.status import Status
 
 # The local stage follows these, but its unit does not: Python starts while they run.
 STARTED_BESIDE = {"systemd-tmpfiles-setup.service", "systemd-udev-trigger.service"}
+SECONDS_FOR_MOUNTS = 5  # those that the boot does not require, whose disk may never come
 
 
 def run_stage(
@@ -32,8 +33,9 @@ def run_stage(
 ) -> int:
     """Run a stage and, under systemd, each next one that need not wait for its own unit."""
     stage = next(each for each in (*units.STAGES, units.INIT_MODULES) if each.name == name)
+    is_in_order = True
     if stage is units.LOCAL and host.live and services.is_booted(host):
-        jobs.wait_for(host, STARTED_BESIDE)
+        is_in_order = jobs.wait_for(host, STARTED_BESIDE)
         if by_unit and host.exists(DISABLING_FILE):  # made since systemd tested the condition
             return 0
     with lock.RunLock(host):
@@ -53,7 +55,7 @@ def run_stage(
             machine, report.status, stage, stage, by_unit, is_new_boot, paths, force, obstacle
         )
         try:
-            boot = _run_stages(boot)
+            boot = _run_stages(boot, is_in_order)
             is_unfinished = _run_last_actions(boot) or bool(boot.obstacle)
         except ShuttingDown:
             report.log("the machine is shutting down; the rest runs on the next boot", "INFO")
@@ -109,11 +111,14 @@ def missing_mount(host: Host, folder: str, tried: set[str]) -> str:
     return next((unit for point, unit in found if point not in mounted and unit not in tried), "")
 
 
-def _run_stages(boot: Boot) -> Boot:
+def _run_stages(boot: Boot, may_run_ahead: bool) -> Boot:
     host = boot.machine.host
     if boot.first is units.INIT_MODULES:
         return _run_one(boot)
-    masked, own_unit = ordering.customised(host, boot.first) if boot.by_unit else (set(), set())
+    custom = ordering.customised(host, boot.first) if boot.by_unit else ordering.Custom()
+    masked, own_unit = custom.masked, custom.own_unit if may_run_ahead else units.STAGES
+    if custom.mounts and boot.first is units.NETWORK and services.is_booted(host):
+        jobs.wait_for(host, custom.mounts, SECONDS_FOR_MOUNTS)
     for stage in units.STAGES[units.STAGES.index(boot.first) :]:
         if stage is not boot.first and stage not in masked and not boot.obstacle:
             ready = None if stage in own_unit else _jobs_that_need_not_wait(boot, stage)

@@ -7,12 +7,14 @@ That socket is private to systemd, so systemctl is asked whenever it does not an
 from __future__ import annotations
 
 import _socket
+import os
 import sys
+import time
 
-from tiny_ci.host import Host
+from tiny_ci.host import Host, services
 
 SOCKET = "/run/systemd/private"
-SECONDS_TO_ANSWER = 25
+SECONDS_TO_ANSWER, SECONDS_TO_COME_BACK = 25, 60
 GREETING = b"\0AUTH EXTERNAL 30\r\nBEGIN\r\n"  # "30" is uid 0
 WELCOME_SIZE = 37  # "OK", the server's id and a line end. A signal may follow at once.
 # A method call with no body, and three header fields: the path, the interface and the member.
@@ -25,15 +27,26 @@ CALL = (
 METHOD_RETURN, SIGNAL = 2, 4
 
 
-def read(host: Host) -> list[list[str]]:
+def read(host: Host, patient: bool = True) -> list[list[str]]:
     """Each job's number, unit, type and state."""
     host.require_running()
     try:
         return _jobs(_ask())
     except OSError:
-        listed = host.query(["systemctl", "list-jobs", "--no-legend", "--full"], SECONDS_TO_ANSWER)
-        rows = (line.split() for line in listed.out.splitlines())
+        listed = from_systemctl(host, ["list-jobs", "--no-legend", "--full"], patient)
+        rows = (line.split() for line in listed.splitlines())
         return [row for row in rows if len(row) == 4 and row[0].isdigit()]
+
+
+def from_systemctl(host: Host, words: list[str], patient: bool = True) -> str:
+    """systemd is silent while it re-executes itself, which must not pass for an empty queue."""
+    may_answer = patient and os.geteuid() == 0 and services.is_booted(host)  # others need a bus
+    end = time.monotonic() + (SECONDS_TO_COME_BACK if may_answer else 0)
+    while (result := host.query(["systemctl", *words], SECONDS_TO_ANSWER)).code:
+        if time.monotonic() >= end:
+            break
+        time.sleep(0.1)
+    return result.out
 
 
 def _ask() -> bytes:

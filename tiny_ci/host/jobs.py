@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Collection
 from typing import NamedTuple
 
 from tiny_ci.host import Host, job_list, processes, services
@@ -26,7 +27,8 @@ def running(host: Host) -> dict[str, bool]:
 
 
 def is_stopping(host: Host) -> bool:
-    listed = job_list.read(host) if services.is_booted(host) else []
+    """It is not asked twice: late in a shutdown, systemd does not answer."""
+    listed = job_list.read(host, patient=False) if services.is_booted(host) else []
     return any(unit in SHUTDOWN and kind == "start" for _, unit, kind, _ in listed)
 
 
@@ -40,8 +42,8 @@ def queue_anew(host: Host, units: set[str]) -> None:
 
 def queue(host: Host) -> dict[str, Job]:
     begun = running(host)
-    argv = ["systemctl", "show", "--property=Id,After,ControlGroup", "--", *begun]
-    blocks = host.query(argv, SECONDS_TO_ANSWER).out.split("\n\n") if begun else []
+    words = ["show", "--property=Id,After,ControlGroup", "--", *begun]
+    blocks = job_list.from_systemctl(host, words).split("\n\n") if begun else []
     found = {}
     for block in blocks:
         unit = dict(line.partition("=")[::2] for line in block.splitlines())
@@ -71,16 +73,19 @@ def awaited_by(job: Job) -> set[str]:
     return {services.full_name(word) for argv in blocking for word in argv[1:]}
 
 
-def wait_for(host: Host, units: set[str]) -> None:
-    """As `After=` would. One that is itself waiting for our unit is not waited for."""
+def wait_for(host: Host, units: Collection[str], seconds: float = float("inf")) -> bool:
+    """As `After=` would. False if the time ran out, or one of them waits for our own unit."""
     start = asked = time.monotonic()
-    next_look = 0.1
-    while pending := {unit: begun for unit, begun in running(host).items() if unit in units}:
-        now = time.monotonic()
-        if now - start > next_look and not all(pending.values()):
-            units = units - waiting_for(queue(host), os.path.basename(processes.own_cgroup()))
+    next_look, left = 0.1, set(units)
+    while pending := {u: begun for u, begun in running(host).items() if u in left}:
+        now, own = time.monotonic(), os.path.basename(processes.own_cgroup())
+        if now - start > seconds:
+            return False
+        if own in pending or (now - start > next_look and not all(pending.values())):
+            left -= {own, *waiting_for(queue(host), own)}
             next_look = 2 * (now - start)
         # Each question takes systemd from its work, and a slow machine for longer.
         time.sleep(min(max(2 * (now - asked), (now - start) / 8), 0.25))
         asked = time.monotonic()
-    host.plain_folders.clear()
+        host.plain_folders.clear()
+    return left == set(units)

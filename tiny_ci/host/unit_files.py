@@ -39,8 +39,8 @@ def drop_ins(folder: str) -> list[str]:
     return [f"{folder}/{name}" for name in os.listdir(folder) if name.endswith(".conf")]
 
 
-def ordered_before(path: str) -> list[str]:
-    """The units that a unit file or a drop-in names in `Before=`, and perhaps other words."""
+def ordered(path: str, key: bytes = b"Before") -> list[str]:
+    """The units that a unit file or drop-in names under this key, and perhaps other words."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     except FileNotFoundError:  # a link that leads nowhere
@@ -49,9 +49,9 @@ def ordered_before(path: str) -> list[str]:
         raw = os.read(descriptor, LARGEST_UNIT)
     finally:
         os.close(descriptor)
-    if b"Before" not in raw:
+    if key not in raw:
         return []
-    lines = b" ".join([piece.partition(b"\n")[0] for piece in raw.split(b"Before")[1:]])
+    lines = b" ".join([piece.partition(b"\n")[0] for piece in raw.split(key)[1:]])
     if b"\\" in lines:  # a line is continued
         lines = raw.replace(b"\\", b" ")
     return lines.replace(b"=", b" ").decode(errors="replace").split()

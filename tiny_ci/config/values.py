@@ -98,6 +98,13 @@ class Config:
             return as_typed(self.value)
         return default
 
+    def rejoined(self) -> Config:
+        """YAML reads unquoted text that holds ': ' as a mapping of one key. This is that text."""
+        if not self.is_mapping or len(self.value) != 1:
+            return self
+        ((start, rest),) = self.pairs()
+        return Config(f"{start}: {rest.text()}", self.problems, self.parent, self.key)
+
     def line(self, default: str = "") -> str:
         """Text that is safe as one line of a file, without the blanks round it."""
         text = self.text(default).strip()

@@ -82,9 +82,7 @@ def _devices(host: Host) -> list[links.Link]:
 
 def _wait_online_unit(host: Host) -> str:
     for manager, unit in WAIT_ONLINE.items():
-        masked = host.link(f"/etc/systemd/system/{unit}") == "/dev/null"
-        usable = services.is_installed(host, unit) and not masked
-        if usable and _is_in_use(host, manager):
+        if services.is_usable(host, unit) and _is_in_use(host, manager):
             return unit
     return ""
 

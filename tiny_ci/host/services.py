@@ -29,11 +29,19 @@ def is_installed(host: Host, name: str) -> bool:
     return any(host.is_file(f"{folder}/{unit}") for folder in UNIT_FOLDERS)
 
 
+def is_masked(host: Host, name: str) -> bool:
+    return host.link(f"{UNIT_FOLDERS[0]}/{full_name(name)}") == "/dev/null"
+
+
+def is_usable(host: Host, name: str) -> bool:
+    return is_installed(host, name) and not is_masked(host, name)
+
+
 def is_enabled(host: Host, name: str) -> bool:
     top, unit = UNIT_FOLDERS[0], full_name(name)
     wanters = [entry for entry in host.names(top) if entry.endswith((".wants", ".requires"))]
     linked = any(host.link(f"{top}/{wanter}/{unit}") for wanter in wanters)
-    return linked and host.link(f"{top}/{unit}") != "/dev/null"
+    return linked and not is_masked(host, unit)
 
 
 def is_active(host: Host, name: str) -> bool:

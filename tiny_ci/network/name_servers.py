@@ -48,5 +48,5 @@ def _is_anothers(host: Host) -> bool:
     unit = "systemd-resolved.service"
     # In a tree, a preset may yet enable it at the first boot.
     is_on = not host.running or renderers.is_started(host, unit)
-    is_resolved = renderers.is_usable(host, unit) and is_on
+    is_resolved = services.is_usable(host, unit) and is_on
     return is_resolved or "manage_resolv_conf" in host.text(resolver.FILE)

@@ -52,11 +52,6 @@ def ignored_settings(image: dict[str, Any]) -> Problems:
     return problems
 
 
-def is_usable(host: Host, unit: str) -> bool:
-    is_masked = host.link(f"{generated.UNITS}/{unit}") == "/dev/null"
-    return services.is_installed(host, unit) and not is_masked
-
-
 def is_started(host: Host, unit: str) -> bool:
     """Whether this boot starts it, be that by the vendor's choice or the administrator's."""
     wanters = (f"/usr/lib/systemd/system/{name}.target.wants" for name in ("multi-user", "sysinit"))
@@ -68,7 +63,7 @@ def _unit(host: Host, name: str) -> str:
     """The manager's service, if the image can run it."""
     if name == ENI and not (host.which("ifup") and host.is_dir("/etc/network")):
         return ""
-    return next((unit for unit in SERVICES[name] if is_usable(host, unit)), "")
+    return next((unit for unit in SERVICES[name] if services.is_usable(host, unit)), "")
 
 
 def is_on(host: Host, name: str) -> bool:

@@ -192,8 +192,8 @@ def _add_admin(
     record.config = {**config, "system_info": {"default_user": user}} if user else config
     is_due = refused == "false" and (not stored or "config" in stored.missing)
     if is_due and "hashed_passwd" not in user:
-        row = user_db.password_row(lookup.host, name) or ["", ""]
-        if row[1].startswith("$"):  # as after `clean`, or once the owner has set one
+        # As after `clean`, or once the owner has set one.
+        if user_db.password(lookup.host, name).startswith("$"):
             text = f"the admin's password is not given, so {name} keeps theirs"
             lookup.problems.notice(HERE, text)
             return

@@ -89,6 +89,4 @@ def _from_pem(host: Host, text: str) -> str:
 
 def _run(host: Host, command: str, feed: bytes) -> bytes:
     argv = command.split()
-    if (result := host.tool(argv, feed, timeout=60)).code:
-        raise result.failure(argv[0])
-    return result.raw
+    return host.tool(argv, feed, timeout=60).checked(argv[0]).raw

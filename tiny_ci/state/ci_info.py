@@ -46,12 +46,12 @@ def network(links: Sequence[Link], addresses: Entries, routes: Entries) -> str:
     six: list[Sequence[str]] = []
     for index, to, prefix, via in routes:
         name, flags = names.get(index, "."), "UG" if via.strip("0.:") else "U"
+        if prefix == (128 if ":" in to else 32):
+            flags += "H"
         if ":" in to:
-            six.append((str(len(six)), f"{to}/{prefix}", via, name, flags + "H" * (prefix == 128)))
+            six.append((str(len(six)), f"{to}/{prefix}", via, name, flags))
         else:
-            four.append(
-                (str(len(four)), to, via, _mask(prefix), name, flags + "H" * (prefix == 32))
-            )
+            four.append((str(len(four)), to, via, _mask(prefix), name, flags))
     drawn = [draw("Net device info", DEVICES, devices)]
     if four:
         drawn.append(draw("Route IPv4 info", ROUTES4, four))

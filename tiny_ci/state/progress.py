@@ -87,7 +87,8 @@ def _boot_code(host: Host, has_started: bool) -> str:
     how = units.switched_off(host)
     if not how and not has_started and services.is_booted(host):
         environment = host.query(["systemctl", "show-environment"]).out.split()
-        how = "environment-variable" * (f"KERNEL_CMDLINE={units.DISABLING_WORD}" in environment)
+        if f"KERNEL_CMDLINE={units.DISABLING_WORD}" in environment:
+            how = "environment-variable"
     if not how and host.exists(units.NO_DATASOURCE):
         how = "generator"
     if how:

@@ -307,9 +307,7 @@ def _rules(value: Config, sudo_user: str = "") -> tuple[str, ...]:
 
 def _lines(item: Config, sudo_user: str) -> list[str]:
     """A sudo rule's further lines must be for the same user, or none of it is used."""
-    if item.is_mapping and len(item.value) == 1:  # `NOPASSWD: ALL` reads as a mapping
-        ((start, rest),) = item.pairs()
-        item = Config(f"{start}: {rest.text()}", item.problems, item.parent, item.key)
+    item = item.rejoined()  # such as `NOPASSWD: ALL`
     lines: list[str] = []
     for text in filter(str.strip, item.text().split("\n") if sudo_user else [item.text()]):
         line = Config(text, item.problems, item.parent, item.key).line()

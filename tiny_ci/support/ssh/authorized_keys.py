@@ -56,11 +56,7 @@ def read(value: Config) -> tuple[str, ...]:
     """The key lines under a config key; any other line gets a warning."""
     keys = []
     for item in [item for _, item in value.pairs()] if value.is_mapping else value.items():
-        if item.is_mapping and len(item.value) == 1:  # a comment that holds ': '
-            ((start, rest),) = item.pairs()
-            text = f"{start}: {rest.text()}"
-        else:
-            text = item.text()
+        text = item.rejoined().text()  # a key's comment may hold ': '
         for line in filter(None, map(str.strip, text.splitlines())):
             if parse_line(line):
                 keys.append(line)

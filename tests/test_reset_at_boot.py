@@ -285,3 +285,41 @@ def test_on_either_root_only_the_command_gives_back_the_images_signers(
         booted = device.boot(slot)
         assert (slot.read(SIGNERS), booted.problems) == (lines[trusted], [])
         assert users(slot) == ["root", "owner"]
+
+
+@pytest.mark.sweep
+@pytest.mark.needs("ssh-keygen")
+@pytest.mark.parametrize("where", ["the slot in use", "the other slot"])
+def test_a_reset_without_a_login_that_is_cut_short_keeps_the_signers_and_their_original(
+    tmp_path, capfd, image, where
+):
+    device = Device(tmp_path, capfd)
+    slots = device.flash("a"), device.flash("b")
+    keys = {name: new_key(tmp_path / f"{name}-key") for name in ("image", "new")}
+    lines = {name: f"fleet {public(key).strip()}" for name, key in keys.items()}
+    files = f"[{{path: {SIGNERS}, content: {lines['new']}}}, {{path: /etc/token, content: s3cret}}]"
+    device.seed(f"write_files: {files}")
+    sign(device.slot.path("/data/seed"), keys["image"], 2030)
+    for slot in slots:
+        slot.add(SIGNERS, lines["image"])
+        slot.configure("ssh_genkeytypes: []")
+        device.boot(slot)
+    device.seed("users: []", "dev-2")
+    sign(device.slot.path("/data/seed"), keys["new"], 2031)
+    device.slot.add("/data/seed/tiny-ci-reset")
+    if where == "the other slot":
+        device.boot()
+        device.switch(slots[0])
+    shutil.rmtree(device.slot.path("/run"))
+    number, gaps, dropped = 0, 0, "/etc/.tiny-ci-originals~"
+    while run_stopped(number, partial((cut := device.copy("cut").slot).cli, "init", "--local")):
+        has_no_records = cut.path(dropped).exists() and not cut.path(dropped[:-1]).exists()
+        number, gaps = number + (13 if gaps else 1), gaps + has_no_records
+        if not gaps and number % 11:  # only a sample is booted, but that moment always is
+            continue
+        assert cut.boot().problems == [], number
+        assert (cut.read(SIGNERS), holding(cut, "s3cret")) == (lines["new"], []), number
+        assert not cut.path(dropped).exists(), number
+        reset(cut, "--force")
+        assert cut.read(SIGNERS) == lines["image"], number
+    assert gaps

@@ -9,7 +9,8 @@ from tiny_ci.engine.machine import Machine
 from tiny_ci.errors import Failure, describe
 from tiny_ci.host import Host, kernel
 from tiny_ci.host.fs.disk import Recorder
-from tiny_ci.state import instances, originals, resets
+from tiny_ci.state import instances, originals, resets, roots
+from tiny_ci.state.originals import DROPPED, ON_ROOT
 
 WORD, FILE = "tiny-ci.reset", "tiny-ci-reset"
 WORDS = {WORD, *(f"{WORD}={value}" for value in ("1", "yes", "true", "on"))}
@@ -24,12 +25,24 @@ def finish_earlier(boot: Boot) -> Boot:
         from tiny_ci.boot.undo import at_boot
 
         boot = at_boot.finish(boot, progress)
-    has_records = progress.number and instances.is_marked(host, originals.ON_ROOT)
-    if has_records and originals.last_reset(host, originals.ON_ROOT) != progress.number:
+    if (boot.machine.known or progress.inherited) and _is_first_seen(boot.machine):
+        from tiny_ci.boot.undo import old_roots
+
+        old_roots.note(boot.machine, progress)
+    if progress.number and (
+        originals.has_missed(host, progress.number) or instances.is_marked(host, ON_ROOT + DROPPED)
+    ):
         from tiny_ci.boot.undo import at_boot
 
         boot = at_boot.catch_up_root(boot, progress)
     return boot
+
+
+def _is_first_seen(machine: Machine) -> bool:
+    """Whether this is one of several roots, and no boot of this release has marked it."""
+    host = machine.host
+    is_unmarked = not roots.token(host) and roots.can_be_replaced(host, machine.layout)
+    return is_unmarked and not kernel.is_read_only(host, "/etc")
 
 
 def obey(boot: Boot) -> Boot:

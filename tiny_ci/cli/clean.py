@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from tiny_ci.boot.undo import cleaning, history
+from tiny_ci.boot.undo import cleaning, history, old_roots
 from tiny_ci.boot.user_data import SCRIPT
 from tiny_ci.cli import diffs
 from tiny_ci.config.problems import ERROR
@@ -82,6 +82,8 @@ def _clean(machine: Machine, past: history.Past, args: argparse.Namespace) -> No
         attempt(cleaning.logs, host)
     if args.all:
         attempt(cleaning.journal, host)
+    if not args.all:
+        attempt(old_roots.remember_at_clean, machine)
     try:
         cleaning.remember(machine, past)  # early, so that a second try still knows
     except OSError:

@@ -43,8 +43,7 @@ def run(args: argparse.Namespace) -> int:
         after, left = resetting.rehearse(machine)
         obstacle = "" if args.force or progress.phase else _obstacle(machine, after)
         if args.dry_run or not obstacle:
-            lines = (_line(c) for c in after.host.changes if not c.subject.startswith("/run/"))
-            for line in (*dict.fromkeys(lines), *left):
+            for line in (*_lines(after.host.changes), *left):
                 print(diffs.printable(line), flush=True)
         if obstacle:
             hint = "put a seed in place first, or give --force"
@@ -96,6 +95,12 @@ def _ask() -> None:
     print("Reset this device? It cannot be undone. [y/N] ", end="", file=sys.stderr, flush=True)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise Failure("nothing is reset")
+
+
+def _lines(changes: list[Change]) -> list[str]:
+    """Of several changes to one path, the last says what becomes of it."""
+    last = {c.subject if c.kind in ("file", "directory") else _line(c): c for c in changes}
+    return [_line(change) for change in last.values() if not change.subject.startswith("/run/")]
 
 
 def _line(change: Change) -> str:

@@ -18,6 +18,7 @@ from tiny_ci.state.layout import CONFIG_CACHE, LOG, Layout
 from tiny_ci.state.ledger import digest
 
 ON_ROOT = "/etc/.tiny-ci-originals"  # where the state may outlast the root
+DROPPED = "~"  # ends the name of a folder of records that is being removed
 # Topics. A PATH's value is [whether it is off the root filesystem, mode, uid, gid]; mode 0: absent.
 PATH, ACCOUNTS, BY_HAND, CLEANED, RESETS = "path", "accounts", "by hand", "cleaned", "resets"
 HOME = "home"  # its value says whether a tool made it
@@ -56,6 +57,11 @@ def place(folder: str, topic: str, name: str = "") -> str:
 def last_reset(host: Host, folder: str) -> object:
     """The number of the reset that came before the records in this folder."""
     return (codec.loads(host.link(place(folder, RESETS)) or "") or [None])[-1]
+
+
+def has_missed(host: Host, number: int) -> bool:
+    """Whether this root has records from before that reset."""
+    return instances.is_marked(host, ON_ROOT) and last_reset(host, ON_ROOT) != number
 
 
 def awaits_hand_over(host: Host, layout: Layout) -> bool:
@@ -108,7 +114,7 @@ class Originals(Recorder):
         self.devices: set[int] = set()
 
     def keep(self, path: str, stays: bool = False) -> None:
-        if path in ACCOUNT_FILES:
+        if path.removesuffix("-") in ACCOUNT_FILES:
             self.keep_accounts()
         elif self._is_recorded(path):
             try:

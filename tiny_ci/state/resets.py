@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tiny_ci.host import Host
 from tiny_ci.state import cache
@@ -20,6 +20,7 @@ class Resets(NamedTuple):
     is_anonymous: bool = False  # the unfinished reset was asked for without a login
     # The earlier numbers since which no reset has had a login. A root at one keeps its signers.
     anonymous_since: Sequence[int] = ()
+    inherited: Sequence[Any] = ()  # what cloud-init or an older release may have left on a root
 
 
 def read(host: Host, layout: Layout) -> Resets:

@@ -15,7 +15,7 @@ from tiny_ci.host import Host, kernel
 from tiny_ci.host.fs.tree import is_within
 from tiny_ci.host.packages import package_db
 from tiny_ci.host.storage import blocks, fstab
-from tiny_ci.state import instances, originals
+from tiny_ci.state import instances, originals, roots
 
 BARE_ROOT = "/run/tiny-ci-bare-root"  # not in /run/cloud-init, which `clean` empties
 SET_ASIDE = (".dpkg-old", ".ucf-old", ".rpmsave", ".rpmorig", ".pacsave")
@@ -66,10 +66,14 @@ class Undoing:
         elif was_away is False and is_away:
             why = "a disk has been mounted over it"
         else:
-            return not (is_away and self.root_only)
+            return not (self.root_only and (is_away or self._goes_with_state(path)))
         if not any(is_within(path, each) for each in self.kept.keys() - {*self.data_disks}):
             self.kept[path] = why
         return False
+
+    def _goes_with_state(self, path: str) -> bool:
+        state = self.host.resolve(self.machine.layout.state)
+        return is_within(path, state) or roots.is_beside(state, path)
 
     def remove_if_allowed(self, path: str, was_away: bool | None = None) -> None:
         if self.may_touch(path, was_away):

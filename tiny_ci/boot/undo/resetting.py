@@ -6,9 +6,10 @@ import os
 from typing import Any
 
 from tiny_ci.boot import identity
-from tiny_ci.boot.undo import cleaning, history, inherited, records, traces
+from tiny_ci.boot.undo import cleaning, history, inherited, old_roots, records, traces
 from tiny_ci.boot.undo.accounts import Accounts
 from tiny_ci.boot.undo.files import Undoing, shares
+from tiny_ci.boot.undo.inherited import Earlier
 from tiny_ci.boot.undo.records import Records
 from tiny_ci.config.problems import NOTICE
 from tiny_ci.config.values import Config
@@ -22,6 +23,7 @@ from tiny_ci.host.storage import fstab
 from tiny_ci.record import Record
 from tiny_ci.sources import SIGNERS, has_signers, search
 from tiny_ci.state import device, instances, originals, resets
+from tiny_ci.state.layout import LOG
 from tiny_ci.state.ledger import BAKED, MADE, NOTE, Ledger
 from tiny_ci.state.originals import ACCOUNTS, ON_ROOT, PATH, RESETS
 from tiny_ci.state.resets import FORGETTING, UNDOING, Resets
@@ -90,6 +92,7 @@ def carry_out(machine: Machine, progress: Resets) -> list[str]:
     host.disk.recorder = Recorder()
     if not progress.phase:
         since = [*progress.anonymous_since, progress.number] if progress.is_anonymous else []
+        progress = old_roots.remember(machine, progress)
         number = 1 + int(os.urandom(6).hex(), 16)
         progress = progress._replace(number=number, phase=UNDOING, anonymous_since=since)
         try:
@@ -113,7 +116,9 @@ def catch_up_root(machine: Machine, progress: Resets) -> list[str]:
     is_anonymous = originals.last_reset(host, ON_ROOT) in progress.anonymous_since
     if is_anonymous:
         _spare_signers(undoing)
-    _undo(undoing, [host.resolve(ON_ROOT)], None, progress.number)
+    if originals.has_missed(host, progress.number):
+        _remove_logs(undoing)
+        _undo(undoing, [host.resolve(ON_ROOT)], old_roots.noted(host), progress.number)
     _drop_if_undone(host, ON_ROOT, progress.number, is_anonymous)
     return undoing.lines()
 
@@ -122,6 +127,13 @@ def _spare_signers(undoing: Undoing) -> None:
     host = undoing.host
     if has_signers(host):
         undoing.spared[host.resolve(SIGNERS)] = "only `tiny-ci reset` changes whose seeds count"
+
+
+def _remove_logs(undoing: Undoing) -> None:
+    host = undoing.host
+    for path, step in ((LOG, cleaning.logs), (f"{cleaning.JOURNAL}/any", cleaning.journal)):
+        if not undoing.root_only or undoing.may_touch(host.resolve(path)):
+            undoing.attempt(step, host)
 
 
 def _undo_instance(machine: Machine, progress: Resets) -> list[str]:
@@ -136,15 +148,14 @@ def _undo_instance(machine: Machine, progress: Resets) -> list[str]:
     undoing.kept.update(dict.fromkeys(undoing.data_disks, "it is a data disk"))
     if progress.is_anonymous:
         _spare_signers(undoing)
-    for step in (cleaning.logs, cleaning.journal):
-        undoing.attempt(step, host)
-    earlier = inherited.find(machine)
+    _remove_logs(undoing)
+    earlier = inherited.both(old_roots.noted(host), inherited.find(machine))
     _undo(undoing, folders, earlier, progress.number)
     undoing.attempt(_remember_what_was_baked, machine)
     return [*undoing.lines(), *inherited.losses(machine, earlier), _not_undone(machine)]
 
 
-def _undo(undoing: Undoing, folders: list[str], earlier: kinds.Made | None, number: int) -> None:
+def _undo(undoing: Undoing, folders: list[str], earlier: Earlier | None, number: int) -> None:
     host, machine, attempt = undoing.host, undoing.machine, undoing.attempt
     found = records.read(host, folders)
     accounts = Accounts(undoing, found, inherited.accounts(earlier))
@@ -164,18 +175,17 @@ def _undo(undoing: Undoing, folders: list[str], earlier: kinds.Made | None, numb
     undoing.give_back({p: s for p, s in paths if not any(is_within(p, home) for home in homes)})
     attempt(undoing.reach_under_mounts, dict(paths), [*homes])
     _switch_back(undoing, found, "disable")
-    set_up_at = None if earlier is None else inherited.set_up_at(machine)
-    attempt(traces.close_logins, accounts, set_up_at)
+    attempt(traces.close_logins, accounts, earlier.set_up_at if earlier else None)
     # The originals may hold logins from a seed too: the builder's, or a predecessor's.
     logins = {(s.value[0], s.value[1]): s.value[2] for s in found.get(records.LOGIN, {}).values()}
     if ACCOUNTS not in found and not undoing.root_only:
         logins.update(records.seeds_logins(machine))
-    things = {**logins, **(earlier or {})}.items()
+    things = {**logins, **(earlier.made if earlier else {})}.items()
     due = {k: d for k, d in things if k[1][:1] != "/" or undoing.may_touch(k[1].split(" ")[0])}
     for step in kinds.undoing(host, due, history.KINDS):
         attempt(step)
-    if earlier is not None:
-        inherited.remove_settings(undoing)
+    if earlier:
+        inherited.remove_settings(undoing, earlier)
     for tool, saved in found.get("rebuild", {}).items():
         attempt(host.run, [tool, *saved.value])
     attempt(traces.name_what_stays, accounts)
@@ -245,7 +255,8 @@ def _forget(machine: Machine, progress: Resets) -> None:
 
 def _drop_if_undone(host: Host, folder: str, number: int, is_anonymous: bool) -> None:
     """The records go all at once, since half of them would give a wrong machine."""
-    old = f"{folder}~"
+    old = folder + originals.DROPPED
+    new = f"{old}/{NEXT}"
     if host.link(originals.place(folder, UNDONE)):
         host.remove(old)
         host.remove(f"{folder}/{NEXT}")
@@ -253,7 +264,9 @@ def _drop_if_undone(host: Host, folder: str, number: int, is_anonymous: bool) ->
             _carry_signers_record(host, host.resolve(folder), number)
         host.move(folder, old)
     if not host.dry:
-        host.move(f"{old}/{NEXT}", folder)
+        if not host.move(new, folder):  # after a power cut, this boot may have made the folder
+            for name in sorted(host.names(new), reverse=True):  # an original before its record
+                host.move(f"{new}/{name}", f"{folder}/{name}")
         host.remove(old)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tiny_ci.engine.context import Context
 from tiny_ci.engine.run import Run
 from tiny_ci.sources.nocloud_record import DEFAULT_ID
-from tiny_ci.state.ledger import BAKED, MADE, NOTE, Ledger
+from tiny_ci.state.ledger import BAKED, MADE, NOTE, Ledger, about
 from tiny_ci.support import access, kinds, logins
 from tiny_ci.upgrade import origins
 
@@ -15,7 +15,7 @@ def withdraw(run: Run, context: Context, is_last_stage: bool) -> bool:
     machine, instance, host = run.machine, run.instance, run.machine.host
     memory = Ledger(host, machine.layout.memory)
     known = {key: detail for key, detail in memory.made.items() if origins.state(host, key, detail)}
-    givers = {key: memory.notes.get((origins.GIVEN_BY, " ".join(key))) for key in known}
+    givers = {key: memory.notes.get(about(origins.GIVEN_BY, key)) for key in known}
     # All seeds without an id share one, so it does not show that they are the same.
     same = {instance.record.instance_id} - {DEFAULT_ID}
     old = {k: known[k] for k, giver in givers.items() if giver and giver not in same}
@@ -44,7 +44,7 @@ def _undo(old: kinds.Made, memory: Ledger, context: Context) -> bool:
         return False
     for key in old:
         memory.set(MADE, key, None)
-        memory.set(NOTE, (origins.GIVEN_BY, " ".join(key)), None)
+        memory.set(NOTE, about(origins.GIVEN_BY, key), None)
     memory.commit()
     return True
 
@@ -52,5 +52,5 @@ def _undo(old: kinds.Made, memory: Ledger, context: Context) -> bool:
 def _is_in_place(run: Run, key: tuple[str, str]) -> bool:
     """A password counts once this instance has set it: until then the hash is the earlier one."""
     ledger = run.instance.ledger
-    is_by_hand = (BAKED, " ".join(key)) in ledger.notes
+    is_by_hand = about(BAKED, key) in ledger.notes
     return not is_by_hand and (key in ledger.made or key[0] != logins.PASSWORD.name)

@@ -25,6 +25,7 @@ from tiny_ci.state.ledger import (
     STARTED,
     SUCCEEDED,
     Entry,
+    about,
     digest,
     line_for,
 )
@@ -349,7 +350,7 @@ class _Making:
             login, host = self.kind.login, self.run.machine.host
             for key, detail in self.details.items():
                 state = digest(login(host, key[1], detail)) if login else ""
-                self.ledger.set(NOTE, (BAKED, " ".join(key)), state)
+                self.ledger.set(NOTE, about(BAKED, key), state)
 
     def _write(self, key: tuple[str, str], detail: str | None) -> None:
         if not try_to(with_folder(self.run).set_now, MADE, key, detail, False):

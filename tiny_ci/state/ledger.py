@@ -41,6 +41,11 @@ class Entry(NamedTuple):
         return self.digest in (mark, UNKNOWN)
 
 
+def about(topic: str, key: Key) -> Key:
+    """The key of a note about an entry, or about a thing that was made."""
+    return topic, " ".join(key)
+
+
 def digest(value: object) -> str:
     """A short checksum of plain data. A record counts as its values, so no name reaches it."""
     from zlib import adler32, crc32

@@ -51,6 +51,11 @@ class File(NamedTuple):
     validate: tuple[str, ...] = ()
 
 
+def read_all(config: Config) -> list[File]:
+    """The deferred files too, for a caller that reports no problems."""
+    return [*read(config, Problems(), deferred=False), *read(config, Problems(), deferred=True)]
+
+
 def read(config: Config, problems: Problems, deferred: bool) -> list[File]:
     """One File for each path, so that a second run finds the end result and changes nothing."""
     files: dict[str, File] = {}

@@ -10,7 +10,7 @@ from tiny_ci.engine.context import Context, Kind
 from tiny_ci.host import Host
 from tiny_ci.host.accounts import account_files, accounts, passwords, user_db
 from tiny_ci.host.accounts.account_tools import NewUser
-from tiny_ci.state.ledger import BAKED, Ledger, digest
+from tiny_ci.state.ledger import BAKED, Ledger, about, digest
 from tiny_ci.state.originals import FIRST_UID, LAST_UID
 from tiny_ci.support import kept
 
@@ -123,7 +123,7 @@ def password_origin(context: Context, name: str) -> str:
     host, layout, key = context.host, context.layout, (PASSWORD.name, name)
     ledgers = [Ledger(host, folder) for folder in (layout.memory, layout.no_instance)]
     state = digest(_hash(host, name, ""))
-    if any(each.notes.get((BAKED, " ".join(key))) == state for each in ledgers):
+    if any(each.notes.get(about(BAKED, key)) == state for each in ledgers):
         return BAKED
     return "seed" if any(key in each.made for each in ledgers) else ""
 

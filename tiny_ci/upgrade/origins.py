@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from tiny_ci import limits, table
-from tiny_ci.config.problems import Problems
 from tiny_ci.engine.machine import Instance, Machine
 from tiny_ci.engine.run import Mode, Run, new_run
 from tiny_ci.errors import Failure
@@ -20,7 +19,7 @@ from tiny_ci.host.accounts import user_db
 from tiny_ci.host.packages import package_db
 from tiny_ci.record import Record
 from tiny_ci.state import instances
-from tiny_ci.state.ledger import BAKED, FOLLOWED, UPGRADE, Key, digest
+from tiny_ci.state.ledger import BAKED, FOLLOWED, UPGRADE, Key, about, digest
 from tiny_ci.state.originals import FIRST_UID
 from tiny_ci.support import file_entries, logins, secret_files, sudoers, user_entries
 from tiny_ci.support.kinds import KINDS, Made
@@ -63,7 +62,7 @@ def given(machine: Machine, instance: Instance) -> Made:
 def followed(instance: Instance) -> set[Key]:
     """The logins that the platform gives now, which no config names."""
     notes = instance.once_ledger.notes
-    return {key for key in instance.ledger.made if (FOLLOWED, " ".join(key)) in notes}
+    return {key for key in instance.ledger.made if about(FOLLOWED, key) in notes}
 
 
 def of_image(machine: Machine) -> set[Key]:
@@ -85,9 +84,7 @@ def of_boots(machine: Machine, instance: Instance) -> Made:
     own = {
         key: detail
         for key, detail in ledger.made.items()
-        if key in found
-        or key in managed
-        or (is_exact and (BAKED, " ".join(key)) not in ledger.notes)
+        if key in found or key in managed or (is_exact and about(BAKED, key) not in ledger.notes)
     }
     users = user_entries.read(new_run(machine, instance, Mode()).settings()).users
     if instances.is_inherited(host, instance.folder):
@@ -152,7 +149,7 @@ def _from_pickle(host: Host, folder: str) -> Iterator[tuple[Key, str]]:
 def files(machine: Machine, instance: Instance) -> Iterator[tuple[file_entries.File, str]]:
     """Each file of `write_files`, with the text that the config gives it."""
     config = new_run(machine, instance, Mode()).settings()
-    for file in (f for late in (False, True) for f in file_entries.read(config, Problems(), late)):
+    for file in file_entries.read_all(config):
         raw = b"".join(piece.content or b"" for piece in file.pieces)
         if file.pieces[0].source and not file.append:
             with suppress(OSError, Failure), machine.host.open(file.path) as download:

@@ -20,7 +20,7 @@ from tiny_ci.engine.run import Run
 from tiny_ci.errors import Failure, describe
 from tiny_ci.host import kernel
 from tiny_ci.state import cache, network_state, roots
-from tiny_ci.state.ledger import DONE, ENTRY, LEFT, NOTE, OUTCOME, TRIES, Entry, Key, Ledger
+from tiny_ci.state.ledger import DONE, ENTRY, LEFT, NOTE, OUTCOME, TRIES, Entry, Key, Ledger, about
 from tiny_ci.support import logins, shells
 from tiny_ci.support.grow import size_check
 from tiny_ci.support.ssh import overrides
@@ -133,7 +133,7 @@ def _view(machine: Machine, instance: Instance) -> View:
 def _note_what_was_done(ledger: Ledger) -> None:
     for key, entry in ledger.entries.items():
         if key[0] in MODULES and entry.state in (DONE, LEFT):
-            ledger.set(NOTE, (roots.DONE_BEFORE, " ".join(key)), entry.digest)
+            ledger.set(NOTE, about(roots.DONE_BEFORE, key), entry.digest)
         elif key[0] in MODULES and entry.message and roots.NEW not in ledger.notes:
             ledger.set(NOTE, (roots.FAILED_BEFORE, entry.message), "")
 

@@ -7,7 +7,7 @@ from tiny_ci.engine.context import Context
 from tiny_ci.engine.run import Run
 from tiny_ci.host.accounts import user_db
 from tiny_ci.state import cache, roots
-from tiny_ci.state.ledger import BAKED, NOTE, Key
+from tiny_ci.state.ledger import BAKED, NOTE, Key, about
 from tiny_ci.support import kinds, logins, secret_files, user_entries
 from tiny_ci.support.ssh import authorized_keys
 from tiny_ci.upgrade import origins
@@ -35,7 +35,7 @@ def withdraw(run: Run) -> None:
 
 def _wanted(run: Run) -> set[Key]:
     ledger, account = run.instance.ledger, logins.ACCOUNT.name
-    by_hand = (key for key in ledger.made if (BAKED, " ".join(key)) in ledger.notes)
+    by_hand = (key for key in ledger.made if about(BAKED, key) in ledger.notes)
     given = (key for key in origins.given(run.machine, run.instance) if key[0] != account)
     users = ((account, user.name) for user in user_entries.read(run.settings()).users)
     return {*given, *by_hand, *users, *origins.followed(run.instance)}

@@ -15,7 +15,7 @@ from tiny_ci.host import Host, placing
 from tiny_ci.host.accounts import user_db
 from tiny_ci.host.fs.tree import is_within
 from tiny_ci.state import instances
-from tiny_ci.state.ledger import BAKED, FOLLOWED, MADE, NOTE, UPGRADE, Key, Ledger
+from tiny_ci.state.ledger import BAKED, FOLLOWED, MADE, NOTE, UPGRADE, Key, Ledger, about
 from tiny_ci.support import kinds, logins, secret_files, sudoers
 from tiny_ci.support.kinds import Made
 from tiny_ci.support.ssh import authorized_keys
@@ -65,12 +65,12 @@ def past(machine: Machine) -> Past:
         if _has_unrecorded_logins(host, things):
             things.made[CLOUD_INIT.name, "logins"] = ""
     things.made.update(dict.fromkeys(list(_backups(host, things.made)), ""))
-    from_seeds = [key for key in things.made if things.notes.get((GIVEN_BY, " ".join(key)))]
+    from_seeds = [key for key in things.made if things.notes.get(about(GIVEN_BY, key))]
     of_image = origins.of_image(machine) if from_seeds else set()
     for key in from_seeds:
         state_now = origins.state(host, key, things.made[key])
-        if key in of_image or things.notes.get((BAKED, " ".join(key))) == state_now:
-            things.notes[GIVEN_BY, " ".join(key)] = ""
+        if key in of_image or things.notes.get(about(BAKED, key)) == state_now:
+            things.notes[about(GIVEN_BY, key)] = ""
     return things
 
 
@@ -98,15 +98,15 @@ def _add_made(machine: Machine, folder: str, things: Past) -> None:
     own = origins.of_boots(machine, instance) if instance else {}
     things.notes.update({key: value for key, value in ledger.notes.items() if key[0] == BAKED})
     for key, detail in {**ledger.made, **own}.items():
-        kind, name = KINDS.get(key[0]), " ".join(key)
+        kind = KINDS.get(key[0])
         if kind and not (kind.found and key in things.made):  # the first saw how it was before
             things.made[key] = detail
         if kind and kind.login and instance and key in own:
-            things.notes[GIVEN_BY, name] = instance.record.instance_id
+            things.notes[about(GIVEN_BY, key)] = instance.record.instance_id
         elif kind and kind.login:
-            things.notes.setdefault((GIVEN_BY, name), "")
+            things.notes.setdefault(about(GIVEN_BY, key), "")
             if (UPGRADE, "") in ledger.notes:  # format 1 did not note what `apply` gave
-                things.notes.setdefault((BAKED, name), origins.state(machine.host, key, detail))
+                things.notes.setdefault(about(BAKED, key), origins.state(machine.host, key, detail))
 
 
 def store(machine: Machine, things: Past) -> None:
@@ -146,7 +146,7 @@ def forget(machine: Machine, things: Past, has_spared: bool) -> None:
     kept = {key: detail for key, detail in made if _is_left(host, key, detail)}
     host.remove(machine.layout.memory)
     if kept:
-        notes = {(GIVEN_BY, " ".join(key)): "" for key in kept}
+        notes = {about(GIVEN_BY, key): "" for key in kept}
         store(machine, Past(kept, {**notes, WAS_READ: ""}))
 
 

@@ -12,7 +12,7 @@ from tiny_ci.engine.machine import Machine
 from tiny_ci.host import Host
 from tiny_ci.host.storage import fstab
 from tiny_ci.state import instances, originals
-from tiny_ci.state.ledger import UPGRADE, Ledger, digest
+from tiny_ci.state.ledger import UPGRADE, Ledger, about, digest
 from tiny_ci.support import host_names, secret_files
 from tiny_ci.support.file_entries import File
 from tiny_ci.support.kinds import Made
@@ -46,7 +46,7 @@ def find(machine: Machine) -> Earlier | None:
         key: detail
         for key, detail in past.made.items()
         if key[0] != seed_secrets.SEED.name
-        and (key not in earlier or past.notes.get((origins.GIVEN_BY, " ".join(key))))
+        and (key not in earlier or past.notes.get(about(origins.GIVEN_BY, key)))
     }
     for (kind, path), was in own.items():
         if (kind, was) == (secret_files.OPEN.name, secret_files.NEW):

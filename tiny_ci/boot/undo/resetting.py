@@ -24,7 +24,7 @@ from tiny_ci.record import Record
 from tiny_ci.sources import SIGNERS, has_signers, search
 from tiny_ci.state import device, instances, originals, resets
 from tiny_ci.state.layout import LOG
-from tiny_ci.state.ledger import BAKED, MADE, NOTE, Ledger
+from tiny_ci.state.ledger import BAKED, MADE, NOTE, Ledger, about
 from tiny_ci.state.originals import ACCOUNTS, ON_ROOT, PATH, RESETS
 from tiny_ci.state.resets import FORGETTING, UNDOING, Resets
 from tiny_ci.support import kinds
@@ -230,7 +230,7 @@ def _remember_what_was_baked(machine: Machine) -> None:
     ledger = Ledger(machine.host, machine.layout.no_instance)
     notes = {key: value for key, value in ledger.notes.items() if key[0] == BAKED}
     made = {key: detail for key, detail in ledger.made.items() if key[0] in history.KINDS}
-    notes.update({(GIVEN_BY, " ".join(key)): "" for key in made})
+    notes.update({about(GIVEN_BY, key): "" for key in made})
     history.store(machine, history.Past(made, notes))
 
 
@@ -238,7 +238,7 @@ def _forget(machine: Machine, progress: Resets) -> None:
     host, layout, is_anonymous = machine.host, machine.layout, progress.is_anonymous
     memory = Ledger(host, layout.memory)
     for key in records.seeds_logins(machine):
-        giver = (GIVEN_BY, " ".join(key))
+        giver = about(GIVEN_BY, key)
         if memory.notes[giver] != traces.BEFORE_RESET:
             memory.set(MADE, key, None)
             memory.set(NOTE, giver, None)

@@ -39,8 +39,7 @@ def _holds_secret(host: Host, path: str) -> bool:
     texts = [decode(raw), *(text for _, text in read.documents or ())]
     texts += [decode(script.raw) for script in read.scripts]
     for layer in read.layers:  # as a boot sees it, however it is folded, escaped or encoded
-        config, problems = Config(layer, Problems()), Problems()
-        files = (f for late in (False, True) for f in file_entries.read(config, problems, late))
+        files = file_entries.read_all(Config(layer, Problems()))
         texts += [repr(layer), *(decode(p.content or b"") for f in files for p in f.pieces)]
     return any(map(secret_files.looks_secret, texts))
 

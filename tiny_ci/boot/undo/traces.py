@@ -13,7 +13,7 @@ from tiny_ci.host import Host
 from tiny_ci.host.accounts import user_db
 from tiny_ci.host.fs.tree import is_within
 from tiny_ci.state import instances, originals
-from tiny_ci.state.ledger import MADE, NOTE, Ledger
+from tiny_ci.state.ledger import MADE, NOTE, Ledger, about
 from tiny_ci.state.originals import BAKED_PATH, KEY_FILES, PATH
 from tiny_ci.support import logins, secret_files
 from tiny_ci.support.ssh import authorized_keys
@@ -55,7 +55,7 @@ def guard_data_disks(accounts: Accounts) -> None:
             if stays and not any(is_within(real, share) for share in undoing.shares):
                 for blob in _blobs(host, path) - _blobs(host, saved.original if saved else ""):
                     memory.set(MADE, key := (authorized_keys.KEY.name, f"{path} {blob}"), "")
-                    memory.set(NOTE, (GIVEN_BY, " ".join(key)), BEFORE_RESET)
+                    memory.set(NOTE, about(GIVEN_BY, key), BEFORE_RESET)
     history.commit(memory)
 
 

@@ -34,10 +34,11 @@ print(importlib.metadata.__spec__.name)
     assert printed(program) == [is_loaded, "True", "importlib.metadata"]
 
 
-def test_a_text_pipe_still_finds_the_locales_encoding():
+def test_subprocess_still_has_text_pipes_and_threads():
     program = """
 import tiny_ci.host.programs, subprocess
 print(subprocess.check_output(["echo", "a"], text=True))
+subprocess.threading.Thread(target=print, args="b").start()
 """
 
-    assert printed(program) == ["a"]
+    assert printed(program) == ["a", "b"]

@@ -9,13 +9,14 @@ from typing import Any
 class Module:
     """In a `with` block, importing `name` gives a stand-in, which loads it at its first use.
 
-    Even `from NAME import function` loads nothing, for the `functions` that are named.
+    Even `from NAME import function` loads nothing, for the `functions` that are named. Nor does
+    the use of an attribute that is `known` beforehand.
     """
 
-    def __init__(self, name: str, *functions: str) -> None:
+    def __init__(self, name: str, *functions: str, **known: object) -> None:
         self.name, self.stand_in = name, type(sys)(name)
         late = {function: self._function(function) for function in functions}
-        vars(self.stand_in).update(late, __path__=[], __getattr__=self._get)
+        vars(self.stand_in).update(late, **known, __path__=[], __getattr__=self._get)
 
     def __enter__(self) -> None:
         parent, _, child = self.name.rpartition(".")

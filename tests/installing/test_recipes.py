@@ -18,7 +18,7 @@ YOCTO = {
     "core": """__future__ argparse ast binascii codecs collections contextlib copy errno fnmatch
         functools grp importlib io ipaddress itertools marshal math os pathlib posixpath pwd re
         select shutil signal stat struct subprocess sys threading time traceback types typing
-        urllib zlib _operator""",
+        urllib zlib _operator _thread""",
     "ctypes": "ctypes _ctypes",
     "compression": "gzip tarfile zipfile",
     "crypt": "hashlib",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import os
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -11,7 +12,8 @@ from tiny_ci import late
 from tiny_ci.errors import Failure, ToolFailure, Transient
 from tiny_ci.host.fs.tree import PROGRAM_FOLDERS
 
-with late.Module("locale"):  # only for text pipes
+# It needs the first only for text pipes, and of the second only a lock.
+with late.Module("locale"), late.Module("threading", Lock=_thread.allocate_lock):
     import subprocess
 
 # What the system's tools print when the cause may pass.

@@ -9,8 +9,8 @@ Layer = dict[str, "Any"]  # in quotes, so that the installed form does not impor
 
 def stack(*layers: Layer) -> Layer:
     """The highest layer comes first. Mappings merge; for anything else the higher one wins."""
-    merged: Layer = {}
-    for layer in layers:
+    merged: Layer = dict(layers[0]) if layers else {}
+    for layer in layers[1:]:
         for key, value in layer.items():
             if key not in merged:
                 merged[key] = value

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import _socket
 import os
-import sys
 import time
+from collections.abc import Sequence
 
 from tiny_ci.host import Host, services
 
@@ -62,8 +62,9 @@ def _ask() -> bytes:
         kind = SIGNAL
         while kind == SIGNAL:  # systemd sends them unasked
             head = _receive(link, 16)
-            _receive(link, _padded(_number(head, 12), 8))
-            kind, body = head[1], _receive(link, _number(head, 4))
+            _, body_size, _, fields_size = _words(head)
+            _receive(link, fields_size + -fields_size % 8)
+            kind, body = head[1], _receive(link, body_size)
         if kind != METHOD_RETURN:
             raise ConnectionError
         return body
@@ -81,22 +82,22 @@ def _receive(link: _socket.socket, size: int) -> bytes:
 
 
 def _jobs(body: bytes) -> list[list[str]]:
-    """Its signature is a(usssoo): an array of structs, each a number and five strings."""
-    found, at = [], 8
-    while at < len(body):
-        row, at = [str(_number(body, at))], at + 4
+    """Its signature is a(usssoo): an array of structs, each a number and five strings.
+
+    A struct starts at an even word. A string has its length, its bytes, a NUL and padding.
+    """
+    found, words, at = [], _words(body), 2
+    while at < len(words):
+        row, at = [str(words[at])], at + 1
         for _ in range(5):
-            end = at + 4 + _number(body, at)
-            row.append(body[at + 4 : end].decode())
-            at = _padded(end + 1, 4)
+            start, size = 4 * at + 4, words[at]
+            row.append(body[start : start + size].decode())
+            at += 2 + size // 4
         found.append(row[:4])
-        at = _padded(at, 8)
+        at += at % 2
     return found
 
 
-def _number(raw: bytes, at: int) -> int:
-    return int.from_bytes(raw[at : at + 4], sys.byteorder)  # systemd writes in the machine's order
-
-
-def _padded(size: int, boundary: int) -> int:
-    return size + -size % boundary
+def _words(raw: bytes) -> Sequence[int]:
+    """Of 32 bits, in this machine's byte order, which systemd uses."""
+    return memoryview(raw + bytes(-len(raw) % 4)).cast("I")

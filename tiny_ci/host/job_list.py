@@ -1,4 +1,4 @@
-"""Asking systemd for its jobs. Starting systemctl costs ten times as much as the question itself.
+"""Asking systemd for its jobs. Starting systemctl costs five times as much as the question itself.
 
 So root makes the D-Bus call ListJobs on the socket that systemctl uses, which needs no bus daemon.
 That socket is private to systemd, so systemctl is asked whenever it does not answer as expected.

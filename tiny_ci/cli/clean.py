@@ -82,7 +82,7 @@ def _clean(machine: Machine, past: history.Past, args: argparse.Namespace) -> No
         attempt(cleaning.logs, host)
     if args.all:
         attempt(cleaning.journal, host)
-    if not args.all:
+    else:
         attempt(old_roots.remember_at_clean, machine)
     try:
         cleaning.remember(machine, past)  # early, so that a second try still knows

@@ -37,20 +37,21 @@ def locked_machine(host: Host, debug: bool, with_file: bool = False) -> Iterator
                 machine.keep_originals(by_hand=with_file or not machine.known)
             if with_file and not host.dry:
                 records.prune(machine)
-            standing = _standing_warnings(machine)
+            known = machine.known
+            standing = _standing_warnings(known) if known and not host.dry else {}
             yield machine
-            if standing and not host.dry:  # what this run has mended no longer degrades the boot
+            if known and standing:  # what this run has mended no longer degrades the boot
                 status = Status(host, machine.layout, new_boot=False)
-                status.revise(standing, _standing_warnings(machine))
+                stored = machine.instance(known.record)  # `apply` keeps its failures in memory
+                status.revise(standing, _standing_warnings(stored))
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
 
 
-def _standing_warnings(machine: Machine) -> dict[str, str]:
-    """Those that the next boot would give, by the ledgers as they are on disk."""
-    found = runner.unfinished(machine.instance(machine.known.record)) if machine.known else ()
-    return {" ".join(text.splitlines()): level for level, text in found}
+def _standing_warnings(instance: Instance) -> dict[str, str]:
+    """Those that the next boot would give, each with its level."""
+    return {" ".join(text.splitlines()): level for level, text in runner.unfinished(instance)}
 
 
 def stored_instance(machine: Machine) -> Instance:
